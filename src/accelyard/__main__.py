@@ -1,0 +1,3 @@
+from accelyard.cli.main import main
+
+main()

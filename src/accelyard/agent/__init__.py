@@ -1,0 +1,1 @@
+"""Runs on each host: discovers its devices and reports them."""

@@ -1,0 +1,56 @@
+"""Report at start and then periodically, whatever becomes of the server."""
+
+import logging
+import random
+import threading
+from collections.abc import Callable
+
+from accelyard.agent.discovery import Discovery
+from accelyard.model.errors import AccelyardError
+from accelyard.model.protocol import Receipt, Report
+
+LOG = logging.getLogger(__name__)
+MAX_RETRY_S = 15
+# Soon after a change, ask again: the server will have learnt what Placement makes of it.
+FOLLOW_UP_S = 3
+
+
+class Agent:
+    def __init__(self, discovery: Discovery, send: Callable[[Report], Receipt]) -> None:
+        self._discovery = discovery
+        self._send = send
+        self._digest: str | None = None
+        self._notices: tuple[str, ...] = ()
+
+    def report(self) -> bool:
+        """One pass. Only the digest travels if the server has it. True if the host changed."""
+        inventory = self._discovery.run()
+        digest = inventory.digest()
+        receipt = self._send(Report(digest))
+        if receipt.send_inventory:
+            receipt = self._send(Report(digest, inventory))
+        for notice in receipt.notices:
+            if notice not in self._notices:
+                LOG.warning("%s", notice)
+        changed, self._digest, self._notices = digest != self._digest, digest, receipt.notices
+        return changed
+
+
+def keep_reporting(report: Callable[[], bool], interval: float, stop: threading.Event) -> None:
+    failures, complaint = 0, None
+    while not stop.is_set():
+        try:
+            changed = report()
+        except Exception as error:
+            if str(error) != complaint:
+                unexpected = not isinstance(error, AccelyardError)
+                LOG.warning("The report will be tried again. %s", error, exc_info=unexpected)
+            failures, complaint = min(failures + 1, 10), str(error)
+            delay = min(2.0 ** (failures - 1), MAX_RETRY_S)
+        else:
+            if changed or failures:
+                LOG.info("Reported.")
+            failures, complaint = 0, None
+            delay = FOLLOW_UP_S if changed else interval
+        # Jittered, so that a fleet that lost its server together does not come back together.
+        stop.wait(min(delay, interval) * random.uniform(0.8, 1))

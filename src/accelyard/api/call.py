@@ -1,0 +1,110 @@
+"""One request, as a handler sees it."""
+
+import re
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from accelyard.api.errors import UnsupportedMediaType
+from accelyard.auth.gate import Gate
+from accelyard.conductor.service import Conductor
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.records import Host
+
+T = TypeVar("T")
+
+MAX_INTEGER = 2**31 - 1
+# PostgreSQL cannot store the character, so no database is given it.
+_ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_HOST_HEADER = re.compile(r"[\w.:\[\]-]{1,300}", re.ASCII)
+_FORWARDED = re.compile(r'\b(proto|host)="?([^";]*)', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all requests share."""
+
+    conductor: Conductor
+    gate: Gate
+    public_endpoint: str | None = None
+    # None: believe them only from this machine.
+    trust_proxy_headers: bool | None = None
+    ready: threading.Event = field(default_factory=threading.Event)
+
+
+class Call:
+    # Set by the dispatcher, according to what the route requires.
+    caller: Caller
+    agent: Host
+
+    def __init__(self, site: Site, request: Request) -> None:
+        self.site = site
+        self.conductor = site.conductor
+        self.db = site.conductor.db
+        self.request = request
+        self.path: dict[str, str] = {}
+        self.version = (2, 0)
+        self.body = b""
+
+    def query(self, *known: str) -> dict[str, str]:
+        """Cyborg refuses a parameter that it does not know, rather than seem to have obeyed it."""
+        for name, value in self.request.query_params.multi_items():
+            if name not in known:
+                raise Invalid(f'Unknown argument: "{quoted(name)[1:-1]}"')
+            if "\0" in value:
+                raise Invalid(f"The argument {name} contains a NUL character.")
+        return dict(self.request.query_params)
+
+    def json(self, kind: type[T]) -> T:
+        media_type = self.request.headers.get("content-type", "application/json")
+        if self.body and media_type.partition(";")[0].strip().lower() != "application/json":
+            raise UnsupportedMediaType(f"Send application/json, not {quoted(media_type)}.")
+        if not self.body.strip():
+            raise Invalid("This call needs a JSON body.")
+        if b"\\u0000" in self.body and _ESCAPED_NUL.search(self.body):
+            raise Invalid("The body contains a NUL character.")
+        try:
+            return msgspec.json.decode(self.body, type=kind)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise Invalid(f"The body is not valid: {str(error)[:500]}") from None
+        except RecursionError:
+            raise Invalid("The body is nested too deeply.") from None
+
+    @cached_property
+    def base_url(self) -> str:
+        return (self.site.public_endpoint or self.request_origin()).rstrip("/")
+
+    def request_origin(self) -> str:
+        """The scheme and host that the client used, which a proxy may have to tell us."""
+        scope, headers = self.request.scope, self.request.headers
+        scheme, host = scope["scheme"], headers.get("host", "")
+        trusted = self.site.trust_proxy_headers
+        if trusted or (trusted is None and scope["client"][0] in ("127.0.0.1", "::1")):
+
+            def first(name: str) -> str:
+                return headers.get(name, "").partition(",")[0].strip()
+
+            told = {key.lower(): value for key, value in _FORWARDED.findall(first("forwarded"))}
+            proto = (told.get("proto") or first("x-forwarded-proto")).lower()
+            scheme = proto if proto in ("http", "https") else scheme
+            host = told.get("host") or first("x-forwarded-host") or host
+        if not _HOST_HEADER.fullmatch(host):
+            host = "{}:{}".format(*scope["server"])
+        return f"{scheme}://{host}"
+
+
+def integer(text: str | int, what: str, low: int = 0, high: int = MAX_INTEGER) -> int:
+    digits = str(text).strip()
+    if re.fullmatch(r"[0-9]{1,10}", digits) and low <= int(digits) <= high:
+        return int(digits)
+    raise Invalid(f"{what} must be a whole number from {low} to {high}, not {quoted(text)}.")
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")

@@ -1,0 +1,98 @@
+"""The one route table. A route cannot be listed without saying who may use it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from starlette.responses import Response
+from starlette.routing import compile_path
+
+from accelyard.api.call import Call
+from accelyard.api.errors import MethodNotAllowed, NoSuchRoute
+from accelyard.api.v1 import agents, fleet, health
+from accelyard.api.v2 import arqs, attributes, deployables, devices, profiles, versions
+from accelyard.auth.gate import ENROL_RULE
+from accelyard.model.errors import quoted
+from accelyard.model.protocol import ENROL_PATH, REPORT_PATH
+
+PUBLIC = "public"
+# An enrolled agent's own credential.
+AGENT = "agent"
+MIB = 1 << 20
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    # Runs in a thread, so it may wait for the database.
+    handler: Callable[[Call], Response]
+    # PUBLIC, AGENT or the name of a policy rule.
+    access: str
+    max_body: int = MIB
+
+
+_PROFILES = "/v2/device_profiles"
+_ARQS = "/v2/accelerator_requests"
+_PROGRAM = "/v2/deployables/{uuid}/program"
+
+ROUTES = (
+    Route("GET", "/", versions.root, PUBLIC),
+    Route("GET", "/v2", versions.v2, PUBLIC),
+    Route("GET", _ARQS, arqs.index, "cyborg:arq:get_all"),
+    Route("POST", _ARQS, arqs.create, "cyborg:arq:create"),
+    Route("PATCH", _ARQS, arqs.patch, "cyborg:arq:update"),
+    Route("DELETE", _ARQS, arqs.delete, "cyborg:arq:delete"),
+    Route("GET", _ARQS + "/{uuid}", arqs.show, "cyborg:arq:get_one"),
+    Route("PATCH", _ARQS + "/{uuid}", arqs.patch, "cyborg:arq:update"),
+    Route("DELETE", _ARQS + "/{uuid}", arqs.delete, "cyborg:arq:delete"),
+    Route("GET", _PROFILES, profiles.index, "cyborg:device_profile:get_all"),
+    Route("POST", _PROFILES, profiles.create, "cyborg:device_profile:create"),
+    Route("DELETE", _PROFILES, profiles.delete, "cyborg:device_profile:delete"),
+    Route("GET", _PROFILES + "/{name}", profiles.show, "cyborg:device_profile:get_one"),
+    Route("DELETE", _PROFILES + "/{name}", profiles.delete, "cyborg:device_profile:delete"),
+    Route("GET", "/v2/devices", devices.index, "cyborg:device:get_all"),
+    Route("GET", "/v2/devices/{uuid}", devices.show, "cyborg:device:get_one"),
+    Route("POST", "/v2/devices/{uuid}/disable", devices.disable, "cyborg:device:disable"),
+    Route("POST", "/v2/devices/{uuid}/enable", devices.enable, "cyborg:device:enable"),
+    Route("GET", "/v2/deployables", deployables.index, "cyborg:deployable:get_all"),
+    Route("GET", "/v2/deployables/{uuid}", deployables.show, "cyborg:deployable:get_one"),
+    Route("PATCH", _PROGRAM, deployables.program, "cyborg:deployable:program"),
+    # openstacksdk names the deployable twice.
+    Route("PATCH", _PROGRAM + "/{again}", deployables.program, "cyborg:deployable:program"),
+    Route("GET", "/v2/attributes", attributes.index, "cyborg:attribute:get_all"),
+    Route("POST", "/v2/attributes", attributes.create, "cyborg:attribute:create"),
+    Route("GET", "/v2/attributes/{uuid}", attributes.show, "cyborg:attribute:get_one"),
+    Route("DELETE", "/v2/attributes/{uuid}", attributes.delete, "cyborg:attribute:delete"),
+    Route("GET", "/healthz", health.check, PUBLIC),
+    Route("GET", "/api/v1/devices", fleet.devices, "accelyard:device:get_all"),
+    Route("GET", "/api/v1/hosts", fleet.hosts, "accelyard:host:get_all"),
+    Route("POST", ENROL_PATH, agents.enrol, ENROL_RULE),
+    Route("POST", REPORT_PATH, agents.report, AGENT, max_body=8 * MIB),
+)
+
+_BY_PATH: dict[str, dict[str, Route]] = defaultdict(dict)
+for _route in ROUTES:
+    _BY_PATH[_route.path][_route.method] = _route
+_PATTERNS = [(compile_path(path)[0], methods) for path, methods in _BY_PATH.items()]
+_OURS = ("api", "healthz")
+
+
+def usual_path(path: str) -> str:
+    """Catalogs and clients spell one path many ways: `/accelerator` and `/v2` are optional."""
+    parts = path.strip("/").split("/")
+    if parts[0] == "accelerator":
+        parts = parts[1:] or [""]
+    if parts[0] not in _OURS:
+        parts[-1] = parts[-1].removesuffix(".json")
+        if parts[0] not in ("", "v2"):
+            parts.insert(0, "v2")
+    return "/" + "/".join(parts)
+
+
+def find(method: str, path: str) -> tuple[Route, dict[str, str]]:
+    for pattern, methods in _PATTERNS:
+        if path.isprintable() and (match := pattern.match(path)):
+            if method not in methods:
+                raise MethodNotAllowed(method, sorted(methods))
+            return methods[method], match.groupdict()
+    raise NoSuchRoute(f"There is nothing at {quoted(path)}.")

@@ -1,0 +1,136 @@
+"""/v2/accelerator_requests"""
+
+from typing import Literal
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, json_response
+from accelyard.api.errors import Unresolved
+from accelyard.api.v2 import versions
+from accelyard.api.v2.common import MAX_LISTED, comma_list, stamps
+from accelyard.conductor import arqs
+from accelyard.model.arqs import RESOLVED, Arq, Binding
+from accelyard.model.errors import Forbidden, Invalid, NotFound, quoted
+from accelyard.model.names import check_text, require_uuid
+
+_REQUIRED_PATHS = ("/hostname", "/device_rp_uuid", "/instance_uuid")
+_PROJECT_PATH = "/project_id"
+
+
+class _Create(Struct):
+    device_profile_name: str
+
+
+class _Operation(Struct):
+    op: Literal["add", "remove"]
+    path: str
+    value: str | None = None
+
+
+def index(call: Call) -> Response:
+    query = call.query("instance", "bind_state")
+    if query.get("bind_state", "resolved") != "resolved":
+        raise Invalid(f"bind_state can only be 'resolved', not {quoted(query['bind_state'])}.")
+    if "instance" in query:
+        instance_uuid = require_uuid(query["instance"], "instance")
+        found = call.db.read(arqs.of_instance, call.caller, instance_uuid)
+    else:
+        found = call.db.read(arqs.visible, call.caller)
+    if "bind_state" in query:
+        resolved = [arq for arq in found if arq.state in RESOLVED]
+        if "instance" in query and len(resolved) < len(found):
+            raise Unresolved("Some of the instance's accelerator requests are still being bound.")
+        found = resolved
+    return json_response({"arqs": [_render(call, arq) for arq in found]})
+
+
+def show(call: Call) -> Response:
+    call.query()
+    uuid = require_uuid(call.path["uuid"], "An accelerator request's id")
+    return json_response(_render(call, call.db.read(arqs.get, call.caller, uuid)))
+
+
+def create(call: Call) -> Response:
+    call.query()
+    made = call.db.write(arqs.create, call.caller, call.json(_Create).device_profile_name)
+    return json_response({"arqs": [_render(call, arq) for arq in made]}, 201)
+
+
+def patch(call: Call) -> Response:
+    """The body names the ARQs. A UUID in the path, which openstacksdk sends, means nothing."""
+    call.query()
+    body = call.json(dict[str, list[_Operation]])
+    if not 1 <= len(body) <= MAX_LISTED:
+        raise Invalid(f"The body must name 1 to {MAX_LISTED} accelerator requests.")
+    wanted = {
+        require_uuid(uuid, "Each key of the body"): _binding(call, operations)
+        for uuid, operations in body.items()
+    }
+    if len(wanted) < len(body):
+        raise Invalid("The body names one accelerator request twice.")
+    call.conductor.patch_arqs(call.caller, wanted)
+    return Response(status_code=202)
+
+
+def delete(call: Call) -> Response:
+    query = call.query("arqs", "instance")
+    selectors = [text for text in (*call.path.values(), *query.values()) if text.strip(", ")]
+    if len(selectors) != 1:
+        raise Invalid("Say what to delete with exactly one of ?arqs=, ?instance= and the path.")
+    if query.get("instance"):
+        instance_uuid = require_uuid(query["instance"], "instance")
+        call.db.write(arqs.delete_of_instance, call.caller, instance_uuid)
+        return Response(status_code=204)
+    wanted = comma_list(selectors[0], "accelerator requests")
+    if unknown := call.db.write(arqs.delete, call.caller, wanted):
+        rest = " The others were deleted." if len(unknown) < len(set(wanted)) else ""
+        raise NotFound(f"There is no accelerator request {quoted(unknown[0])}.{rest}")
+    return Response(status_code=204)
+
+
+def _binding(call: Call, operations: list[_Operation]) -> Binding | None:
+    """None for an unbind, where any one path clears everything."""
+    if len({operation.op for operation in operations}) != 1:
+        raise Invalid("An accelerator request's operations must be all 'add' or all 'remove'.")
+    values = {operation.path: operation.value or "" for operation in operations}
+    if len(values) < len(operations):
+        raise Invalid("An accelerator request's operations name one path twice.")
+    for path in values:
+        if path == _PROJECT_PATH:
+            versions.require(call, versions.PROJECT_IN_BIND, f"The path {path}")
+            if not call.caller.is_admin:
+                raise Forbidden(f"Only an admin may set {path}.")
+        elif path not in _REQUIRED_PATHS:
+            raise Invalid(
+                f"The path must be one of {', '.join(_REQUIRED_PATHS)}, not {quoted(path)}."
+            )
+    if operations[0].op == "remove":
+        return None
+    for path in (*_REQUIRED_PATHS, *values):
+        if not values.get(path):
+            raise Invalid(f"A bind needs a value for {path}.")
+        check_text(values[path], path)
+    return Binding(
+        values["/hostname"],
+        require_uuid(values["/device_rp_uuid"], "/device_rp_uuid"),
+        require_uuid(values["/instance_uuid"], "/instance_uuid"),
+        values.get(_PROJECT_PATH),
+    )
+
+
+def _render(call: Call, arq: Arq) -> dict[str, object]:
+    return {
+        "uuid": arq.uuid,
+        "state": arq.state,
+        "device_profile_name": arq.profile_name,
+        "device_profile_group_id": arq.group_index,
+        "hostname": arq.hostname,
+        "device_rp_uuid": arq.provider_uuid,
+        "instance_uuid": arq.instance_uuid,
+        "project_id": arq.project_id,
+        "attach_handle_type": arq.handle_type or "",
+        "attach_handle_uuid": arq.handle_uuid,
+        "attach_handle_info": arq.handle_info or {},
+        **stamps(call, "accelerator_requests", arq.uuid, arq.created_at, arq.updated_at),
+    }

@@ -1,0 +1,65 @@
+"""/v2/attributes"""
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, integer, json_response
+from accelyard.api.v2.common import stamps
+from accelyard.conductor import devices
+from accelyard.model.names import require_uuid
+from accelyard.model.records import AttributeRecord
+
+
+class _New(Struct):
+    deployable_id: int | str
+    key: str
+    value: str
+
+
+class _Envelope(Struct):
+    """openstacksdk wraps the attribute; Cyborg's own reference does not."""
+
+    attribute: _New | None = None
+
+
+def index(call: Call) -> Response:
+    query = call.query("deployable_id", "key")
+    owner = integer(query["deployable_id"], "deployable_id") if "deployable_id" in query else None
+    found = call.db.read(devices.list_attributes, owner, query.get("key") or None)
+    return json_response({"attributes": [_render(call, attribute) for attribute in found]})
+
+
+def show(call: Call) -> Response:
+    return json_response(_render(call, call.db.read(devices.get_attribute, _uuid(call))))
+
+
+def create(call: Call) -> Response:
+    call.query()
+    new = call.json(_Envelope).attribute or call.json(_New)
+    owner = integer(new.deployable_id, "deployable_id")
+    made = call.db.write(devices.add_attribute, call.caller, owner, new.key, new.value)
+    call.conductor.publish_soon()
+    # In this one answer Cyborg keeps the microseconds.
+    created_at = made.created_at.isoformat(timespec="microseconds") + "+00:00"
+    return json_response({**_render(call, made), "created_at": created_at}, 201)
+
+
+def delete(call: Call) -> Response:
+    call.db.write(devices.delete_attribute, call.caller, _uuid(call))
+    call.conductor.publish_soon()
+    return Response(status_code=204)
+
+
+def _uuid(call: Call) -> str:
+    call.query()
+    return require_uuid(call.path["uuid"], "An attribute's id")
+
+
+def _render(call: Call, attribute: AttributeRecord) -> dict[str, object]:
+    return {
+        "uuid": attribute.uuid,
+        "deployable_id": attribute.deployable_id,
+        "key": attribute.key,
+        "value": attribute.value,
+        **stamps(call, "attributes", attribute.uuid, attribute.created_at, attribute.updated_at),
+    }

@@ -1,0 +1,59 @@
+"""Conventions that all of Cyborg's collections share."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from accelyard.api.call import Call, integer
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.records import ListQuery
+
+FILTER_ARGUMENTS = ("filters.field", "filters.value")
+MAX_LISTED = 1024
+# Cyborg accepts these and does nothing with them.
+_IGNORED_FILTERS = (
+    *("marker", "parent_uuid", "root_uuid", "board"),
+    *("availability", "interface_type", "instance_uuid"),
+)
+
+
+def timestamp(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="seconds") + "+00:00" if moment else None
+
+
+def stamps(
+    call: Call, collection: str, uuid: str, created: datetime, updated: datetime | None
+) -> dict[str, object]:
+    """The three fields that end every object."""
+    return {
+        "links": [{"href": f"{call.base_url}/accelerator/v2/{collection}/{uuid}", "rel": "self"}],
+        "created_at": timestamp(created),
+        "updated_at": timestamp(updated),
+    }
+
+
+def comma_list(text: str, what: str) -> list[str]:
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if len(items) > MAX_LISTED:
+        raise Invalid(f"One call may name at most {MAX_LISTED} {what}.")
+    return items
+
+
+def list_query(call: Call, equal: Mapping[str, str], searchable: tuple[str, ...] = ()) -> ListQuery:
+    """From the pairs `filters.field=F&filters.value=V`. Any filter puts the newest first."""
+    fields, values = (call.request.query_params.getlist(name) for name in FILTER_ARGUMENTS)
+    if len(fields) != len(values):
+        raise Invalid("Each filters.field needs one filters.value.")
+    filters = dict(zip(fields, values, strict=True))
+    known = ("limit", "sort_key", "sort_dir", *searchable)
+    for name in filters:
+        if name not in (*known, *_IGNORED_FILTERS):
+            raise Invalid(f"filters.field must be one of {', '.join(known)}, not {quoted(name)}.")
+    direction = filters.get("sort_dir", "desc" if filters or equal else "asc")
+    if direction not in ("asc", "desc"):
+        raise Invalid(f"sort_dir must be asc or desc, not {quoted(direction)}.")
+    return ListQuery(
+        equal=(*equal.items(), *((name, filters[name]) for name in searchable if name in filters)),
+        sort_key=filters.get("sort_key", "id"),
+        descending=direction == "desc",
+        limit=integer(filters["limit"], "limit") if "limit" in filters else None,
+    )

@@ -1,0 +1,67 @@
+"""/v2/deployables"""
+
+import json
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, json_response
+from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
+from accelyard.conductor import devices
+from accelyard.model.errors import Conflict, Invalid
+from accelyard.model.names import require_uuid
+
+
+class _Image(Struct):
+    image_uuid: str
+
+
+class _Program(Struct):
+    value: list[_Image]
+
+
+def index(call: Call) -> Response:
+    call.query(*FILTER_ARGUMENTS)
+    found = call.db.read(devices.list_deployables, list_query(call, {}, searchable=("name",)))
+    return json_response({"deployables": [_render(call, view) for view in found]})
+
+
+def show(call: Call) -> Response:
+    return json_response(_render(call, _named_in_path(call)))
+
+
+def program(call: Call) -> Response:
+    body = call.json(list[_Program])
+    if not body or not body[0].value:
+        raise Invalid('The body must name an image: [{"value": [{"image_uuid": "..."}]}].')
+    require_uuid(body[0].value[0].image_uuid, "image_uuid")
+    deployable, _ = _named_in_path(call)
+    raise Conflict(f"The driver of {deployable.name} cannot program a bitstream.")
+
+
+def _named_in_path(call: Call) -> devices.DeployableView:
+    call.query()
+    uuid = require_uuid(call.path["uuid"], "A deployable's id")
+    return call.db.read(devices.get_deployable, uuid)
+
+
+def _render(call: Call, view: devices.DeployableView) -> dict[str, object]:
+    deployable, attributes = view
+    uuid = deployable.uuid
+    return {
+        "uuid": uuid,
+        "parent_id": None,
+        "root_id": None,
+        "name": deployable.name,
+        "num_accelerators": deployable.total,
+        "device_id": deployable.device_id,
+        "attributes_list": json.dumps([{one.key: one.value} for one in attributes]),
+        "rp_uuid": deployable.provider_uuid,
+        "driver_name": deployable.driver_name,
+        "bitstream_id": None,
+        **stamps(call, "deployables", uuid, deployable.created_at, deployable.updated_at),
+        "links": [
+            {"href": f"{call.base_url}/accelerator/v2/deployables/{uuid}", "rel": "self"},
+            {"href": f"{call.base_url}/accelerator/deployables/{uuid}", "rel": "bookmark"},
+        ],
+    }

@@ -1,0 +1,53 @@
+"""/v2/devices"""
+
+from starlette.responses import Response
+
+from accelyard.api.call import Call, json_response
+from accelyard.api.v2 import versions
+from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
+from accelyard.conductor import devices
+from accelyard.model.records import DeviceRecord
+
+_SEARCHABLE = ("type", "vendor", "hostname")
+
+
+def index(call: Call) -> Response:
+    query = call.query(*_SEARCHABLE, *FILTER_ARGUMENTS)
+    equal = {name: query[name] for name in _SEARCHABLE if query.get(name)}
+    found = call.db.read(devices.list_devices, list_query(call, equal))
+    return json_response({"devices": [_render(call, device) for device in found]})
+
+
+def show(call: Call) -> Response:
+    call.query()
+    return json_response(_render(call, call.db.read(devices.get_device, call.path["uuid"])))
+
+
+def disable(call: Call) -> Response:
+    return _set_disabled(call, disabled=True)
+
+
+def enable(call: Call) -> Response:
+    return _set_disabled(call, disabled=False)
+
+
+def _set_disabled(call: Call, *, disabled: bool) -> Response:
+    call.query()
+    call.db.write(devices.set_disabled, call.caller, call.path["uuid"], disabled=disabled)
+    call.conductor.publish_soon()
+    return Response(status_code=204)
+
+
+def _render(call: Call, device: DeviceRecord) -> dict[str, object]:
+    status = {"status": "maintaining" if device.disabled else "enabled"}
+    return {
+        "uuid": device.uuid,
+        "type": device.type,
+        "vendor": device.vendor,
+        "model": device.model,
+        "std_board_info": device.std_board_info,
+        "vendor_board_info": device.vendor_board_info,
+        "hostname": device.hostname,
+        **(status if call.version >= versions.DEVICE_STATUS else {}),
+        **stamps(call, "devices", device.uuid, device.created_at, device.updated_at),
+    }

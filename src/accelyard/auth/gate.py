@@ -1,0 +1,35 @@
+"""The one door for every front end: identify, then authorise."""
+
+from accelyard.auth import local
+from accelyard.auth.identity import Credentials, Identity
+from accelyard.auth.policy import Policy
+from accelyard.model.caller import Caller
+from accelyard.model.credentials import PREFIX
+from accelyard.model.errors import Unauthenticated
+from accelyard.store.database import Database
+
+ENROL_RULE = "accelyard:agent:enrol"
+
+
+class Gate:
+    def __init__(self, db: Database, identity: Identity, policy: Policy) -> None:
+        self.challenge = identity.challenge
+        self._db = db
+        self._identity = identity
+        self._policy = policy
+
+    def admit(self, credentials: Credentials, rule: str) -> Caller:
+        may_be_join_token = rule == ENROL_RULE and credentials.token.startswith(PREFIX)
+        if may_be_join_token and (joiner := self._db.read(local.joiner, credentials.token)):
+            return joiner
+        caller = self._identify(credentials)
+        self._policy.require(caller, rule)
+        return caller
+
+    def _identify(self, credentials: Credentials) -> Caller:
+        if not credentials.token:
+            raise Unauthenticated("This call needs a token, in the header X-Auth-Token.")
+        for token in filter(None, (credentials.token, credentials.service_token)):
+            if not (token.isascii() and token.isprintable()):
+                raise Unauthenticated("The token is not valid.")
+        return self._identity.identify(credentials)

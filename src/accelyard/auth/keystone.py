@@ -1,0 +1,95 @@
+"""Keystone tokens, checked by keystonemiddleware, which is called here as a function."""
+
+import threading
+import time
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import webob
+from cachetools import TLRUCache
+from keystoneauth1 import exceptions
+from keystonemiddleware import auth_token
+
+from accelyard.auth.identity import Credentials
+from accelyard.config.files import Config, explained
+from accelyard.model.caller import Caller
+from accelyard.model.errors import BadConfiguration, Forbidden, Unauthenticated, Unavailable
+
+SECTION = "keystone_authtoken"
+CACHE_S = 10
+_FACTS = ("user_domain_id", "project_domain_id", "is_admin_project")
+
+
+class _Checked(NamedTuple):
+    caller: Caller
+    until: float
+
+
+class KeystoneIdentity:
+    def __init__(self, config: Config) -> None:
+        overrides = {"oslo_config_config": config.oslo, "delay_auth_decision": False}
+        config.oslo.register_opts(dict(auth_token.list_opts())[SECTION], group=SECTION)
+        with explained(f"[{SECTION}]"):
+            options = config.oslo[SECTION]
+            overrides["service_type"] = options.service_type or "accelerator"
+            overrides["http_connect_timeout"] = options.http_connect_timeout or 15
+            try:
+                self._middleware = auth_token.AuthProtocol(webob.Response(), overrides)
+            except (exceptions.AuthPluginException, auth_token.ConfigurationError) as error:
+                raise BadConfiguration(f"[{SECTION}]: {error}") from None
+            self._service_roles = {role.lower() for role in options.service_token_roles}
+            self._cache_s = min(CACHE_S, options.token_cache_time)
+            uri = options.www_authenticate_uri or config.text(SECTION, "auth_url")
+        self.challenge = f'Keystone uri="{uri}"'
+        self._cache: TLRUCache[Credentials, _Checked] = TLRUCache(
+            4096, lambda _key, checked, _now: checked.until, timer=time.time
+        )
+        self._lock = threading.Lock()
+
+    def identify(self, credentials: Credentials) -> Caller:
+        with self._lock:
+            checked = self._cache.get(credentials)
+        if checked is None:
+            checked = self._check(credentials)
+            with self._lock:
+                self._cache[credentials] = checked
+        return checked.caller
+
+    def _check(self, credentials: Credentials) -> _Checked:
+        auth = self._validate(credentials)
+        if auth is None and credentials.service_token:
+            # A good token without the service role vouches for nothing, but is no reason for a
+            # 401. A bad one is: that is what makes Nova fetch a new one.
+            alone = credentials._replace(service_token="")
+            if self._validate(alone._replace(token=credentials.service_token)):
+                auth = self._validate(alone)
+        if auth is None:
+            raise Unauthenticated("The request you have made requires authentication.")
+        user, service = auth.user, auth.service
+        if not user.project_id:
+            raise Forbidden("This API needs a token that is scoped to a project.")
+        service_roles = frozenset(role.lower() for role in (service.role_names if service else ()))
+        caller = Caller(
+            user_id=user.user_id,
+            project_id=user.project_id,
+            roles=frozenset(role.lower() for role in user.role_names),
+            via_service=not service_roles.isdisjoint(self._service_roles),
+            service_roles=service_roles,
+            facts=tuple((name, getattr(user, name)) for name in _FACTS),
+        )
+        expiries = [token.expires.timestamp() for token in (user, service) if token]
+        return _Checked(caller, min(time.time() + self._cache_s, *expiries))
+
+    def _validate(self, credentials: Credentials) -> Any:
+        """The middleware's record of both tokens, or None if it refused either."""
+        request = webob.Request.blank(quote(credentials.path), method=credentials.method)
+        request.headers["X-Auth-Token"] = credentials.token
+        if credentials.service_token:
+            request.headers["X-Service-Token"] = credentials.service_token
+        try:
+            status = request.get_response(self._middleware).status_int
+        except exceptions.ClientException:
+            status = 503
+        if status not in (200, 401):
+            raise Unavailable("Keystone cannot check the token just now.")
+        return request.environ["keystone.token_auth"] if status == 200 else None

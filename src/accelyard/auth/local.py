@@ -1,0 +1,143 @@
+"""Local tokens: Keystone's roles for a server that runs alone."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from accelyard.auth.identity import Credentials
+from accelyard.config.secret_files import read_secret, write_secret
+from accelyard.model import names
+from accelyard.model.caller import Caller
+from accelyard.model.credentials import hash_secret, new_secret
+from accelyard.model.errors import (
+    BadConfiguration,
+    Conflict,
+    Invalid,
+    NotFound,
+    Unauthenticated,
+    quoted,
+)
+from accelyard.store import history, tokens
+from accelyard.store.database import Database, utcnow
+from accelyard.store.tokens import Token
+
+# As in Keystone, each of these implies those after it.
+RANKS = ("admin", "manager", "member", "reader")
+ROLES = (*RANKS, "service")
+USER = "user"
+# Good for enrolling an agent, and for nothing else.
+JOIN = "join"
+
+
+class LocalIdentity:
+    """Looks every token up each time, so that a revocation holds at once, on all replicas."""
+
+    challenge = 'Bearer realm="accelyard"'
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def identify(self, credentials: Credentials) -> Caller:
+        secrets = filter(None, (credentials.token, credentials.service_token))
+        hashes = [hash_secret(secret) for secret in secrets]
+        found = self._db.read(tokens.by_hash, *hashes)
+        user = _require_usable(found.get(hashes[0]), "token")
+        service_roles: frozenset[str] = frozenset()
+        if credentials.service_token:
+            service = _require_usable(found.get(hashes[1]), "service token")
+            service_roles = frozenset(service.roles)
+        return Caller(
+            user_id=user.name,
+            project_id=user.project_id or "",
+            roles=frozenset(user.roles),
+            via_service="service" in service_roles,
+            service_roles=service_roles,
+        )
+
+
+def joiner(conn: Connection, secret: str) -> Caller | None:
+    """Who is enrolling, if this is a join token."""
+    for token in tokens.by_hash(conn, hash_secret(secret)).values():
+        if token.kind == JOIN:
+            _require_usable(token, "join token", JOIN)
+            return Caller(user_id=token.name, project_id="", roles=frozenset())
+    return None
+
+
+def create(
+    conn: Connection,
+    by: Caller | None,
+    name: str,
+    *,
+    kind: str = USER,
+    project_id: str | None = None,
+    roles: Iterable[str] = (),
+    lifetime: timedelta | None = None,
+) -> str:
+    """Returns the secret, which is not kept."""
+    names.check_text(name, "A token's name")
+    if project_id is not None:
+        names.check_text(project_id, "A project")
+    secret = new_secret()
+    granted = _with_implied(roles)
+    tokens.add(
+        conn,
+        secret_hash=hash_secret(secret),
+        kind=kind,
+        name=name,
+        project_id=project_id,
+        roles=granted,
+        expires_at=utcnow() + lifetime if lifetime else None,
+    )
+    history.record(conn, by, "token.create", name, ", ".join(granted) or kind)
+    return secret
+
+
+def revoke(conn: Connection, by: Caller, id_or_name: str) -> Token:
+    active = [token for token in tokens.every(conn) if token.state == "active"]
+    found = [token for token in active if id_or_name in (str(token.id), token.name)]
+    if len(found) > 1:
+        found = [token for token in found if str(token.id) == id_or_name] or found
+    if not found:
+        raise NotFound(f"No active token has the id or name {quoted(id_or_name)}.")
+    if len(found) > 1:
+        ids = ", ".join(str(token.id) for token in found)
+        raise Conflict(f"Several tokens have that name. Give one of their ids: {ids}.")
+    tokens.revoke(conn, found[0])
+    history.record(conn, by, "token.revoke", found[0].name)
+    return found[0]
+
+
+def ensure_token_files(db: Database, state_dir: Path, *, admin: bool) -> None:
+    """A file whose token was revoked is left alone: deleting it asks for a new one."""
+    if not _is_known(db, path := state_dir / "join-token"):
+        write_secret(path, db.write(create, None, "join", kind=JOIN))
+    if admin and not _is_known(db, path := state_dir / "admin-token"):
+        roles = ("admin", "service")
+        write_secret(path, db.write(create, None, "admin", project_id="admin", roles=roles))
+
+
+def _is_known(db: Database, path: Path) -> bool:
+    try:
+        return bool(db.read(tokens.by_hash, hash_secret(read_secret(path))))
+    except BadConfiguration:
+        return False
+
+
+def _with_implied(roles: Iterable[str]) -> list[str]:
+    granted: set[str] = set()
+    for role in (role.strip().lower() for role in roles):
+        if role not in ROLES:
+            raise Invalid(f"{quoted(role)} is not a role. The roles are {', '.join(ROLES)}.")
+        granted.update(RANKS[RANKS.index(role) :] if role in RANKS else [role])
+    return [role for role in ROLES if role in granted]
+
+
+def _require_usable(token: Token | None, what: str, kind: str = USER) -> Token:
+    if token is None or token.kind != kind:
+        raise Unauthenticated(f"The {what} is not valid.")
+    if token.state != "active":
+        raise Unauthenticated(f"The {what} is {token.state}.")
+    return token

@@ -1,0 +1,110 @@
+"""Cyborg's policy rules, under their own names, with an operator's overrides."""
+
+import logging
+import threading
+
+from cachetools import TTLCache
+from oslo_policy import policy
+
+from accelyard.config.files import Config
+from accelyard.model.caller import Caller
+from accelyard.model.errors import BadConfiguration, Forbidden, Unavailable
+
+LOG = logging.getLogger(__name__)
+SECTION = "oslo_policy"
+# A changed policy file takes effect within this time.
+CACHE_S = 2
+
+_BASE = {
+    "admin_api": "role:admin",
+    "service_api": "role:service",
+    **{
+        f"project_{role}_api": f"role:{role} and project_id:%(project_id)s"
+        for role in ("reader", "member", "manager", "admin")
+    },
+    # Older policy files refer to these.
+    "admin_or_owner": "is_admin:True or project_id:%(project_id)s",
+    "admin_or_user": "is_admin:True or user_id:%(user_id)s",
+    "default": "rule:admin_or_owner",
+    "is_admin": "rule:admin_api",
+    "public_api": "is_public_api:True",
+    "allow": "@",
+    "deny": "!",
+}
+# With `enforce_new_defaults` off, any role in any project passes these, as in Cyborg.
+_PERSONAS = {
+    **{
+        f"project_{role}_or_admin": f"rule:project_{role}_api or rule:admin_api"
+        for role in ("reader", "member", "manager")
+    },
+    "project_member_or_service": "rule:project_member_api or rule:service_api",
+}
+_CYBORG_ACTIONS = {
+    "project_reader_or_admin": "device_profile:get_all device_profile:get_one "
+    "arq:get_all arq:get_one",
+    "project_member_or_service": "arq:create arq:update arq:delete",
+    "project_manager_or_admin": "device:get_all device:get_one deployable:get_all "
+    "deployable:get_one attribute:get_all attribute:get_one",
+    "admin_api": "device_profile:create device_profile:delete device:enable device:disable "
+    "deployable:program attribute:create attribute:delete",
+}
+ACTIONS = {
+    **{
+        f"cyborg:{action}": f"rule:{rule}"
+        for rule, actions in _CYBORG_ACTIONS.items()
+        for action in actions.split()
+    },
+    "accelyard:device:get_all": "rule:project_manager_api or rule:admin_api",
+    "accelyard:host:get_all": "rule:project_manager_api or rule:admin_api",
+    "accelyard:agent:enrol": "rule:service_api or rule:admin_api",
+}
+
+
+class Policy:
+    def __init__(self, config: Config) -> None:
+        self._enforcer = policy.Enforcer(config.oslo, fallback_to_json_file=False)
+        strict = config.flag(SECTION, "enforce_new_defaults") is not False
+        lenient = "" if strict else " or rule:admin_or_owner"
+        personas = {name: check + lenient for name, check in _PERSONAS.items()}
+        rules = {**_BASE, **personas, **ACTIONS}
+        self._enforcer.register_defaults([policy.RuleDefault(*rule) for rule in rules.items()])
+        self._point_at_files(config)
+        try:
+            self._enforcer.load_rules()
+        except Exception as error:
+            raise BadConfiguration(self._unreadable(error)) from None
+        self._decisions: TTLCache[tuple[str, Caller], bool] = TTLCache(4096, CACHE_S)
+        self._lock = threading.Lock()
+
+    def require(self, caller: Caller, rule: str) -> None:
+        with self._lock:  # The enforcer reloads its rules in place.
+            allowed = self._decisions.get((rule, caller))
+            if allowed is None:
+                allowed = self._decisions[rule, caller] = self._decide(caller, rule)
+        if not allowed:
+            raise Forbidden(f"Policy doesn't allow {rule} to be performed.")
+
+    def _decide(self, caller: Caller, rule: str) -> bool:
+        # As in Cyborg, the target is the caller. Projects are kept apart by the use cases.
+        target = {"project_id": caller.project_id, "user_id": caller.user_id}
+        roles = {"roles": sorted(caller.roles), "service_roles": sorted(caller.service_roles)}
+        facts = {**dict(caller.facts), **target, **roles, "is_admin": caller.is_admin}
+        try:
+            return bool(self._enforcer.authorize(rule, target, facts))
+        except Exception as error:
+            LOG.error("%s", self._unreadable(error))
+            raise Unavailable("The policy cannot be read; the server's log says why.") from None
+
+    def _point_at_files(self, config: Config) -> None:
+        """Relative names are looked for beside the configuration files, and nowhere else."""
+        name = config.text(SECTION, "policy_file") or "policy.yaml"
+        path = config.locate(name)
+        if path is None and name != "policy.yaml":
+            LOG.warning("The policy file %s was not found, so the defaults apply.", name)
+        self._enforcer.policy_file = str(path or "/dev/null/no-policy-file")
+        folders = map(config.locate, config.repeated(SECTION, "policy_dirs") or ["policy.d"])
+        config.oslo.set_override("policy_dirs", [str(one) for one in folders if one], SECTION)
+
+    def _unreadable(self, error: Exception) -> str:
+        where = self._enforcer.policy_path or "in [oslo_policy] policy_dirs"
+        return f"Cannot use the policy file {where}: {' '.join(str(error).split())}"

@@ -1,0 +1,172 @@
+"""`accelyard token` and `accelyard enrolment`. They work on the database, so they need no token."""
+
+import os
+import pwd
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
+from accelyard.model.caller import Caller
+from accelyard.model.errors import BadConfiguration, Invalid, quoted
+
+if TYPE_CHECKING:
+    from accelyard.store.database import Database
+
+token_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke local tokens.")
+enrolment_app = typer.Typer(no_args_is_help=True, help="List, revoke and reset agents' enrolments.")
+
+HostName = Annotated[str, typer.Argument(metavar="HOST")]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@token_app.command("create")
+def create_token(
+    name: Annotated[str, typer.Argument(help="Who it is for. History records this name.")],
+    roles: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--role", help="admin, manager, member (the default), reader or service. May repeat."
+        ),
+    ] = None,
+    project: Annotated[str | None, typer.Option(help="Default: a project named NAME.")] = None,
+    expires_in: Annotated[str | None, typer.Option(help="Such as 90m, 12h or 30d.")] = None,
+    join: Annotated[bool, typer.Option("--join", help="One that can only enrol agents.")] = False,
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    from accelyard.auth import local
+
+    if join and (roles or project):
+        raise Invalid("A join token has no --role and no --project.")
+    with _database(config_files, state_dir, local_tokens=not join) as db:
+        secret = db.write(
+            local.create,
+            _operator(),
+            name,
+            kind=local.JOIN if join else local.USER,
+            project_id=None if join else project or name,
+            roles=() if join else roles or ["member"],
+            lifetime=None if expires_in is None else _duration(expires_in),
+        )
+    print(secret)
+
+
+@token_app.command("list")
+def list_tokens(
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """List the tokens, without their secrets."""
+    from accelyard.cli.output import show
+    from accelyard.store import tokens
+
+    columns = ("id", "name", "kind", "project_id", "roles", "state", "expires_at")
+    with _database(config_files, state_dir) as db:
+        show([_row(token, columns) for token in db.read(tokens.every)], columns, output)
+
+
+@token_app.command("revoke")
+def revoke_token(
+    token: Annotated[str, typer.Argument(metavar="ID_OR_NAME")],
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Revoke a token, at once and on every replica."""
+    from accelyard.auth import local
+
+    with _database(config_files, state_dir) as db:
+        revoked = db.write(local.revoke, _operator(), token)
+    print(f"Revoked token {revoked.id} ({revoked.name}).")
+
+
+@enrolment_app.command("list")
+def list_enrolments(
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """List the hosts, and what is wrong with each."""
+    from accelyard.cli.output import show
+    from accelyard.conductor import fleet
+
+    columns = ("name", "enrolment", "last_seen_at", "problems")
+    with _database(config_files, state_dir) as db:
+        show([_row(host, columns) for host in db.read(fleet.host_page)], columns, output)
+
+
+@enrolment_app.command("revoke")
+def revoke_host(
+    host: HostName, config_files: ConfigFiles = None, state_dir: StateDir = None
+) -> None:
+    """Shut a host's agent out, and withdraw its free capacity."""
+    from accelyard.conductor import enrolment
+
+    with _database(config_files, state_dir) as db:
+        db.write(enrolment.revoke, _operator(), host)
+    print(f"Revoked {host}. Its holders keep their cards.")
+
+
+@enrolment_app.command("reset")
+def reset_host(
+    host: HostName, config_files: ConfigFiles = None, state_dir: StateDir = None
+) -> None:
+    """Let a host enrol again, as after it was reinstalled."""
+    from accelyard.conductor import enrolment
+
+    with _database(config_files, state_dir) as db:
+        db.write(enrolment.reset, _operator(), host)
+    print(f"{host} may enrol again.")
+
+
+@contextmanager
+def _database(
+    config_files: list[Path] | None, state_dir: Path | None, *, local_tokens: bool = False
+) -> Iterator["Database"]:
+    from accelyard.config.files import Config
+    from accelyard.config.secret_files import make_private_folder
+    from accelyard.config.settings import database_url, has_login, state_folder
+    from accelyard.store.schema import open_database
+
+    config = Config(config_files or [])
+    if local_tokens and has_login(config, "keystone_authtoken"):
+        raise BadConfiguration(
+            "This server takes Keystone's tokens, so a local one would not work."
+        )
+    folder = state_folder(config, state_dir)
+    make_private_folder(folder)
+    url = database_url(config, folder)
+    if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():
+        print(f"Starting a new database, {url}. Is it the server's?", file=sys.stderr)
+    with closing(open_database(url)) as db:
+        yield db
+
+
+def _operator() -> Caller:
+    name = str(os.getuid())
+    with suppress(KeyError):  # A container's user may have no name.
+        name = pwd.getpwuid(os.getuid()).pw_name
+    return Caller(user_id=f"unix:{name}", project_id="", roles=frozenset({"admin"}))
+
+
+def _duration(text: str) -> timedelta:
+    match = re.fullmatch(r"([1-9][0-9]{0,4}) ?([smhd])", text.strip().lower())
+    if not match:
+        raise Invalid(f"--expires-in must look like 90m, 12h or 30d, not {quoted(text)}.")
+    return timedelta(seconds=int(match[1]) * _UNITS[match[2]])
+
+
+def _row(record: object, columns: tuple[str, ...]) -> dict[str, object]:
+    values = {column: getattr(record, column) for column in columns}
+    return {
+        column: f"{value:%Y-%m-%dT%H:%M:%SZ}" if isinstance(value, datetime) else value
+        for column, value in values.items()
+    }

@@ -1,0 +1,93 @@
+"""`accelyard agent`"""
+
+import logging
+import signal
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from accelyard.agent.discovery import Discovery, own_fqdn
+from accelyard.agent.link import HttpLink
+from accelyard.agent.loop import Agent, keep_reporting
+from accelyard.cli import logs
+from accelyard.config.files import Config
+from accelyard.config.secret_files import make_private_folder, read_secret
+from accelyard.config.settings import AgentSettings, has_login, report_interval, state_folder
+from accelyard.model.errors import BadConfiguration
+
+if TYPE_CHECKING:
+    from accelyard.openstack.peer import Peer
+
+LOG = logging.getLogger(__name__)
+# A compute host's cyborg.conf has the service user in at least one of these.
+_LOGIN_SECTIONS = ("placement", "service_user", "keystone_authtoken", "nova")
+
+
+def run(
+    config_files: list[Path], server: str | None, join_file: Path | None, state_dir: Path | None
+) -> None:
+    config = Config(config_files)
+    logs.set_up(config, "agent")
+    settings, interval = AgentSettings.read(config), report_interval(config)
+    discovery = Discovery(settings, config, Path("/"), own_fqdn())
+    link = connect(config, settings, server, join_file, state_folder(config, state_dir))
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    LOG.info("Reporting as %s, every %d s.", settings.host, interval)
+    with closing(link):
+        keep_reporting(Agent(discovery, link.send).report, interval, stop)
+
+
+def connect(
+    config: Config,
+    settings: AgentSettings,
+    server: str | None,
+    join_file: Path | None,
+    state_dir: Path,
+) -> HttpLink:
+    if server:
+        _check_url(server)
+    catalog = None if server and join_file else _catalog(config)
+    if not server and not catalog:
+        raise BadConfiguration(
+            "Say where the server is: give --server and --join-token-file, "
+            "or a --config-file with Keystone credentials under [placement]."
+        )
+
+    def enrolment_token() -> str:
+        if join_file:
+            return read_secret(join_file)
+        if catalog:
+            return catalog.token()
+        raise BadConfiguration("This host is not enrolled: give --join-token-file.")
+
+    make_private_folder(state_dir)
+    return HttpLink(
+        settings.host,
+        state_dir,
+        server_url=catalog.url if catalog and not server else lambda: str(server),
+        enrolment_token=enrolment_token,
+        verify=settings.ca_file or (catalog.verify if catalog else True),
+    )
+
+
+def _catalog(config: Config) -> "Peer | None":
+    for section in _LOGIN_SECTIONS:
+        if has_login(config, section):
+            from accelyard.openstack.peer import Peer  # Large, and not needed without Keystone.
+
+            return Peer(config, section, "accelerator", borrowed=True)
+    return None
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    except ValueError:
+        pass
+    raise BadConfiguration("--server must be a URL such as https://accelyard.example.org:6666.")

@@ -1,0 +1,112 @@
+"""The `accelyard` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from accelyard.cli import access
+from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
+from accelyard.model.errors import AccelyardError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(access.token_app, name="token")
+app.add_typer(access.enrolment_app, name="enrolment")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"accelyard {version('accelyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Knows every accelerator in a fleet, and hands each to one holder at a time.
+
+    To look around, run: accelyard serve --demo
+    """
+
+
+@app.command()
+def serve(
+    config_files: ConfigFiles = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="Default: [api] port, or else 6666. 0 takes any."),
+    ] = None,
+    state_dir: StateDir = None,
+    with_agent: Annotated[
+        bool, typer.Option("--with-agent", help="Also manage this machine's own devices.")
+    ] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="Add a simulated fleet.")] = False,
+    demo_hosts: Annotated[
+        int | None,
+        typer.Option(min=1, max=10000, metavar="N", help="Simulate N hosts of 8 GPUs instead."),
+    ] = None,
+) -> None:
+    """Run the server. With no configuration: SQLite, loopback and local tokens."""
+    from accelyard.cli.serve import run
+
+    demo = demo or demo_hosts is not None
+    run(config_files or [], port, state_dir, with_agent=with_agent, demo=demo, hosts=demo_hosts)
+
+
+@app.command()
+def agent(
+    config_files: ConfigFiles = None,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Default: the accelerator entry in Keystone's catalog."),
+    ] = None,
+    join_token_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A copy of the server's join-token, read only to enrol. "
+            "Default: enrol as the service user in the configuration.",
+        ),
+    ] = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Report this host's devices to the server, and keep doing so."""
+    from accelyard.cli.agent import run
+
+    run(config_files or [], server, join_token_file, state_dir)
+
+
+@app.command()
+def discover(
+    config_files: ConfigFiles = None,
+    root: Annotated[
+        Path,
+        typer.Option(
+            exists=True, file_okay=False, metavar="DIR", help="Read DIR/sys instead of /sys."
+        ),
+    ] = Path("/"),
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Show what an agent would report here. Needs no server, and changes nothing."""
+    from accelyard.cli.discover import run
+
+    if not run(config_files or [], root, output):
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="accelyard")
+    except AccelyardError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,73 @@
+"""Wire the server's parts together."""
+
+import logging
+from pathlib import Path
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from accelyard.api.app import Api
+from accelyard.api.call import Site
+from accelyard.auth import local
+from accelyard.auth.gate import Gate
+from accelyard.auth.identity import Identity
+from accelyard.auth.policy import Policy
+from accelyard.conductor.service import Conductor
+from accelyard.config.files import Config
+from accelyard.config.secret_files import make_private_folder
+from accelyard.config.settings import ServerSettings, database_url
+from accelyard.openstack.nova import Nova
+from accelyard.openstack.placement import Placement
+from accelyard.store.schema import open_database
+
+LOG = logging.getLogger(__name__)
+
+
+class Service:
+    """Everything but the socket. Its reconcilers are not yet running."""
+
+    def __init__(self, config: Config, settings: ServerSettings, state_dir: Path) -> None:
+        # Whatever can be wrong in the configuration comes before the database is touched.
+        policy = Policy(config)
+        keystone = _keystone(config) if settings.keystone else None
+        placement = Placement(config) if settings.placement else None
+        nova = Nova(config) if settings.nova else None
+        for section, peer in (("placement", placement), ("nova", nova)):
+            if keystone and not peer:
+                LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
+
+        make_private_folder(state_dir)
+        self.db = open_database(database_url(config, state_dir))
+        local.ensure_token_files(self.db, state_dir, admin=keystone is None)
+        self.conductor = Conductor(
+            self.db,
+            placement,
+            nova,
+            host_grace_period=settings.host_grace_period,
+            missing_device_retention=settings.missing_device_retention,
+            placement_audit_interval=settings.placement_audit_interval,
+        )
+        gate = Gate(self.db, keystone or local.LocalIdentity(self.db), policy)
+        site = Site(self.conductor, gate, settings.public_endpoint, settings.trust_proxy_headers)
+        self.ready = site.ready
+        self._api = Api(site)
+        self.app: ASGIApp = self._api
+        if settings.cors_origins:
+            self.app = CORSMiddleware(
+                self._api,
+                settings.cors_origins,
+                allow_methods=["GET", "POST", "PATCH", "DELETE"],
+                allow_headers=["*"],
+                expose_headers=["OpenStack-API-Version", "X-OpenStack-Request-Id"],
+            )
+
+    def close(self) -> None:
+        self.conductor.background.stop()
+        self._api.close()
+        self.db.close()
+
+
+def _keystone(config: Config) -> Identity:
+    from accelyard.auth.keystone import KeystoneIdentity  # Large, and not needed when alone.
+
+    return KeystoneIdentity(config)

@@ -1,0 +1,75 @@
+"""Create, read and delete accelerator requests, within the caller's project."""
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.binding import release, require_service
+from accelyard.model import names
+from accelyard.model.arqs import Arq, ArqState
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Conflict, NotFound, quoted
+from accelyard.model.profiles import request_count
+from accelyard.model.records import Presence
+from accelyard.store import arqs, profiles
+from accelyard.store.database import utcnow
+
+
+def create(conn: Connection, caller: Caller, profile_name: str) -> list[Arq]:
+    profile = profiles.by_name(conn, profile_name)
+    if profile is None:
+        raise NotFound(f"There is no device profile {quoted(profile_name)}.")
+    now = utcnow()
+    new = [
+        Arq(names.new_uuid(), ArqState.INITIAL, profile.name, index, caller.project_id, now)
+        for index, group in enumerate(profile.groups)
+        for _ in range(request_count(group))
+    ]
+    arqs.add(conn, profile.id, new)
+    return new
+
+
+def get(conn: Connection, caller: Caller, uuid: str) -> Arq:
+    arq = arqs.get(conn, uuid)
+    if arq is None or not caller.sees(arq.project_id):
+        raise NotFound(f"There is no accelerator request {uuid}.")
+    return arq
+
+
+def visible(conn: Connection, caller: Caller) -> list[Arq]:
+    return arqs.every(conn) if caller.is_admin else arqs.of_project(conn, caller.project_id)
+
+
+def of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> list[Arq]:
+    """Nova attaches whatever this returns, so it fails rather than point at the wrong card."""
+    found = [arq for arq in arqs.of_instance(conn, instance_uuid) if caller.sees(arq.project_id)]
+    for arq in found:
+        if arq.presence == Presence.REPLACED:
+            raise Conflict(
+                f"The card of accelerator request {arq.uuid} was replaced by another. "
+                "An admin can accept the new card by enabling the device."
+            )
+    return found
+
+
+def delete(conn: Connection, caller: Caller, wanted: list[str]) -> list[str]:
+    """Returns those that were not found. The rest are deleted all the same: Nova counts on it."""
+    uuids = {text: names.as_uuid(text) for text in wanted}
+    rows = arqs.rows(conn, [uuid for uuid in uuids.values() if uuid])
+    rows = [row for row in rows if caller.sees(row.project_id)]
+    if any(row.instance_uuid for row in rows):
+        require_service(caller, "Deleting an instance's accelerator request")
+    _delete(conn, rows)
+    deleted = {row.uuid for row in rows}
+    return [text for text, uuid in uuids.items() if uuid not in deleted]
+
+
+def delete_of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> None:
+    require_service(caller, "Deleting by instance")
+    rows = arqs.rows_of_instance(conn, instance_uuid)
+    _delete(conn, [row for row in rows if caller.sees(row.project_id)])
+
+
+def _delete(conn: Connection, rows: list[arqs.ArqRow]) -> None:
+    now = utcnow()
+    for row in rows:
+        arqs.delete(conn, row)
+        release(conn, row, now)

@@ -1,0 +1,52 @@
+"""Deliver the outbox to Nova, at least once."""
+
+import logging
+from datetime import datetime, timedelta
+
+from accelyard.model.errors import Unavailable
+from accelyard.openstack.nova import Nova
+from accelyard.openstack.peer import Refused
+from accelyard.store import history, outbox
+from accelyard.store.database import Database, utcnow
+from accelyard.store.outbox import Letter
+
+LOG = logging.getLogger(__name__)
+BATCH = 50
+MAX_DELAY_S = 15
+# Nova waits five minutes by default. After a day no build can still be listening.
+GIVE_UP_AFTER = timedelta(days=1)
+
+
+def deliver(db: Database, nova: Nova, eager: bool) -> bool:
+    """New letters travel together. One that failed goes alone, so that it blocks no other."""
+    letters = db.read(outbox.due, datetime.max if eager else utcnow(), BATCH)
+    if new := [letter for letter in letters if not letter.attempts]:
+        _send(db, nova, new)
+        return True
+    for letter in letters:
+        if not _send(db, nova, [letter]):
+            break  # Look for new letters before trying more of the old.
+    return bool(letters)
+
+
+def _send(db: Database, nova: Nova, letters: list[Letter]) -> bool:
+    ids = [letter.id for letter in letters]
+    try:
+        nova.send_events([event for letter in letters for event in letter.events])
+    except (Refused, Unavailable) as error:
+        first = letters[0]
+        if first.attempts and utcnow() - first.created_at > GIVE_UP_AFTER:
+            server = first.events[0]["server_uuid"]
+            LOG.error("Giving up on the bind events of instance %s. %s", server, error)
+            db.write(history.record, None, "event.abandon", server, str(error))
+            db.write(outbox.remove, ids)
+            return False
+        delay = min(2 ** min(first.attempts, 10), MAX_DELAY_S)
+        db.write(outbox.postpone, ids, utcnow() + timedelta(seconds=delay))
+        if isinstance(error, Unavailable):
+            raise
+        if first.attempts < 2:
+            LOG.warning("Bind events will be sent again. %s", error)
+        return False
+    db.write(outbox.remove, ids)
+    return True

@@ -1,0 +1,35 @@
+"""Correct the project of what an admin bound. The instance's allocation names the true one."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from accelyard.openstack.placement import Placement
+from accelyard.store import arqs, history, holds
+from accelyard.store.database import Database, utcnow
+
+BATCH = 20
+MIN_DELAY = timedelta(seconds=2)
+MAX_DELAY = timedelta(hours=1)
+
+
+def verify_owners(db: Database, placement: Placement, eager: bool) -> bool:
+    now = utcnow()
+    doubtful = db.read(holds.owners_to_verify, datetime.max if eager else now, BATCH)
+    for instance_uuid, bound_at in doubtful.items():
+        if project_id := placement.project_of(instance_uuid):
+            db.write(_correct, instance_uuid, project_id)
+        else:
+            delay = min(max(now - bound_at, MIN_DELAY), MAX_DELAY)
+            db.write(holds.verify_later, instance_uuid, now + delay)
+    return bool(doubtful)
+
+
+def _correct(conn: Connection, instance_uuid: str, project_id: str) -> None:
+    # The holds first: ARQs bound after this statement keep their own doubt, and their turn.
+    holds.set_project(conn, instance_uuid, project_id)
+    for row in arqs.rows_of_instance(conn, instance_uuid):
+        if row.project_id != project_id:
+            arqs.update(conn, row, project_id=project_id, updated_at=utcnow())
+            detail = f"from project {row.project_id} to {project_id}"
+            history.record(conn, None, "arq.correct_owner", row.uuid, detail)

@@ -1,0 +1,94 @@
+"""What a host's resource providers should look like."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.fleet import traits_of
+from accelyard.model.records import Host, Offer
+from accelyard.openstack.placement import Provider
+from accelyard.store import devices, hosts, offers
+from accelyard.store.database import Database
+
+
+class Wanted(NamedTuple):
+    uuid: str
+    name: str
+    resource_class: str
+    total: int
+    withdrawn: bool
+    traits: frozenset[str]
+    # Ours once, and no longer. A trait that someone else put on the provider stays.
+    former_traits: frozenset[str]
+    # False for hardware that is absent or Nova's: an existing provider is only reserved.
+    create: bool
+
+
+def plan_host(db: Database, host_id: int, root: Provider, tree: list[Provider]) -> list[Wanted]:
+    """A trait is noted as ours before it is written, so no crash can leave one unaccounted for."""
+    plan, notes = db.read(_plan, host_id, root, tree)
+    return db.write(_note_and_plan, host_id, root, tree) if notes else plan
+
+
+def _plan(
+    conn: Connection, host_id: int, root: Provider, tree: list[Provider]
+) -> tuple[list[Wanted], dict[int, dict[str, object]]]:
+    """What each provider should be, and what must be noted on its deployable beforehand."""
+    host = hosts.get(conn, host_id)
+    ours = offers.on_host(conn, host_id)
+    ids = [offer.deployable_id for offer in ours]
+    attributes, lingering = devices.attributes_of(conn, ids), offers.held_but_missing(conn, ids)
+    our_uuids = {offer.provider_uuid for offer in ours}
+    foreign = [provider for provider in tree if provider.uuid not in our_uuids]
+    plan = []
+    notes: dict[int, dict[str, object]] = {}
+    for offer in ours:
+        traits = frozenset(traits_of(attributes[offer.deployable_id]))
+        left_to_nova = _why_left_to_nova(host, offer, root, foreign)
+        if left_to_nova != offer.left_to_nova or not traits.issubset(offer.published_traits):
+            published = sorted(traits.union(offer.published_traits))
+            notes[offer.deployable_id] = {
+                "left_to_nova": left_to_nova,
+                "published_traits": published,
+            }
+        wanted = Wanted(
+            offer.provider_uuid,
+            offer.name,
+            offer.resource_class,
+            # A held handle that has vanished still has its allocation.
+            total=offer.total + lingering[offer.deployable_id],
+            withdrawn=offer.withdrawal is not None,
+            traits=traits,
+            former_traits=frozenset(offer.published_traits) - traits,
+            create=not (offer.missing_since or offer.left_to_nova),
+        )
+        plan.append(wanted)
+    return plan, notes
+
+
+def _note_and_plan(
+    conn: Connection, host_id: int, root: Provider, tree: list[Provider]
+) -> list[Wanted]:
+    hosts.lock(conn, host_id)
+    for deployable_id, note in _plan(conn, host_id, root, tree)[1].items():
+        offers.update(conn, deployable_id, **note)
+    return _plan(conn, host_id, root, tree)[0]
+
+
+def _why_left_to_nova(
+    host: Host, offer: Offer, root: Provider, foreign: list[Provider]
+) -> str | None:
+    if provider := _novas_provider(offer, root.name, foreign):
+        return f"Nova offers it itself, as {provider.name}"
+    if not host.drivers_named:
+        return "Nova may be using it; to offer it, name its driver in [agent] enabled_drivers"
+    return None
+
+
+def _novas_provider(offer: Offer, root_name: str, foreign: Iterable[Provider]) -> Provider | None:
+    """Nova names a provider `<node>_<ADDRESS>` for PCI, and `<node>_pci_<address>` for vGPU."""
+    libvirt_name = "pci_" + offer.address.replace(":", "_").replace(".", "_")
+    taken = {f"{root_name}_{offer.address}", f"{root_name}_{libvirt_name}", offer.name}
+    taken = {name.lower() for name in taken}
+    return next((provider for provider in foreign if provider.name.lower() in taken), None)

@@ -1,0 +1,1 @@
+"""INI files, as Cyborg reads them, to frozen settings."""

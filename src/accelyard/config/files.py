@@ -1,0 +1,113 @@
+"""Read configuration files through oslo.config, so that a `cyborg.conf` means what it did."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from accelyard.model.errors import BadConfiguration
+
+MAX_BYTES = 1 << 20
+
+_SECTION = re.compile(r"\s*\[\s*([\w. -]+?)\s*\]\s*([#;].*)?")
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w-]*)(\s*=.*)")
+
+
+class Config:
+    """The options of some files. A later file wins, and `OS_SECTION__OPTION` wins over all."""
+
+    def __init__(self, paths: Sequence[Path] = ()) -> None:
+        self._folders = [path.resolve().parent for path in reversed(paths)]
+        with tempfile.TemporaryDirectory() as scratch:
+            # oslo.config reads only files, so it gets tidied copies.
+            copies = {str(Path(scratch, f"{n}.conf")): path for n, path in enumerate(paths)}
+            for copy, path in copies.items():
+                Path(copy).write_text("\n".join(_tidy(_read(path))))
+            self._own = _parse(copies)
+            # For the OpenStack libraries, which refuse an option that we have declared first.
+            self.oslo = _parse(copies)
+
+    def text(self, section: str, name: str) -> str | None:
+        return self.get(section, cfg.StrOpt(name)) or None
+
+    def flag(self, section: str, name: str) -> bool | None:
+        value: bool | None = self.get(section, cfg.BoolOpt(name))
+        return value
+
+    def number(self, section: str, name: str, default: int, low: int, high: int = 10**9) -> int:
+        value = self.get(section, cfg.IntOpt(name, min=low, max=high))
+        return default if value is None else int(value)
+
+    def words(self, section: str, name: str) -> list[str] | None:
+        """A list with commas between its items. Unset is not the same as empty."""
+        value = self.get(section, cfg.ListOpt(name))
+        return None if value is None else [word for word in value if word]
+
+    def repeated(self, section: str, name: str) -> list[str]:
+        """An option that may stand on several lines, each adding a value."""
+        return [value for value in self.get(section, cfg.MultiStrOpt(name)) or () if value]
+
+    def get(self, section: str, option: cfg.Opt) -> Any:
+        group = None if section == "DEFAULT" else section.lower()
+        with explained(f"[{section}] {option.name}"):
+            self._own.register_opt(option, group=group)
+            return (self._own[group] if group else self._own)[option.dest]
+
+    def locate(self, name: str) -> Path | None:
+        """A file or folder that an option names: absolute, or beside a configuration file."""
+        path = Path(name).expanduser()
+        candidates = [path] if path.is_absolute() else [folder / path for folder in self._folders]
+        return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+@contextmanager
+def explained(where: str) -> Iterator[None]:
+    """Turn oslo.config's errors into ours."""
+    try:
+        yield
+    except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError):
+        # The text after the $ may be part of a password, so it is not shown.
+        raise BadConfiguration(f"{where}: a '$' names no option; write '$$' for '$'.") from None
+    except (cfg.ConfigSourceValueError, cfg.ConfigFileValueError) as error:
+        raise BadConfiguration(f"{where}: {str(error).partition(' is not valid: ')[2]}") from None
+
+
+def _parse(copies: dict[str, Path]) -> cfg.ConfigOpts:
+    conf = cfg.ConfigOpts()
+    try:
+        conf([], "accelyard", default_config_files=list(copies), default_config_dirs=[])
+    except cfg.ConfigFileParseError as error:
+        # The library's message ends with the line itself, which may hold a password.
+        where = re.sub(r"^at .*?:(\d+), (.*?):.*", r"line \1: \2", str(error.msg), flags=re.S)
+        raise BadConfiguration(f"{copies[error.config_file]}, {where}.") from None
+    # Other options may refer to these, as in `sqlite:///$state_path/cyborg.sqlite`.
+    conf.register_opts([cfg.StrOpt(name) for name in ("state_path", "host", "log_dir")])
+    return conf
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadConfiguration(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadConfiguration(f"{path} is not UTF-8 text: save it as UTF-8.") from None
+    if len(text) > MAX_BYTES:
+        raise BadConfiguration(f"{path} is longer than {MAX_BYTES >> 20} MiB.")
+    return text
+
+
+def _tidy(text: str) -> Iterator[str]:
+    """oslo.config would silently ignore `Port = 1`, and join ` port = 1` to the line above."""
+    for line in text.split("\n"):
+        if section := _SECTION.fullmatch(line):
+            yield "[DEFAULT]" if section[1].upper() == "DEFAULT" else f"[{section[1].lower()}]"
+        elif assignment := _ASSIGNMENT.fullmatch(line):
+            yield assignment[1].lower() + assignment[2]
+        else:
+            yield line.lstrip() if line.lstrip().startswith(("#", ";")) else line

@@ -1,0 +1,125 @@
+"""Every option of the server and the agent, read once at start."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from oslo_config import cfg
+
+from accelyard.config.files import Config
+from accelyard.model import names
+from accelyard.model.errors import BadConfiguration, Invalid
+
+DEFAULT_PORT = 6666
+
+
+def state_folder(config: Config, given: Path | None, name: str = "accelyard") -> Path:
+    configured = config.text("DEFAULT", "state_path")
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+    return Path(given or configured or home / name).expanduser().absolute()
+
+
+def database_url(config: Config, state_dir: Path) -> str:
+    older = [cfg.DeprecatedOpt("sql_connection", group) for group in ("DEFAULT", "database")]
+    url = config.get("database", cfg.StrOpt("connection", deprecated_opts=older))
+    return str(url or f"sqlite:///{state_dir / 'accelyard.sqlite'}")
+
+
+def report_interval(config: Config) -> int:
+    return config.number("DEFAULT", "periodic_interval", 60, low=1, high=86400)
+
+
+def has_login(config: Config, section: str) -> bool:
+    """Whether a section says how to sign in to Keystone."""
+    return any(config.text(section, name) for name in ("auth_type", "auth_plugin", "auth_section"))
+
+
+@dataclass(frozen=True)
+class Tls:
+    cert_file: str
+    key_file: str | None
+    # If set, clients must show a certificate that this authority signed.
+    ca_file: str | None
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    address: str
+    port: int
+    tls: Tls | None
+    public_endpoint: str | None
+    trust_proxy_headers: bool | None
+    cors_origins: tuple[str, ...]
+    keystone: bool
+    placement: bool
+    nova: bool
+    host_grace_period: int
+    missing_device_retention: int
+    placement_audit_interval: int
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        return cls(
+            address=config.text("api", "host_ip") or "127.0.0.1",
+            port=config.number("api", "port", DEFAULT_PORT, low=0, high=65535),
+            tls=_tls(config),
+            public_endpoint=config.text("api", "public_endpoint"),
+            trust_proxy_headers=config.flag("oslo_middleware", "enable_proxy_headers_parsing"),
+            cors_origins=tuple(config.words("cors", "allowed_origin") or ()),
+            keystone=has_login(config, "keystone_authtoken"),
+            placement=has_login(config, "placement"),
+            nova=has_login(config, "nova"),
+            host_grace_period=config.number("conductor", "host_grace_period", 600, low=1),
+            missing_device_retention=config.number(
+                "conductor", "missing_device_retention", 3600, low=0
+            ),
+            placement_audit_interval=config.number(
+                "conductor", "placement_audit_interval", 60, low=1
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    host: str
+    provider_name: str | None = None
+    # None if the operator named none, which is not the same as an empty list.
+    drivers: tuple[str, ...] | None = None
+    ca_file: str | None = None
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        drivers = config.words("agent", "enabled_drivers")
+        return cls(
+            host=_host_name(config, "DEFAULT", "host") or socket.gethostname(),
+            provider_name=_host_name(config, "agent", "resource_provider_name"),
+            drivers=None if drivers is None else tuple(dict.fromkeys(drivers)),
+            ca_file=_readable(config, "agent", "ca_file"),
+        )
+
+
+def _host_name(config: Config, section: str, option: str) -> str | None:
+    if name := config.text(section, option):
+        try:
+            names.check_host_name(name)
+        except Invalid as error:
+            raise BadConfiguration(f"[{section}] {option}: {error}") from None
+    return name
+
+
+def _tls(config: Config) -> Tls | None:
+    if not config.flag("api", "enable_ssl_api"):
+        return None
+    cert, key, ca = (_readable(config, "ssl", f"{kind}_file") for kind in ("cert", "key", "ca"))
+    if not cert:
+        raise BadConfiguration("[api] enable_ssl_api needs [ssl] cert_file.")
+    return Tls(cert, key, ca)
+
+
+def _readable(config: Config, section: str, option: str) -> str | None:
+    path = config.text(section, option)
+    if path and not os.access(path, os.R_OK):
+        raise BadConfiguration(f"[{section}] {option}: cannot read {path}.")
+    return path

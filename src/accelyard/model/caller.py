@@ -1,0 +1,22 @@
+"""Who is asking."""
+
+from msgspec import Struct
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    user_id: str
+    project_id: str
+    roles: frozenset[str]
+    # A service such as Nova vouched for this request with a token of its own.
+    via_service: bool = False
+    service_roles: frozenset[str] = frozenset()
+    # Further facts that a policy file may test, such as `user_domain_id`.
+    facts: tuple[tuple[str, str | bool | None], ...] = ()
+
+    @property
+    def is_admin(self) -> bool:
+        return "admin" in self.roles
+
+    def sees(self, project_id: str | None) -> bool:
+        """What belongs to no project is for admins alone."""
+        return self.is_admin or project_id == self.project_id

@@ -1,0 +1,51 @@
+"""Failures that a person is meant to read. Front ends turn each kind into a status, once."""
+
+
+class AccelyardError(Exception):
+    """The message is one plain sentence that names the cause; `code` never changes."""
+
+    code = "error"
+
+
+class Invalid(AccelyardError, ValueError):
+    """Also a ValueError, so that msgspec reports it with the path of the field at fault."""
+
+    code = "invalid"
+
+
+class BadConfiguration(AccelyardError):
+    code = "bad_configuration"
+
+
+class Unauthenticated(AccelyardError):
+    code = "unauthenticated"
+
+
+class Forbidden(AccelyardError):
+    code = "forbidden"
+
+
+class NotFound(AccelyardError):
+    code = "not_found"
+
+
+class Conflict(AccelyardError):
+    code = "conflict"
+
+
+class CredentialRetired(Conflict):
+    """An agent offered a credential that an admin has reset. It should make a new one."""
+
+    code = "credential_retired"
+
+
+class Unavailable(AccelyardError):
+    """The database or a peer cannot be reached. The same call may work later."""
+
+    code = "unavailable"
+
+
+def quoted(text: object) -> str:
+    """A user's value as it may appear in a message or a log: escaped, and short."""
+    shown = repr(text)
+    return shown if len(shown) <= 80 else f"{shown[:76]}...{shown[-1]}"

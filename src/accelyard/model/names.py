@@ -1,0 +1,83 @@
+"""The rules for UUIDs, host names, resource classes and traits."""
+
+import re
+import uuid
+from functools import cache
+
+import os_traits
+
+from accelyard.model.errors import Invalid, quoted
+
+MAX_NAME = 255
+# Placement takes provider names of at most this many characters.
+MAX_PROVIDER_NAME = 200
+OWNER_TRAIT = "OWNER_CYBORG"
+NOVA_OWNER_TRAIT = "OWNER_NOVA"
+ACCELERATOR_CLASSES = ("FPGA", "PGPU", "VGPU")
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
+_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+_HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,254}")
+
+
+def new_uuid() -> str:
+    return str(uuid.uuid4())
+
+
+def as_uuid(text: str) -> str | None:
+    """The usual spelling of a UUID that may come in capitals or without dashes."""
+    return str(uuid.UUID(text)) if _UUID.fullmatch(text) else None
+
+
+def require_uuid(text: str, what: str) -> str:
+    if found := as_uuid(text):
+        return found
+    raise Invalid(f"{what} must be a UUID, not {quoted(text)}.")
+
+
+def provider_uuid(deployable_name: str) -> str:
+    """Cyborg's scheme. Existing allocations hang on these UUIDs, so it can never change."""
+    return str(uuid.uuid3(uuid.NAMESPACE_DNS, deployable_name))
+
+
+def check_text(text: str, what: str, limit: int = MAX_NAME) -> None:
+    if not text.strip() or len(text) > limit or not text.isprintable():
+        raise Invalid(f"{what} must be 1 to {limit} printable characters, not {quoted(text)}.")
+
+
+def check_host_name(name: str) -> None:
+    if not _HOST.fullmatch(name):
+        raise Invalid(
+            f"{quoted(name)} is not a host name: use up to 255 letters, digits, '.', '-' and '_'."
+        )
+
+
+def may_be_one_host(first: str, second: str) -> bool:
+    """Equal, or one is the short form of the other. `n1.east` and `n1.west` are not."""
+    short, full = sorted((first.lower(), second.lower()), key=len)
+    return short in (full, full.partition(".")[0])
+
+
+def is_custom(name: str) -> bool:
+    return _CUSTOM.fullmatch(name) is not None
+
+
+def check_resource_class(name: str) -> None:
+    if name not in ACCELERATOR_CLASSES and not is_custom(name):
+        raise Invalid(
+            f"{quoted(name)} is not an accelerator's resource class: use "
+            f"{', '.join(ACCELERATOR_CLASSES)}, or CUSTOM_ followed by capitals, digits and '_'."
+        )
+
+
+def check_trait(name: str) -> None:
+    if not is_custom(name) and name not in _standard_traits():
+        raise Invalid(
+            f"{quoted(name)} is not a trait: use a standard one, "
+            "or CUSTOM_ followed by capitals, digits and '_'."
+        )
+
+
+@cache
+def _standard_traits() -> frozenset[str]:
+    return frozenset(os_traits.get_traits())

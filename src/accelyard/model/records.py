@@ -1,0 +1,162 @@
+"""The fleet as it is stored, and the one rule for whether a deployable is on offer."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from accelyard.model.names import may_be_one_host
+
+
+class Presence(StrEnum):
+    """What a host's last report said of a device."""
+
+    PRESENT = "present"
+    MISSING = "missing"
+    # Its driver failed, so nothing is known.
+    STALE = "stale"
+    # It is held, and another card now sits at its address.
+    REPLACED = "replaced"
+    # Offering it as reported could give a held card out twice.
+    CONFLICT = "conflict"
+
+
+class Host(Struct, frozen=True):
+    id: int
+    name: str
+    fqdn: str | None
+    provider_name: str | None
+    drivers_named: bool
+    root_uuid: str | None
+    root_name: str | None
+    credential_hash: str | None
+    retired_hash: str | None
+    revoked_at: datetime | None
+    last_seen_at: datetime | None
+    silent_since: datetime | None
+    digest: str | None
+    report_problems: list[str]
+    publish_problem: str | None
+    revision: int
+    unpublished: bool
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return (*self.report_problems, *filter(None, [self.publish_problem]))
+
+    @property
+    def enrolment(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "enrolled" if self.credential_hash else "open"
+
+
+class DeviceRecord(Struct, frozen=True):
+    id: int
+    uuid: str
+    host_id: int
+    hostname: str
+    type: str
+    vendor: str
+    model: str
+    std_board_info: str | None
+    vendor_board_info: str | None
+    disabled: bool
+    presence: str
+    created_at: datetime
+    updated_at: datetime | None
+
+
+class DeployableRecord(Struct, frozen=True):
+    id: int
+    uuid: str
+    device_id: int
+    name: str
+    provider_uuid: str
+    driver_name: str
+    total: int
+    created_at: datetime
+    updated_at: datetime | None
+
+
+class AttributeRecord(Struct, frozen=True):
+    id: int
+    uuid: str
+    deployable_id: int
+    key: str
+    value: str
+    by_operator: bool
+    created_at: datetime
+    updated_at: datetime | None
+
+
+class Withdrawal(NamedTuple):
+    state: str
+    reason: str
+
+
+class Offer(Struct, frozen=True):
+    """A deployable, with all that decides whether it can be bound."""
+
+    deployable_id: int
+    name: str
+    provider_uuid: str
+    resource_class: str
+    total: int
+    published_traits: list[str]
+    missing_since: datetime | None
+    left_to_nova: str | None
+    device_id: int
+    device_uuid: str
+    address: str
+    vendor: str
+    model: str
+    disabled: bool
+    presence: str
+    presence_reason: str | None
+    host_id: int
+    host_name: str
+    provider_name: str | None
+    root_name: str | None
+    silent_since: datetime | None
+
+    @property
+    def withdrawal(self) -> Withdrawal | None:
+        """Why no new holder may have it. Binding, Placement and the API all ask here."""
+        if self.presence != Presence.PRESENT:
+            return Withdrawal(self.presence, self.presence_reason or self.presence)
+        if self.missing_since:
+            return Withdrawal(Presence.MISSING, "its device no longer reports this deployable")
+        if self.disabled:
+            return Withdrawal("disabled", "an operator disabled it")
+        if self.silent_since:
+            return Withdrawal(Presence.STALE, f"host {self.host_name} has stopped reporting")
+        if self.left_to_nova:
+            return Withdrawal("not_offered", self.left_to_nova)
+        return None
+
+    def is_on(self, hostname: str) -> bool:
+        """Once the compute node is known there is no need to be lenient about short names."""
+        if self.root_name:
+            return hostname.lower() in (self.root_name.lower(), self.host_name.lower())
+        known = (self.host_name, self.provider_name or self.host_name)
+        return any(may_be_one_host(hostname, name) for name in known)
+
+
+class Holder(Struct, frozen=True):
+    deployable_id: int
+    kind: str
+    uuid: str
+    instance_uuid: str | None
+    project_id: str | None
+    since: datetime
+
+
+class ListQuery(Struct, frozen=True):
+    """Which rows of a list, and in what order. Fields are named as Cyborg's API names them."""
+
+    equal: tuple[tuple[str, str], ...] = ()
+    sort_key: str = "id"
+    descending: bool = False
+    limit: int | None = None

@@ -1,0 +1,1 @@
+"""Clients for Keystone's catalog, Placement and Nova."""

@@ -1,0 +1,101 @@
+"""One OpenStack service, reached with the credentials in a section of the configuration."""
+
+from typing import Any
+
+import requests
+from keystoneauth1 import exceptions, loading
+
+from accelyard.config.files import Config, explained
+from accelyard.model.errors import AccelyardError, BadConfiguration, Unavailable
+
+TIMEOUT_S = 15
+
+
+class Refused(AccelyardError):
+    """The peer answered, with an error. `reason` is its own error code, if it gave one."""
+
+    def __init__(self, message: str, status: int, reason: str | None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class Peer:
+    def __init__(
+        self,
+        config: Config,
+        section: str,
+        service_type: str,
+        microversion: str | None = None,
+        *,
+        borrowed: bool = False,
+    ) -> None:
+        """`borrowed`: the section is another service's, so only its login and region apply."""
+        self._service_type = service_type
+        self._microversion = microversion
+        conf = config.oslo
+        loading.register_auth_conf_options(conf, section)
+        loading.register_session_conf_options(conf, section)
+        loading.register_adapter_conf_options(conf, section, include_deprecated=False)
+        with explained(f"[{section}]"):
+            try:
+                auth = loading.load_auth_from_conf_options(conf, section)
+            except exceptions.AuthPluginException as error:
+                raise BadConfiguration(f"[{section}]: {error}") from None
+            options = conf[section]
+            self._session = loading.load_session_from_conf_options(
+                conf, section, auth=auth, timeout=options.timeout or TIMEOUT_S
+            )
+            self._override: str | None = None if borrowed else options.endpoint_override
+            self._filter = {
+                "service_type": (not borrowed and options.service_type) or service_type,
+                "service_name": None if borrowed else options.service_name,
+                "interface": options.valid_interfaces or ["internal", "public"],
+                "region_name": options.region_name,
+            }
+            self.verify: bool | str = not options.insecure and (options.cafile or True)
+
+    def url(self) -> str:
+        try:
+            url = self._override or self._session.get_endpoint(**self._filter)
+        except exceptions.ClientException as error:
+            raise self._unavailable(error) from None
+        return str(url).rstrip("/")
+
+    def token(self) -> str:
+        try:
+            return str(self._session.get_token())
+        except exceptions.ClientException as error:
+            raise self._unavailable(error) from None
+
+    def call(
+        self, method: str, path: str, body: object = None, microversion: str | None = None
+    ) -> Any:
+        """The answer's JSON. Raises Unavailable if no answer came, Refused if it was an error."""
+        version = f"{self._service_type} {microversion or self._microversion}"
+        headers = {"Accept": "application/json", "OpenStack-API-Version": version}
+        try:
+            answer = self._session.request(
+                self.url() + path, method, json=body, headers=headers, raise_exc=False, log=False
+            )
+            if answer.ok:
+                return answer.json() if answer.content else None
+        except (exceptions.ClientException, requests.RequestException) as error:
+            raise self._unavailable(error) from None
+        detail, reason = _error_of(answer)
+        message = f"{self._service_type} answered {answer.status_code} to {method} {path}: {detail}"
+        raise Refused(message, answer.status_code, reason)
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        if isinstance(error, exceptions.CatalogException):
+            self._session.invalidate()  # The catalog comes with the token, and may have grown.
+        return Unavailable(f"Cannot reach the {self._service_type} service: {error}")
+
+
+def _error_of(answer: requests.Response) -> tuple[str, str | None]:
+    try:
+        error = answer.json()["errors"][0]
+        detail, reason = error["detail"], error.get("code")
+    except (ValueError, LookupError, TypeError):
+        detail, reason = answer.text, None
+    return " ".join(str(detail).split())[:300], reason

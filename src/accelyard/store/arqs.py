@@ -1,0 +1,142 @@
+"""Accelerator requests. Every change checks the row's generation, so none rests on a stale read."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from accelyard.model.arqs import Arq, ArqState, Binding
+from accelyard.model.profiles import Group
+from accelyard.store.database import Replay
+from accelyard.store.rows import MANY, select_record
+from accelyard.store.tables import arqs, deployables, devices, handles, profiles
+
+
+class ArqRow(NamedTuple):
+    """What changing an ARQ needs to know."""
+
+    id: int
+    uuid: str
+    generation: int
+    state: str
+    project_id: str | None
+    instance_uuid: str | None
+    group_index: int
+    handle_id: int | None
+    profile_name: str
+    groups: list[Group]
+    handle_missing: bool | None
+    host_id: int | None
+
+    @property
+    def group(self) -> Group:
+        return self.groups[self.group_index]
+
+
+_JOINED = arqs.join(profiles).outerjoin(handles).outerjoin(deployables).outerjoin(devices)
+_VIEWS = (
+    select_record(
+        Arq,
+        arqs,
+        profile_name=profiles.c.name,
+        handle_uuid=handles.c.uuid,
+        handle_type=handles.c.type,
+        handle_info=handles.c.info,
+        presence=devices.c.presence,
+        presence_reason=devices.c.presence_reason,
+    )
+    .select_from(_JOINED)
+    .order_by(arqs.c.id)
+)
+_ROWS = (
+    sa.select(
+        *(arqs.c[name] for name in ArqRow._fields[:8]),
+        *(profiles.c.name, profiles.c.groups, handles.c.missing, devices.c.host_id),
+    )
+    .select_from(_JOINED)
+    .order_by(arqs.c.id)
+)
+_OF_INSTANCE = arqs.c.instance_uuid == bindparam("instance")
+_VIEWS_OF_INSTANCE = _VIEWS.where(_OF_INSTANCE)
+_VIEW_BY_UUID = _VIEWS.where(arqs.c.uuid == bindparam("uuid"))
+_ROWS_OF_INSTANCE = _ROWS.where(_OF_INSTANCE)
+_ROWS_BY_UUID = _ROWS.where(arqs.c.uuid.in_(MANY))
+_ANY_OF_INSTANCE = sa.select(arqs.c.uuid).where(_OF_INSTANCE).limit(1)
+_AS_READ = (arqs.c.id == bindparam("row")) & (arqs.c.generation == bindparam("read_at"))
+_UPDATE = arqs.update().where(_AS_READ).values(generation=arqs.c.generation + 1)
+_DELETE = arqs.delete().where(_AS_READ)
+_INSERT = arqs.insert()
+
+
+def get(conn: Connection, uuid: str) -> Arq | None:
+    return next(iter(_views(conn.execute(_VIEW_BY_UUID, {"uuid": uuid}))), None)
+
+
+def of_instance(conn: Connection, instance_uuid: str) -> list[Arq]:
+    return _views(conn.execute(_VIEWS_OF_INSTANCE, {"instance": instance_uuid}))
+
+
+def of_project(conn: Connection, project_id: str) -> list[Arq]:
+    return _views(conn.execute(_VIEWS.where(arqs.c.project_id == project_id)))
+
+
+def every(conn: Connection) -> list[Arq]:
+    return _views(conn.execute(_VIEWS))
+
+
+def instance_has_any(conn: Connection, instance_uuid: str) -> bool:
+    return conn.scalar(_ANY_OF_INSTANCE, {"instance": instance_uuid}) is not None
+
+
+def rows(conn: Connection, uuids: Collection[str]) -> list[ArqRow]:
+    return [ArqRow._make(row) for row in conn.execute(_ROWS_BY_UUID, {"many": list(uuids)})]
+
+
+def rows_of_instance(conn: Connection, instance_uuid: str) -> list[ArqRow]:
+    return [
+        ArqRow._make(row) for row in conn.execute(_ROWS_OF_INSTANCE, {"instance": instance_uuid})
+    ]
+
+
+def add(conn: Connection, profile_id: int, new: Sequence[Arq]) -> None:
+    names = ("uuid", "state", "group_index", "project_id", "created_at")
+    values = [{name: getattr(arq, name) for name in names} for arq in new]
+    conn.execute(_INSERT, [{**one, "profile_id": profile_id} for one in values])
+
+
+def move(
+    conn: Connection,
+    row: ArqRow,
+    state: ArqState,
+    now: datetime,
+    binding: Binding | None = None,
+    handle_id: int | None = None,
+) -> None:
+    """Without a binding the ARQ points nowhere. One that names no project keeps the owner."""
+    update(
+        conn,
+        row,
+        state=state,
+        updated_at=now,
+        handle_id=handle_id,
+        hostname=binding and binding.hostname,
+        provider_uuid=binding and binding.provider_uuid,
+        instance_uuid=binding and binding.instance_uuid,
+        project_id=(binding and binding.project_id) or row.project_id,
+    )
+
+
+def update(conn: Connection, row: ArqRow, **values: Any) -> None:
+    if not conn.execute(_UPDATE, {"row": row.id, "read_at": row.generation, **values}).rowcount:
+        raise Replay
+
+
+def delete(conn: Connection, row: ArqRow) -> None:
+    if not conn.execute(_DELETE, {"row": row.id, "read_at": row.generation}).rowcount:
+        raise Replay
+
+
+def _views(result: sa.Result[*tuple[Any, ...]]) -> list[Arq]:
+    return [Arq(*row) for row in result]

@@ -1,0 +1,82 @@
+"""Devices, deployables and attributes, as the API lists them and operators change them."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.names import new_uuid
+from accelyard.model.records import AttributeRecord, DeployableRecord, DeviceRecord, ListQuery
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY, apply_query, select_record
+from accelyard.store.tables import attributes, deployables, devices, hosts
+
+# Cyborg files a device under its compute node's name, which is what Nova binds with.
+_HOSTNAME = sa.func.coalesce(hosts.c.root_name, hosts.c.name)
+_DEVICES = select_record(DeviceRecord, devices, hostname=_HOSTNAME).join_from(devices, hosts)
+_DEPLOYABLES = select_record(DeployableRecord, deployables)
+_ATTRIBUTES = select_record(AttributeRecord, attributes).order_by(attributes.c.id)
+
+_COMMON = ("id", "uuid", "created_at", "updated_at")
+_DEVICE_COLUMNS = {
+    **{name: devices.c[name] for name in (*_COMMON, "type", "vendor", "model")},
+    "hostname": _HOSTNAME,
+    "status": devices.c.disabled,
+}
+_DEPLOYABLE_COLUMNS = {
+    **{name: deployables.c[name] for name in (*_COMMON, "name", "device_id", "driver_name")},
+    "num_accelerators": deployables.c.total,
+    "rp_uuid": deployables.c.provider_uuid,
+}
+
+
+def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
+    rows = conn.execute(apply_query(_DEVICES, query, _DEVICE_COLUMNS))
+    return [DeviceRecord(*row) for row in rows]
+
+
+def update_device(conn: Connection, device_id: int, **values: Any) -> None:
+    statement = devices.update().where(devices.c.id == device_id)
+    conn.execute(statement, {**values, "updated_at": utcnow()})
+
+
+def list_deployables(conn: Connection, query: ListQuery) -> list[DeployableRecord]:
+    rows = conn.execute(apply_query(_DEPLOYABLES, query, _DEPLOYABLE_COLUMNS))
+    return [DeployableRecord(*row) for row in rows]
+
+
+def host_of_deployable(conn: Connection, deployable_id: int) -> int | None:
+    statement = sa.select(devices.c.host_id).join_from(devices, deployables)
+    host_id: int | None = conn.scalar(statement.where(deployables.c.id == deployable_id))
+    return host_id
+
+
+def list_attributes(conn: Connection, **equal: object) -> list[AttributeRecord]:
+    return [AttributeRecord(*row) for row in conn.execute(_ATTRIBUTES.filter_by(**equal))]
+
+
+def attributes_of(
+    conn: Connection, deployable_ids: Collection[int]
+) -> dict[int, list[AttributeRecord]]:
+    found: dict[int, list[AttributeRecord]] = {row_id: [] for row_id in deployable_ids}
+    if len(found) > 500:  # Reading all is quicker than a long IN list, and has no limit.
+        rows = conn.execute(_ATTRIBUTES)
+    else:
+        statement = _ATTRIBUTES.where(attributes.c.deployable_id.in_(MANY))
+        rows = conn.execute(statement, {"many": list(found)})
+    for attribute in (AttributeRecord(*row) for row in rows):
+        if attribute.deployable_id in found:
+            found[attribute.deployable_id].append(attribute)
+    return found
+
+
+def add_attribute(conn: Connection, deployable_id: int, key: str, value: str) -> AttributeRecord:
+    uuid = new_uuid()
+    values = {"uuid": uuid, "deployable_id": deployable_id, "key": key, "value": value}
+    conn.execute(attributes.insert(), {**values, "by_operator": True, "created_at": utcnow()})
+    return list_attributes(conn, uuid=uuid)[0]
+
+
+def delete_attribute(conn: Connection, attribute_id: int) -> None:
+    conn.execute(attributes.delete().where(attributes.c.id == attribute_id))

@@ -1,0 +1,112 @@
+"""Hosts: their enrolment, their liveness, and the counters that order work on them."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from accelyard.model.records import Host
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY, select_record
+from accelyard.store.tables import hosts, uptime
+
+_ALL = select_record(Host, hosts)
+_BY_ID = _ALL.where(hosts.c.id == bindparam("host"))
+_BY_CREDENTIAL = _ALL.where(hosts.c.credential_hash == bindparam("hash"))
+_UPDATE = hosts.update().where(hosts.c.id == bindparam("host"))
+_LOCK = _UPDATE.values(generation=hosts.c.generation + 1)
+_CHANGED = _UPDATE.values(revision=hosts.c.revision + 1, unpublished=True)
+_UNPUBLISHED = (
+    sa.select(hosts.c.id, hosts.c.revision)
+    .where(hosts.c.unpublished == sa.true())
+    .order_by(hosts.c.id)
+)
+_UPTIME = sa.select(uptime.c.seconds)
+
+
+def get(conn: Connection, host_id: int) -> Host:
+    return Host(*conn.execute(_BY_ID, {"host": host_id}).one())
+
+
+def by_name(conn: Connection, name: str) -> Host | None:
+    row = conn.execute(_ALL.where(hosts.c.name_key == name.lower())).first()
+    return Host(*row) if row else None
+
+
+def by_credential(conn: Connection, credential_hash: str) -> Host | None:
+    row = conn.execute(_BY_CREDENTIAL, {"hash": credential_hash}).first()
+    return Host(*row) if row else None
+
+
+def by_root(conn: Connection, root_uuid: str) -> Host | None:
+    row = conn.execute(_ALL.where(hosts.c.root_uuid == root_uuid)).first()
+    return Host(*row) if row else None
+
+
+def page(conn: Connection, after: int = 0, limit: int | None = None) -> list[Host]:
+    rows = conn.execute(_ALL.where(hosts.c.id > after).order_by(hosts.c.id).limit(limit))
+    return [Host(*row) for row in rows]
+
+
+def sharing_short_name(conn: Connection, name: str) -> list[Host]:
+    short = name.lower().partition(".")[0]
+    key = hosts.c.name_key
+    rows = conn.execute(_ALL.where((key == short) | key.startswith(f"{short}.", autoescape=True)))
+    return [Host(*row) for row in rows]
+
+
+def ids(conn: Connection) -> list[int]:
+    return list(conn.scalars(sa.select(hosts.c.id).order_by(hosts.c.id)))
+
+
+def add(conn: Connection, name: str, credential_hash: str) -> None:
+    values = {"name": name, "name_key": name.lower(), "credential_hash": credential_hash}
+    conn.execute(
+        hosts.insert(), {**values, "last_seen_uptime": conn.scalar(_UPTIME), "created_at": utcnow()}
+    )
+
+
+def update(conn: Connection, host_id: int, **values: Any) -> None:
+    conn.execute(_UPDATE, {"host": host_id, **values})
+
+
+def lock(conn: Connection, *host_ids: int) -> None:
+    """Run alone on these hosts' devices until the transaction ends.
+
+    It is a write, not SELECT FOR UPDATE, because Galera ignores locks taken on another node
+    but does fail one of two transactions that wrote the same row.
+    """
+    for host_id in sorted(set(host_ids)):
+        conn.execute(_LOCK, {"host": host_id})
+
+
+def mark_changed(conn: Connection, *host_ids: int) -> None:
+    for host_id in sorted(set(host_ids)):
+        conn.execute(_CHANGED, {"host": host_id})
+
+
+def mark_published(conn: Connection, host_id: int, revision: int, problem: str | None) -> None:
+    """If the host changed meanwhile, what was written may be stale, whoever came after."""
+    again = True if problem else hosts.c.revision != revision
+    conn.execute(_UPDATE.values(unpublished=again, publish_problem=problem), {"host": host_id})
+
+
+def unpublished(conn: Connection) -> dict[int, int]:
+    """Host id -> revision."""
+    return {row.id: row.revision for row in conn.execute(_UNPUBLISHED)}
+
+
+def advance_uptime(conn: Connection, seconds: float) -> None:
+    conn.execute(uptime.update().values(seconds=uptime.c.seconds + seconds))
+
+
+def mark_seen(conn: Connection, host_ids: Collection[int]) -> None:
+    seen = hosts.update().values(last_seen_at=utcnow(), last_seen_uptime=conn.scalar(_UPTIME))
+    conn.execute(seen.where(hosts.c.id.in_(MANY)), {"many": sorted(host_ids)})
+
+
+def newly_silent(conn: Connection, grace: float) -> list[Host]:
+    overdue = hosts.c.last_seen_uptime < conn.execute(_UPTIME).scalar_one() - grace
+    rows = conn.execute(_ALL.where(overdue, hosts.c.silent_since.is_(None)).order_by(hosts.c.id))
+    return [Host(*row) for row in rows]

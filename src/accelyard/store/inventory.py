@@ -1,0 +1,160 @@
+"""Load a host's devices for a diff, and apply the changes that come out of it."""
+
+from collections import defaultdict
+from typing import Any, assert_never
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+from sqlalchemy import Connection, bindparam
+
+from accelyard.model import changes as c
+from accelyard.model.hardware import Deployable, Handle
+from accelyard.model.names import new_uuid, provider_uuid
+from accelyard.model.protocol import Inventory
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY
+from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
+
+_ON_HOST = devices.c.host_id == bindparam("host")
+_DEVICES = sa.select(devices).where(_ON_HOST)
+_DEPLOYABLES = sa.select(deployables).join(devices).where(_ON_HOST)
+_ATTRIBUTES = (
+    sa.select(attributes)
+    .select_from(attributes.join(deployables).join(devices))
+    .where(_ON_HOST, ~attributes.c.by_operator)
+)
+_HANDLES = (
+    sa.select(handles, holds.c.id.label("hold_id"))
+    .select_from(handles.join(deployables).join(devices).outerjoin(holds))
+    .where(_ON_HOST)
+)
+_OWNERS = (
+    sa.select(deployables.c.provider_uuid, hosts.c.id, hosts.c.name, devices.c.address)
+    .select_from(deployables.join(devices).join(hosts))
+    .where(deployables.c.provider_uuid.in_(MANY))
+)
+
+
+def load(conn: Connection, host_id: int) -> dict[str, c.StoredDevice]:
+    """By address. Four queries, however many devices the host has."""
+    host = {"host": host_id}
+    their_attributes: dict[int, dict[str, tuple[int, str]]] = defaultdict(dict)
+    for row in conn.execute(_ATTRIBUTES, host):
+        their_attributes[row.deployable_id][row.key] = (row.id, row.value)
+    their_handles: dict[int, dict[str, c.StoredHandle]] = defaultdict(dict)
+    for row in conn.execute(_HANDLES, host):
+        handle = Handle(row.type, row.info)
+        stored = c.StoredHandle(row.id, handle, row.missing, held=row.hold_id is not None)
+        their_handles[row.deployable_id][handle.key] = stored
+    their_deployables: dict[int, dict[str, c.StoredDeployable]] = defaultdict(dict)
+    for row in conn.execute(_DEPLOYABLES, host):
+        their_deployables[row.device_id][row.name] = c.StoredDeployable(
+            row.id,
+            row.driver_name,
+            row.resource_class,
+            row.total,
+            missing=row.missing_since is not None,
+            attributes=their_attributes[row.id],
+            handles=their_handles[row.id],
+        )
+    return {
+        row.address: c.StoredDevice(
+            row.id,
+            row.address,
+            c.DeviceFacts(*(getattr(row, name) for name in c.DeviceFacts.__struct_fields__)),
+            row.disabled,
+            row.presence,
+            row.presence_reason,
+            their_deployables[row.id],
+        )
+        for row in conn.execute(_DEVICES, host)
+    }
+
+
+def name_owners(conn: Connection, host_id: int, inventory: Inventory) -> dict[str, str]:
+    """The reported deployable names that some other device has, each with that device."""
+    wanted = {
+        provider_uuid(deployable.name): (deployable.name, device.address)
+        for driver in inventory.drivers
+        for device in driver.devices
+        for deployable in device.deployables
+    }
+    return {
+        wanted[uuid][0]: f"{address} on {host}"
+        for uuid, owner_id, host, address in conn.execute(_OWNERS, {"many": list(wanted)})
+        if (owner_id, address) != (host_id, wanted[uuid][1])
+    }
+
+
+def apply(conn: Connection, host_id: int, change: c.Change) -> None:
+    now = utcnow()
+    match change:
+        case c.AddDevice(device, facts, presence, reason):
+            state = {"presence": presence, "presence_reason": reason, "created_at": now}
+            place = {"host_id": host_id, "address": device.address}
+            device_id = _insert(conn, devices, **place, **asdict(facts), **state)
+            for deployable in device.deployables:
+                _add_deployable(conn, device_id, deployable)
+        case c.UpdateDevice(row_id, facts):
+            _update(conn, devices, row_id, **asdict(facts), updated_at=now)
+        case c.SetPresence(row_id, _, presence, reason):
+            _update(
+                conn, devices, row_id, presence=presence, presence_reason=reason, updated_at=now
+            )
+        case c.AddDeployable(device_id, deployable):
+            _add_deployable(conn, device_id, deployable)
+        case c.UpdateDeployable(row_id, deployable):
+            values = {**_columns(deployable), "missing_since": None, "updated_at": now}
+            _update(conn, deployables, row_id, **values)
+        case c.MissDeployable(row_id):
+            _update(conn, deployables, row_id, missing_since=now)
+        case c.AddAttribute(parent, key, value):
+            _insert(conn, attributes, deployable_id=parent, key=key, value=value, created_at=now)
+        case c.UpdateAttribute(row_id, value):
+            _update(conn, attributes, row_id, value=value, updated_at=now)
+        case c.DropAttribute(row_id):
+            conn.execute(attributes.delete().where(attributes.c.id == row_id))
+        case c.AddHandle(parent, handle):
+            _insert(conn, handles, deployable_id=parent, **asdict(handle))
+        case c.UpdateHandle(row_id, handle, missing):
+            _update(conn, handles, row_id, info=handle.info, missing=missing)
+        case c.DropHandle(row_id):
+            conn.execute(handles.delete().where(handles.c.id == row_id))
+        case _:
+            assert_never(change)
+
+
+def _add_deployable(conn: Connection, device_id: int, deployable: Deployable) -> None:
+    now = utcnow()
+    identity = {"name": deployable.name, "provider_uuid": provider_uuid(deployable.name)}
+    values = {**identity, **_columns(deployable), "device_id": device_id, "created_at": now}
+    parent = {"deployable_id": _insert(conn, deployables, **values)}
+    conn.execute(
+        attributes.insert(),
+        [
+            {**parent, "uuid": new_uuid(), "key": key, "value": value, "created_at": now}
+            for key, value in deployable.attributes.items()
+        ],
+    )
+    conn.execute(
+        handles.insert(),
+        [{**parent, "uuid": new_uuid(), **asdict(handle)} for handle in deployable.handles],
+    )
+
+
+def _columns(deployable: Deployable) -> dict[str, Any]:
+    return {
+        "driver_name": deployable.driver_name,
+        "resource_class": deployable.resource_class,
+        "total": len(deployable.handles),
+    }
+
+
+def _insert(conn: Connection, table: sa.Table, /, **values: Any) -> int:
+    key = conn.execute(table.insert(), {"uuid": new_uuid(), **values}).inserted_primary_key
+    assert key is not None
+    return int(key[0])
+
+
+def _update(conn: Connection, table: sa.Table, row_id: int, /, **values: Any) -> None:
+    conn.execute(table.update().where(table.c.id == row_id), values)

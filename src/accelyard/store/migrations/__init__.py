@@ -1,0 +1,1 @@
+"""One Alembic history for all three databases. A released migration never changes."""

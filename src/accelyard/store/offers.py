@@ -1,0 +1,110 @@
+"""Deployables seen as capacity: what is on offer, what is free, and what can be forgotten."""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.records import Offer
+from accelyard.store.rows import MANY, select_record
+from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
+
+_OFFERS = (
+    select_record(
+        Offer,
+        deployables,
+        deployable_id=deployables.c.id,
+        device_uuid=devices.c.uuid,
+        host_name=hosts.c.name,
+        **{name: devices.c[name] for name in ("host_id", "address", "vendor", "model")},
+        **{name: devices.c[name] for name in ("disabled", "presence", "presence_reason")},
+        **{name: hosts.c[name] for name in ("provider_name", "root_name", "silent_since")},
+    )
+    .select_from(deployables.join(devices).join(hosts))
+    .order_by(deployables.c.id)
+)
+_BY_PROVIDER = _OFFERS.where(deployables.c.provider_uuid.in_(MANY))
+_HOSTS_OF = (
+    sa.select(devices.c.host_id)
+    .join_from(deployables, devices)
+    .where(deployables.c.provider_uuid.in_(MANY))
+)
+_FREE = (
+    sa.select(handles.c.deployable_id, handles.c.id, handles.c.uuid)
+    .select_from(handles.outerjoin(holds))
+    .where(handles.c.deployable_id.in_(MANY), ~handles.c.missing, holds.c.id.is_(None))
+    .order_by(handles.c.id)
+)
+_HELD = sa.select(handles.c.deployable_id).join_from(handles, holds)
+
+
+class FreeHandle(NamedTuple):
+    id: int
+    uuid: str
+
+
+def hosts_of(conn: Connection, provider_uuids: Collection[str]) -> list[int]:
+    return list(conn.scalars(_HOSTS_OF, {"many": list(provider_uuids)}))
+
+
+def by_provider(conn: Connection, provider_uuids: Collection[str]) -> dict[str, Offer]:
+    offers = (Offer(*row) for row in conn.execute(_BY_PROVIDER, {"many": list(provider_uuids)}))
+    return {offer.provider_uuid: offer for offer in offers}
+
+
+def on_host(conn: Connection, host_id: int) -> list[Offer]:
+    return [Offer(*row) for row in conn.execute(_OFFERS.where(devices.c.host_id == host_id))]
+
+
+def of_device_page(conn: Connection, after: int, limit: int) -> list[Offer]:
+    """Every deployable of the next `limit` devices."""
+    page = sa.select(devices.c.id).where(devices.c.id > after).order_by(devices.c.id).limit(limit)
+    rows = conn.execute(_OFFERS.where(devices.c.id.in_(conn.scalars(page).all())))
+    return [Offer(*row) for row in rows]
+
+
+def free_handles(conn: Connection, deployable_ids: Collection[int]) -> dict[int, list[FreeHandle]]:
+    found: dict[int, list[FreeHandle]] = {row_id: [] for row_id in deployable_ids}
+    for deployable_id, *handle in conn.execute(_FREE, {"many": list(found)}):
+        found[deployable_id].append(FreeHandle(*handle))
+    return found
+
+
+def held_but_missing(conn: Connection, deployable_ids: Collection[int]) -> Counter[int]:
+    statement = _HELD.where(handles.c.deployable_id.in_(deployable_ids), handles.c.missing)
+    return Counter(conn.scalars(statement))
+
+
+def update(conn: Connection, deployable_id: int, **values: Any) -> None:
+    conn.execute(deployables.update().where(deployables.c.id == deployable_id), values)
+
+
+def take_back_from_nova(conn: Connection) -> None:
+    left = deployables.c.left_to_nova.is_not(None)
+    conn.execute(deployables.update().where(left).values(left_to_nova=None))
+
+
+def forgettable(conn: Connection, missing_before: datetime, only: int | None = None) -> list[Offer]:
+    """Long missing, held by nobody, and carrying no decision of an operator."""
+    annotated = (attributes.c.deployable_id == deployables.c.id) & attributes.c.by_operator
+    statement = _OFFERS.where(
+        deployables.c.missing_since <= missing_before,
+        ~devices.c.disabled,
+        ~_HELD.where(handles.c.deployable_id == deployables.c.id).exists(),
+        ~sa.exists().where(annotated),
+    )
+    if only is not None:
+        statement = statement.where(deployables.c.id == only)
+    return [Offer(*row) for row in conn.execute(statement)]
+
+
+def forget(conn: Connection, offer: Offer) -> None:
+    """The device goes with its last deployable."""
+    for table in (attributes, handles):
+        conn.execute(table.delete().where(table.c.deployable_id == offer.deployable_id))
+    conn.execute(deployables.delete().where(deployables.c.id == offer.deployable_id))
+    others = sa.exists().where(deployables.c.device_id == offer.device_id)
+    conn.execute(devices.delete().where(devices.c.id == offer.device_id, ~others))

@@ -1,0 +1,48 @@
+"""Events for Nova, written in the transaction that they tell of."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from accelyard.store.rows import MANY
+from accelyard.store.tables import outbox
+
+
+class Letter(NamedTuple):
+    """The events of one bind."""
+
+    id: int
+    events: list[dict[str, str]]
+    attempts: int
+    created_at: datetime
+
+
+_INSERT = outbox.insert()
+_DELETE = outbox.delete().where(outbox.c.id.in_(MANY))
+_DUE = (
+    sa.select(*(outbox.c[name] for name in Letter._fields))
+    # A new letter is due at once, whatever the clock of the replica that wrote it said.
+    .where((outbox.c.attempts == 0) | (outbox.c.due_at <= bindparam("now")))
+    .order_by(outbox.c.attempts, outbox.c.id)
+    .limit(bindparam("limit", type_=sa.Integer))
+)
+
+
+def add(conn: Connection, events: list[dict[str, str]], now: datetime) -> None:
+    conn.execute(_INSERT, {"events": events, "due_at": now, "created_at": now})
+
+
+def due(conn: Connection, now: datetime, limit: int) -> list[Letter]:
+    return [Letter(*row) for row in conn.execute(_DUE, {"now": now, "limit": limit})]
+
+
+def postpone(conn: Connection, letter_ids: Collection[int], until: datetime) -> None:
+    statement = outbox.update().where(outbox.c.id.in_(letter_ids))
+    conn.execute(statement.values(attempts=outbox.c.attempts + 1, due_at=until))
+
+
+def remove(conn: Connection, letter_ids: Collection[int]) -> None:
+    conn.execute(_DELETE, {"many": list(letter_ids)})

@@ -1,0 +1,48 @@
+"""Device profiles. Names are unique, and looked up, without regard to case."""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from accelyard.model.profiles import Group, Profile
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY, select_record
+from accelyard.store.tables import arqs, profiles
+
+_ALL = select_record(Profile, profiles).order_by(profiles.c.id)
+_BY_NAMES = _ALL.where(profiles.c.name.in_(MANY))
+_BY_KEY = _ALL.where(profiles.c.name_key == bindparam("key"))
+
+
+def every(conn: Connection) -> list[Profile]:
+    return [Profile(*row) for row in conn.execute(_ALL)]
+
+
+def spelt_exactly(conn: Connection, names: list[str]) -> list[Profile]:
+    return [Profile(*row) for row in conn.execute(_BY_NAMES, {"many": names})]
+
+
+def by_name(conn: Connection, name: str) -> Profile | None:
+    row = conn.execute(_BY_KEY, {"key": name.lower()}).first()
+    return Profile(*row) if row else None
+
+
+def by_uuid(conn: Connection, uuid: str) -> Profile | None:
+    row = conn.execute(_ALL.where(profiles.c.uuid == uuid)).first()
+    return Profile(*row) if row else None
+
+
+def add(
+    conn: Connection, uuid: str, name: str, description: str | None, groups: list[Group]
+) -> Profile:
+    values = {"uuid": uuid, "name": name, "description": description, "groups": groups}
+    conn.execute(profiles.insert(), {**values, "name_key": name.lower(), "created_at": utcnow()})
+    return Profile(*conn.execute(_BY_KEY, {"key": name.lower()}).one())
+
+
+def count_arqs(conn: Connection, profile: Profile) -> int:
+    count = sa.select(sa.func.count()).where(arqs.c.profile_id == profile.id)
+    return conn.execute(count).scalar_one()
+
+
+def delete(conn: Connection, profile: Profile) -> None:
+    conn.execute(profiles.delete().where(profiles.c.id == profile.id))

@@ -1,0 +1,82 @@
+"""Open a database: refuse one that is unsafe to use, and bring the schema up to date."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from accelyard.model.errors import BadConfiguration, Unavailable
+from accelyard.store.database import Database
+
+VERSION_TABLE = "accelyard_version"
+_CYBORG_ARQS = "extended_accelerator_requests"
+_CYBORG_TABLES = ("devices", "deployables", "attach_handles", "device_profiles", _CYBORG_ARQS)
+_LOCK = "accelyard.schema"
+
+
+def open_database(url: str) -> Database:
+    db = Database(url)
+    try:
+        db.read(_refuse_cyborg_data, db.name)
+        db.write(_upgrade)
+    except (Unavailable, sa.exc.DBAPIError) as error:
+        db.close()
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise BadConfiguration(f"Cannot open the database {db.name}: {cause}") from None
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _refuse_cyborg_data(conn: Connection, name: str) -> None:
+    present = sa.inspect(conn).get_table_names()
+    if _CYBORG_ARQS not in present:
+        return
+    counts = {
+        table: conn.scalar(sa.select(sa.func.count()).select_from(sa.table(table)))
+        for table in _CYBORG_TABLES
+        if table in present
+    }
+    if found := ", ".join(f"{count} in {table}" for table, count in counts.items() if count):
+        raise BadConfiguration(
+            f"The database {name} holds Cyborg data that has not been imported (rows: {found}). "
+            "Starting would hand out cards that are in use, so nothing was changed. If no server "
+            "has an accelerator, point [database] connection at an empty database."
+        )
+
+
+def _upgrade(conn: Connection) -> None:
+    config = Config(attributes={"connection": conn})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    with _alone(conn):
+        context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
+        if (current := context.get_current_revision()) and current not in known:
+            raise BadConfiguration(
+                f"The database has schema {current}, from a newer Accelyard. Upgrade this one."
+            )
+        command.upgrade(config, "head")
+
+
+@contextmanager
+def _alone(conn: Connection) -> Iterator[None]:
+    """Replicas may start together. On SQLite the transaction itself keeps others out."""
+    if conn.dialect.name == "postgresql":
+        conn.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(_LOCK))))
+    if conn.dialect.name != "mysql":
+        yield
+        return
+    if not conn.scalar(sa.select(sa.func.get_lock(_LOCK, 600))):
+        raise BadConfiguration("Another server has been upgrading the schema for ten minutes.")
+    try:
+        yield
+    finally:
+        conn.execute(sa.select(sa.func.release_lock(_LOCK)))

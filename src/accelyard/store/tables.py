@@ -1,0 +1,217 @@
+"""The schema as it is today. A change here needs a migration beside it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Column, ForeignKey, Index, Table
+from sqlalchemy.dialects import mysql
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Uuid = sa.String(36)
+Name = sa.String(255)
+Hash = sa.String(64)
+# Always UTC, stored without a zone.
+Time = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql")
+
+
+def _table(name: str, *items: Any) -> Table:
+    # The prefix lets our tables share a database with Cyborg's.
+    return Table(
+        f"accelyard_{name}",
+        metadata,
+        Column("id", Id, primary_key=True),
+        *items,
+        sqlite_autoincrement=True,
+    )
+
+
+def _required(name: str, kind: Any, *items: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, *items, nullable=False, **options)
+
+
+def _times() -> list[Column[Any]]:
+    return [_required("created_at", Time), Column("updated_at", Time)]
+
+
+hosts = _table(
+    "hosts",
+    _required("name", Name),
+    # In lower case: host names ignore case, and the three databases disagree on how to.
+    _required("name_key", Name, unique=True),
+    Column("fqdn", Name),
+    Column("provider_name", Name),
+    _required("drivers_named", sa.Boolean, default=True),
+    # The compute node's resource provider, once found.
+    Column("root_uuid", Uuid, unique=True),
+    Column("root_name", Name),
+    Column("credential_hash", Hash, unique=True),
+    Column("retired_hash", Hash),
+    Column("revoked_at", Time),
+    Column("last_seen_at", Time),
+    _required("last_seen_uptime", sa.Double),
+    Column("silent_since", Time),
+    # Of the last report that was applied in full.
+    Column("digest", Hash),
+    _required("report_problems", sa.JSON, default=[]),
+    Column("publish_problem", sa.Text),
+    # Raised by every transaction that must run alone on this host's devices.
+    _required("generation", sa.BigInteger, default=0),
+    # Raised by every change that Placement must hear of.
+    _required("revision", sa.BigInteger, default=0),
+    _required("unpublished", sa.Boolean, default=False, index=True),
+    _required("created_at", Time),
+)
+
+devices = _table(
+    "devices",
+    _required("uuid", Uuid, unique=True),
+    _required("host_id", Id, ForeignKey(hosts.c.id)),
+    _required("address", Name),
+    _required("driver", Name),
+    _required("type", sa.String(32)),
+    _required("vendor", Name),
+    Column("product_id", Name),
+    Column("serial", Name),
+    _required("model", Name),
+    Column("std_board_info", sa.Text),
+    Column("vendor_board_info", sa.Text),
+    _required("disabled", sa.Boolean, default=False),
+    _required("presence", sa.String(32)),
+    Column("presence_reason", sa.Text),
+    *_times(),
+    sa.UniqueConstraint("host_id", "address"),
+)
+
+deployables = _table(
+    "deployables",
+    _required("uuid", Uuid, unique=True),
+    _required("device_id", Id, ForeignKey(devices.c.id), index=True),
+    _required("name", Name),
+    _required("provider_uuid", Uuid, unique=True),
+    _required("driver_name", Name),
+    _required("resource_class", Name),
+    _required("total", sa.Integer),
+    # Every trait that we ever put on the provider. Any other there is someone else's.
+    _required("published_traits", sa.JSON, default=[]),
+    Column("missing_since", Time, index=True),
+    Column("left_to_nova", sa.Text),
+    *_times(),
+)
+
+attributes = _table(
+    "attributes",
+    _required("uuid", Uuid, unique=True),
+    _required("deployable_id", Id, ForeignKey(deployables.c.id), index=True),
+    _required("key", Name),
+    _required("value", sa.Text),
+    _required("by_operator", sa.Boolean, default=False),
+    *_times(),
+)
+
+handles = _table(
+    "handles",
+    _required("uuid", Uuid, unique=True),
+    _required("deployable_id", Id, ForeignKey(deployables.c.id), index=True),
+    _required("type", sa.String(32)),
+    _required("info", sa.JSON),
+    _required("missing", sa.Boolean, default=False),
+)
+
+profiles = _table(
+    "profiles",
+    _required("uuid", Uuid, unique=True),
+    _required("name", Name),
+    _required("name_key", Name, unique=True),
+    Column("description", sa.Text),
+    _required("groups", sa.JSON),
+    _required("created_at", Time),
+)
+
+holds = _table(
+    "holds",
+    # One holder per handle: this constraint is the promise. An ended hold has NULL here.
+    Column("handle_id", Id, ForeignKey(handles.c.id), unique=True),
+    _required("kind", sa.String(32)),
+    _required("holder_uuid", Uuid, index=True),
+    Column("instance_uuid", Uuid, index=True),
+    Column("project_id", Name),
+    _required("user_id", Name),
+    # Copies, because history outlives the hardware and the profile.
+    _required("host_name", Name),
+    _required("device_uuid", Uuid, index=True),
+    _required("address", Name),
+    _required("vendor", Name),
+    _required("model", Name),
+    _required("resource_class", Name),
+    _required("handle_uuid", Uuid),
+    _required("profile_name", Name),
+    _required("started_at", Time),
+    Column("ended_at", Time),
+    # When to ask Placement whose the instance is. NULL once there is no doubt.
+    Column("verify_at", Time, index=True),
+)
+
+arqs = _table(
+    "arqs",
+    _required("uuid", Uuid, unique=True),
+    _required("profile_id", Id, ForeignKey(profiles.c.id), index=True),
+    _required("group_index", sa.Integer),
+    _required("state", sa.String(32)),
+    Column("project_id", Name, index=True),
+    Column("hostname", Name),
+    Column("provider_uuid", Uuid),
+    Column("instance_uuid", Uuid, index=True),
+    Column("handle_id", Id, ForeignKey(handles.c.id), unique=True),
+    _required("generation", sa.BigInteger, default=0),
+    *_times(),
+)
+
+outbox = _table(
+    "outbox",
+    _required("events", sa.JSON),
+    _required("attempts", sa.Integer, default=0),
+    _required("due_at", Time),
+    _required("created_at", Time),
+    Index(None, "due_at"),
+)
+
+history = _table(
+    "history",
+    _required("at", Time, index=True),
+    Column("user_id", Name),
+    Column("project_id", Name),
+    _required("action", sa.String(64)),
+    _required("subject", Name),
+    Column("detail", sa.Text),
+)
+
+tokens = _table(
+    "tokens",
+    _required("secret_hash", Hash, unique=True),
+    _required("kind", sa.String(32)),
+    _required("name", Name),
+    Column("project_id", Name),
+    _required("roles", sa.JSON),
+    _required("created_at", Time),
+    Column("expires_at", Time),
+    Column("revoked_at", Time),
+)
+
+leases = _table(
+    "leases",
+    _required("name", Name, unique=True),
+    _required("owner", Uuid),
+    _required("expires_at", Time),
+)
+
+# One row: for how many seconds some server has been up to hear from agents.
+uptime = _table("uptime", _required("seconds", sa.Double))
