@@ -62,7 +62,7 @@ ACTIONS = {
 
 class Policy:
     def __init__(self, config: Config) -> None:
-        self._enforcer = policy.Enforcer(config.oslo, fallback_to_json_file=False)
+        self._enforcer = policy.Enforcer(config.oslo)
         strict = config.flag(SECTION, "enforce_new_defaults") is not False
         lenient = "" if strict else " or rule:admin_or_owner"
         personas = {name: check + lenient for name, check in _PERSONAS.items()}
@@ -75,6 +75,7 @@ class Policy:
             raise BadConfiguration(self._unreadable(error)) from None
         self._decisions: TTLCache[tuple[str, Caller], bool] = TTLCache(4096, CACHE_S)
         self._lock = threading.Lock()
+        self._broken = False
 
     def require(self, caller: Caller, rule: str) -> None:
         with self._lock:  # The enforcer reloads its rules in place.
@@ -90,8 +91,12 @@ class Policy:
         roles = {"roles": sorted(caller.roles), "service_roles": sorted(caller.service_roles)}
         facts = {**dict(caller.facts), **target, **roles, "is_admin": caller.is_admin}
         try:
+            if self._broken:  # The enforcer would go on with whatever it had half read.
+                self._enforcer.load_rules(force_reload=True)
+                self._broken = False
             return bool(self._enforcer.authorize(rule, target, facts))
         except Exception as error:
+            self._broken = True
             LOG.error("%s", self._unreadable(error))
             raise Unavailable("The policy cannot be read; the server's log says why.") from None
 

@@ -39,8 +39,9 @@ def _plan(
     ours = offers.on_host(conn, host_id)
     ids = [offer.deployable_id for offer in ours]
     attributes, lingering = devices.attributes_of(conn, ids), offers.held_but_missing(conn, ids)
-    our_uuids = {offer.provider_uuid for offer in ours}
-    foreign = [provider for provider in tree if provider.uuid not in our_uuids]
+    # Ours may include those of this machine under an earlier host name.
+    known = offers.by_provider(conn, [provider.uuid for provider in tree])
+    foreign = [provider for provider in tree if provider.uuid not in known]
     plan = []
     notes: dict[int, dict[str, object]] = {}
     for offer in ours:
@@ -80,7 +81,7 @@ def _why_left_to_nova(
     host: Host, offer: Offer, root: Provider, foreign: list[Provider]
 ) -> str | None:
     if provider := _novas_provider(offer, root.name, foreign):
-        return f"Nova offers it itself, as {provider.name}"
+        return f"Placement already has it as {provider.name}, a provider that is not ours"
     if not host.drivers_named:
         return "Nova may be using it; to offer it, name its driver in [agent] enabled_drivers"
     return None

@@ -95,7 +95,7 @@ class AgentSettings:
         return cls(
             host=_host_name(config, "DEFAULT", "host") or socket.gethostname(),
             provider_name=_host_name(config, "agent", "resource_provider_name"),
-            drivers=None if drivers is None else tuple(dict.fromkeys(drivers)),
+            drivers=None if drivers is None else tuple(dict.fromkeys(map(str.lower, drivers))),
             ca_file=_readable(config, "agent", "ca_file"),
         )
 

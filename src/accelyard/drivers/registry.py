@@ -23,11 +23,11 @@ def load(name: str, context: DriverContext) -> Driver:
 
 @cache
 def _factory(name: str) -> Callable[[DriverContext], Driver]:
-    installed = entry_points(group=GROUP)
-    if name not in installed.names:
+    installed = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    if name not in installed:
         raise BadConfiguration(
             f"[agent] enabled_drivers: there is no driver {quoted(name)}. "
-            f"Installed: {', '.join(sorted(installed.names))}."
+            f"Installed: {', '.join(sorted(installed))}."
         )
     factory: Callable[[DriverContext], Driver] = installed[name].load()
     return factory

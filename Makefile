@@ -1,0 +1,64 @@
+# Every target sets up what it needs in .venv, from Python 3.11 or later alone.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+LAB_PORT_BASE ?= 21000
+
+.PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
+.PHONY: constraints clean
+.NOTPARALLEL:
+
+## Start the server on a simulated fleet. PORT=N moves it from 6666.
+demo: $(READY)
+	@exec $(BIN)/accelyard serve --demo --state-dir .demo $(if $(PORT),--port $(PORT))
+
+## The tests that need no server installed and no root.
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: $(READY)
+	$(BIN)/ruff check . lab/openstack lab/boot-server
+	$(BIN)/ruff format --check . lab/openstack lab/boot-server
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+## Everything against real peers. docs/testing.md says what must be installed.
+test-peers: test-databases test-openstack
+
+test-databases: $(READY)
+	$(BIN)/pytest -q -n 2 --database postgresql
+	$(BIN)/pytest -q -n 2 --database mariadb
+
+## The lab's folder, with its logs, is kept only if a test fails.
+test-openstack: $(READY)
+	@set -e; lab=$$(mktemp -d); echo "lab: $$lab"; \
+	$(BIN)/python lab/openstack up "$$lab" --port-base $(LAB_PORT_BASE); \
+	trap '$(BIN)/python lab/openstack down "$$lab"' EXIT; trap 'exit 130' INT TERM; \
+	$(BIN)/pytest -q --lab "$$lab" tests/field_cases tests/conductor; \
+	$(BIN)/pytest -q --lab "$$lab" tests/peers; \
+	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
+
+## The drivers on sysfs captures of real machines: make test-captures CAPTURES=FOLDER
+test-captures: $(READY)
+	@test -d "$(CAPTURES)" || { echo "Give the folder of captures: CAPTURES=..."; exit 2; }
+	CAPTURES="$(CAPTURES)" $(BIN)/pytest -q tests/captures
+
+## The demo, installed elsewhere from a wheel and from the last commit, and from a fresh clone.
+test-install: $(READY)
+	$(BIN)/pytest -q tests/install
+
+constraints: $(READY)
+	$(BIN)/pip install -q uv
+	{ head -n 1 constraints.txt; $(BIN)/uv pip compile -q pyproject.toml --extra dev \
+	  --universal --python-version 3.11 --no-header --no-annotate; } > constraints.new
+	mv constraints.new constraints.txt
+
+clean:
+	rm -rf .venv .demo
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Installing into .venv (a minute or so, once)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@

@@ -1,0 +1,192 @@
+import json
+import random
+
+import pytest
+
+from tests.support.cloud import ARQS
+from tests.support.hardware import card
+
+
+def attributes(cloud):
+    (deployable,) = cloud.admin.get("/v2/deployables")["deployables"]
+    return {k: v for pair in json.loads(deployable["attributes_list"]) for k, v in pair.items()}
+
+
+def add_attribute(cloud, key, value):
+    body = {"deployable_id": 1, "key": key, "value": value}
+    return cloud.admin.call("POST", "/v2/attributes", body).json()["uuid"]
+
+
+def test_an_operators_attributes_survive_and_a_drivers_follow_the_report(cloud):
+    host = cloud.add_host()
+    host.send(card("a", traits=["CUSTOM_A", "CUSTOM_B"]))
+    add_attribute(cloud, "rack", "r12")
+    mine = add_attribute(cloud, "trait_mine", "CUSTOM_MINE")
+    cloud.settle()
+
+    host.send(card("a", traits=["CUSTOM_B"]))
+    cloud.settle()
+
+    expected = {"rc": "PGPU", "trait0": "CUSTOM_B", "rack": "r12", "trait_mine": "CUSTOM_MINE"}
+    assert attributes(cloud) == expected
+    traits = {"OWNER_CYBORG", "CUSTOM_B"}
+    assert cloud.placement.provider(host.deployable())["traits"] == traits | {"CUSTOM_MINE"}
+    cloud.admin.call("DELETE", f"/v2/attributes/{mine}")
+    cloud.settle()
+    assert cloud.placement.provider(host.deployable())["traits"] == traits
+
+
+def test_a_drivers_attribute_that_was_deleted_comes_back(cloud):
+    host = cloud.add_host(gpus=1)
+    before = attributes(cloud)
+    (rc,) = cloud.admin.get("/v2/attributes?key=rc")["attributes"]
+    assert cloud.admin.call("DELETE", f"/v2/attributes/{rc['uuid']}").status_code == 204
+
+    host.report()
+
+    assert attributes(cloud) == before
+
+
+def test_a_disabled_device_stays_so_through_a_resize_and_a_long_absence(make_cloud):
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0")
+    host = cloud.add_host()
+    host.send(card("a", 1), card("a", 2))
+    cloud.set_status(host, "disable", 2)
+
+    for report in ([], [card("a", 1), card("a", 2, functions=range(3))]):
+        host.send(*report)
+        cloud.settle()
+
+    assert cloud.placement.stock(host.deployable(1)) == {"PGPU": (1, 0)}
+    assert cloud.placement.stock(host.deployable(2)) == {"PGPU": (3, 3)}
+    cloud.set_status(host, "enable", 2)
+    cloud.settle()
+    inventory = cloud.placement.provider(host.deployable(2))["inventories"]["PGPU"]
+    assert (inventory["total"], inventory["reserved"], inventory["max_unit"]) == (3, 0, 3)
+
+
+def test_a_missing_device_with_an_operators_attribute_is_not_forgotten(make_cloud):
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0", alone=True)
+    host = cloud.add_host(gpus=2)
+    add_attribute(cloud, "rack", "r12")
+
+    host.send()
+    cloud.settle()
+
+    assert [(one["local_id"], one["state"]) for one in cloud.devices()] == [
+        ("0000:01:00.0", "missing")
+    ]
+
+
+def test_an_empty_report_reserves_and_deletes_nothing_yet(cloud):
+    host = cloud.add_host(gpus=1)
+    cloud.settle()
+
+    host.send()
+    cloud.settle()
+
+    assert cloud.device(host)["state"] == "missing"
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (1, 1)}
+
+
+def test_a_failed_drivers_devices_are_stale_and_never_forgotten(make_cloud):
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0")
+    host = cloud.add_host()
+    host.send(card("a"))
+    cloud.settle()
+
+    host.send(error="the bus is on fire")
+    cloud.settle()
+
+    device = cloud.device(host)
+    assert (device["state"], device["reason"]) == (
+        "stale",
+        "test_driver failed: the bus is on fire",
+    )
+    assert cloud.problems(host) == device["reason"]
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (1, 1)}
+    host.send(card("a"))
+    assert cloud.device(host)["state"] == "available"
+
+
+def test_the_handle_that_vanishes_is_the_one_removed(cloud):
+    host = cloud.add_host()
+    host.send(card("a", functions=range(4)))
+    held = cloud.boot(host)
+
+    host.send(card("a", functions=[1, 3]))
+    cloud.settle()
+
+    assert cloud.arq(held["uuid"]) == held
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (3, 0)}
+    cloud.release(held)
+    cloud.settle()
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (2, 0)}
+    assert [cloud.boot(host)["attach_handle_info"]["function"] for _ in range(2)] == ["1", "3"]
+    assert cloud.bind(cloud.request(), host).status_code == 409
+
+
+@pytest.mark.parametrize(
+    "recut",
+    [{"kind": "VGPU"}, {"functions": [1, 2]}, {"name": "a_renamed"}],
+    ids=["class", "handles", "name"],
+)
+def test_a_held_card_is_not_offered_again_in_a_new_shape(cloud, recut):
+    host = cloud.add_host()
+    host.send(card("a"))
+    arq = cloud.boot(host)
+    before = cloud.admin.get("/v2/deployables")
+
+    receipt = host.send(card("a", **recut), card("a", 2))
+
+    assert "0000:01:00.0 is not offered: it is held" in receipt.notices[0]
+    assert [one["state"] for one in cloud.devices()] == ["conflict", "available"]
+    assert cloud.admin.get("/v2/deployables")["deployables"][:1] == before["deployables"]
+    cloud.release(arq)
+    assert host.send(card("a", **recut), card("a", 2)).notices == ()
+    assert cloud.device(host)["state"] == "available"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_hosts_report_no_address_has_two_holders(make_cloud, seed):
+    """Random reports, binds and releases, checked after each step and at the end."""
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0")
+    host, chance = cloud.add_host(), random.Random(seed)
+    held, last = {}, []
+
+    def some_card(bus):
+        functions = chance.sample(range(3), chance.randint(1, 3))
+        traits = chance.sample(["CUSTOM_A", "CUSTOM_B"], chance.randint(0, 2))
+        return card(
+            "a", bus, functions=functions, traits=traits, serial=chance.choice("xxy") + str(bus)
+        )
+
+    for _ in range(50):
+        match chance.choice(["report", "report", "bind", "bind", "release", "settle"]):
+            case "report":
+                last = [some_card(bus) for bus in (1, 2, 3) if chance.random() < 0.8]
+                host.send(*last)
+            case "bind":
+                arq = cloud.request()
+                if cloud.bind(arq, host, chance.randint(1, 3)).status_code == 202:
+                    held[arq] = cloud.arq(arq)
+                    offered = [h.info for one in last for h in one.deployables[0].handles]
+                    assert held[arq]["attach_handle_info"] in offered
+                else:
+                    cloud.alpha.call("DELETE", f"{ARQS}/{arq}")
+            case "release" if held:
+                cloud.release(held.pop(chance.choice(list(held))))
+            case _:
+                cloud.settle()
+        assert cloud.arqs() == list(held.values())
+        assert len({str(arq["attach_handle_info"]) for arq in held.values()}) == len(held)
+
+    for arq in held.values():
+        cloud.release(arq)
+    host.send(*last)
+    cloud.settle()
+    wanted = {one.name: one for device in last for one in device.deployables}
+    assert cloud.placement.children("a") == sorted(wanted)
+    for name, one in wanted.items():
+        assert cloud.placement.stock(name) == {"PGPU": (len(one.handles), 0)}
+        assert cloud.placement.provider(name)["traits"] == {"OWNER_CYBORG", *one.traits}

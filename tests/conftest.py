@@ -1,0 +1,78 @@
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import databases
+from tests.support.cloud import Cloud
+from tests.support.commands import Commands
+from tests.support.neighbours import FakeNova, PlacementFront
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=databases.KINDS, default="sqlite")
+    parser.addoption("--lab", type=Path, help="a running lab, whose Placement replaces the fake")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _bare_environment(tmp_path_factory):
+    """No setting of the developer's, and no proxy, comes between a test and its servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ:
+            if name.startswith("OS_"):
+                patch.delenv(name)
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.setenv(name, f"127.0.0.1,{os.environ.get(name, '')}")
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def database_server(request):
+    with databases.server(request.config.getoption("--database")) as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(database_server, tmp_path):
+    with database_server.new_database(tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def make_cloud(request, database_url, tmp_path):
+    """Starts a server with Placement and Nova beside it, or with `alone=True` neither."""
+    with ExitStack() as stack:
+
+        def make(config="", *, alone=False):
+            placement = nova = None
+            if not alone:
+                lab = request.config.getoption("--lab")
+                placement = stack.enter_context(closing(PlacementFront(lab)))
+                nova = stack.enter_context(closing(FakeNova()))
+            cloud = Cloud(tmp_path, database_url, placement, nova, config)
+            return stack.enter_context(closing(cloud))
+
+        yield make
+
+
+@pytest.fixture
+def cloud(make_cloud):
+    return make_cloud()
+
+
+@pytest.fixture
+def commands(tmp_path):
+    with closing(Commands(tmp_path)) as commands:
+        yield commands
