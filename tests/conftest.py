@@ -73,6 +73,7 @@ def cloud(make_cloud):
 
 
 @pytest.fixture
-def commands(tmp_path):
+def commands(tmp_path, database_url):
+    """It asks for the database so that its servers stop before that is dropped."""
     with closing(Commands(tmp_path)) as commands:
         yield commands

@@ -106,16 +106,11 @@ class Database:
             except sa.exc.DBAPIError as error:
                 cause = error.orig
                 if not _is_worth_replaying(error):
-                    if isinstance(error, sa.exc.ProgrammingError | sa.exc.DataError):
-                        raise
-                    raise self._unavailable(cause) from cause
+                    break
             time.sleep(random.uniform(0, min(0.002 * 2**attempt, 0.1)))
-        raise self._unavailable(cause) from cause
-
-    def _unavailable(self, cause: BaseException | None) -> Unavailable:
         # The cause may name hosts and users, so clients do not get it.
         LOG.error("Database %s: %s", self.name, cause)
-        return Unavailable("The database is not available; the server's log says why.")
+        raise Unavailable("The database is not available; the server's log says why.") from cause
 
 
 def _commit(conn: Connection) -> None:

@@ -25,7 +25,7 @@ def open_database(url: str) -> Database:
     try:
         db.read(_refuse_cyborg_data, db.name)
         db.write(_upgrade)
-    except (Unavailable, sa.exc.DBAPIError, TypeError, OSError) as error:
+    except (Unavailable, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.
         db.close()
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
