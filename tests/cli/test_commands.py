@@ -35,8 +35,8 @@ def get(url, token, **more):
 
 
 def states(server, folder, **more):
-    token = (folder / "state/admin-token").read_text()
-    devices = get(f"{server.url}/api/v1/devices?limit=1000", token, **more).json()["devices"]
+    url = f"{server.url}/api/v1/devices?limit=1000"
+    devices = get(url, (folder / "state/admin-token").read_text(), **more).json()["devices"]
     return [device["state"] for device in devices]
 
 
@@ -76,7 +76,7 @@ def test_an_agent_outlasts_the_server_whose_absence_is_not_held_against_it(
     agent = commands.start(*joining, "--join-token-file", tmp_path / "state/join-token")
     agent.wait_for_line("Cannot reach")
     server = commands.start("serve", "--port", port, *options)
-    wait_for(lambda: server.url and states(server, tmp_path) == ["available"])
+    wait_for(lambda: states(server, tmp_path) == ["available"])
 
     assert (server.stop(), agent.stop()) == (0, 0)
     time.sleep(3.5)
@@ -131,6 +131,11 @@ def test_the_uniform_demo_is_whole_once_healthy_and_keeps_its_port(commands, opt
     assert states(server, tmp_path) == ["available"] * 24
     port = server.url.rpartition(":")[2]
     assert "already in use" in commands.error("serve", "--port", port, *options)
+
+    commands.output("enrolment", "revoke", "host0000", *options)
+    server.stop()
+    server = commands.start("serve", "--port", 0, "--demo-hosts", 4, *options)
+    assert states(server, tmp_path) == ["stale"] * 8 + ["available"] * 24
 
 
 def test_the_quickstart_works_as_written(commands, tmp_path):

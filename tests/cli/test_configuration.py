@@ -85,6 +85,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, text):
         (b"[placement]\nauth_type = passwort", "passwort"),
         (b"[placement]\nauth_type = password\npassword = hunter2", "auth_url"),
         (b"[keystone_authtoken]\nauth_type = passwort", "passwort"),
+        (b"[keystone_authtoken]\nauth_section = login", "[login], which has no auth_type"),
         (b"[oslo_policy]\npolicy_file = bad.conf", "policy file"),
     ],
 )

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import webob
 from cachetools import TLRUCache
-from keystoneauth1 import exceptions
+from keystoneauth1 import exceptions, loading
 from keystonemiddleware import auth_token
 
 from accelyard.auth.identity import Credentials
@@ -31,6 +31,8 @@ class KeystoneIdentity:
         config.oslo.register_opts(dict(auth_token.list_opts())[SECTION], group=SECTION)
         with explained(f"[{SECTION}]"):
             options = config.oslo[SECTION]
+            login = options.auth_section or SECTION
+            loading.register_auth_conf_options(config.oslo, login)
             overrides["service_type"] = options.service_type or "accelerator"
             overrides["http_connect_timeout"] = options.http_connect_timeout or 15
             try:
@@ -39,7 +41,7 @@ class KeystoneIdentity:
                 raise BadConfiguration(f"[{SECTION}]: {error}") from None
             self._service_roles = {role.lower() for role in options.service_token_roles}
             self._cache_s = min(CACHE_S, options.token_cache_time)
-            uri = options.www_authenticate_uri or config.text(SECTION, "auth_url")
+            uri = options.www_authenticate_uri or config.text(login, "auth_url")
         self.challenge = f'Keystone uri="{uri}"'
         self._cache: TLRUCache[Credentials, _Checked] = TLRUCache(
             4096, lambda _key, checked, _now: checked.until, timer=time.time

@@ -5,6 +5,7 @@ import signal
 import threading
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from accelyard.agent.discovery import Discovery, own_fqdn
@@ -14,6 +15,7 @@ from accelyard.cli.service import Service
 from accelyard.config.files import Config
 from accelyard.config.secret_files import make_private_folder
 from accelyard.config.settings import AgentSettings, ServerSettings, report_interval, state_folder
+from accelyard.model.errors import AccelyardError
 from accelyard.simulation.fleet import demo_fleet
 
 _TRY_NEXT = """
@@ -58,12 +60,17 @@ def run(
         ]
 
         def report_all() -> bool:
-            for agent in agents:
-                if not stop.is_set():
+            failure = None
+            for agent in takewhile(lambda _: not stop.is_set(), agents):
+                try:
                     agent.report()
+                except AccelyardError as error:  # One revoked host must not hold up the others.
+                    failure = error
             if not service.ready.is_set():
                 service.ready.set()
                 _welcome(url, service.db.name, folder, settings.keystone, len(simulated))
+            if failure:
+                raise failure
             return False
 
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -26,7 +26,12 @@ class Config:
             # oslo.config reads only files, so it gets tidied copies.
             copies = {str(Path(scratch, f"{n}.conf")): path for n, path in enumerate(paths)}
             for copy, path in copies.items():
-                Path(copy).write_text("\n".join(_tidy(_read(path))))
+                try:
+                    Path(copy).write_text("\n".join(_tidy(_read(path))))
+                except UnicodeEncodeError:  # It reads them in the locale's encoding.
+                    raise BadConfiguration(
+                        f"{path} needs a UTF-8 locale: set LANG=C.UTF-8."
+                    ) from None
             self._own = _parse(copies)
             # For the OpenStack libraries, which refuse an option that we have declared first.
             self.oslo = _parse(copies)
@@ -110,4 +115,4 @@ def _tidy(text: str) -> Iterator[str]:
         elif assignment := _ASSIGNMENT.fullmatch(line):
             yield assignment[1].lower() + assignment[2]
         else:
-            yield line.lstrip() if line.lstrip().startswith(("#", ";")) else line
+            yield "#" if line.lstrip().startswith(("#", ";")) else line

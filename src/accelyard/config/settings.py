@@ -33,7 +33,13 @@ def report_interval(config: Config) -> int:
 
 def has_login(config: Config, section: str) -> bool:
     """Whether a section says how to sign in to Keystone."""
-    return any(config.text(section, name) for name in ("auth_type", "auth_plugin", "auth_section"))
+    shared = config.text(section, "auth_section")
+    found = any(config.text(shared or section, name) for name in ("auth_type", "auth_plugin"))
+    if shared and not found:
+        raise BadConfiguration(
+            f"[{section}] auth_section names [{shared}], which has no auth_type."
+        )
+    return found
 
 
 @dataclass(frozen=True)
