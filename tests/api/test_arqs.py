@@ -96,6 +96,11 @@ def test_the_resolved_filter(cloud):
     assert cloud.alpha.get(f"{ARQS}?bind_state=resolved") == {"arqs": [bound]}
     assert cloud.alpha.get(f"{ARQS}?bind_state=resolved&instance={new_uuid()}") == {"arqs": []}
 
+    under_way = "UPDATE accelyard_arqs SET state = 'BindStarted' WHERE state = 'Bound'"
+    cloud.service.db.write(lambda conn: conn.exec_driver_sql(under_way))
+    path = f"{ARQS}?bind_state=resolved&instance={bound['instance_uuid']}"
+    assert cloud.alpha.call("GET", path).status_code == 423
+
 
 def test_a_bind_that_makes_no_sense_changes_nothing(cloud):
     host, other = cloud.add_host("a", gpus=1), cloud.add_host("b", gpus=1)

@@ -85,6 +85,7 @@ def test_an_unknown_argument_is_refused_by_name(cloud):
     answer = cloud.admin.call("GET", f"{ARQS}?limit=1")
     assert (answer.status_code, fault(answer)) == (400, 'Unknown argument: "limit"')
     assert cloud.admin.call("GET", f"{PROFILES}?name=%00").status_code == 400
+    assert "more than once" in fault(cloud.admin.call("DELETE", f"{ARQS}?arqs=a&arqs=b"))
 
 
 def test_bodies_that_are_not_what_they_should_be(cloud):
@@ -145,6 +146,13 @@ def test_a_policy_file_beside_the_configuration_overrides_the_defaults(make_clou
         fault(reader.call("GET", ARQS))
         == "Policy doesn't allow cyborg:arq:get_all to be performed."
     )
+
+
+@pytest.mark.parametrize("name", ["policy.yaml", "policy.d/late.yaml"])
+def test_a_policy_file_may_appear_after_the_start(cloud, name):
+    (cloud.folder / name).parent.mkdir(exist_ok=True)
+    (cloud.folder / name).write_text('"cyborg:arq:get_all": "!"')
+    assert cloud.admin.call("GET", ARQS).status_code == 403
 
 
 def test_a_policy_file_that_breaks_later_closes_the_door(make_cloud, tmp_path):

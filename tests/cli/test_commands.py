@@ -67,7 +67,7 @@ def test_tokens_are_private_hashed_and_revocable(commands, options, tmp_path):
 def test_an_agent_outlasts_the_server_whose_absence_is_not_held_against_it(
     commands, options, tmp_path
 ):
-    options += configured(tmp_path, "grace.conf", "[conductor]\nhost_grace_period = 3")
+    options += configured(tmp_path, "grace.conf", "[conductor]\nhost_grace_period = 10")
     port = free_port()
     joining = [
         *("agent", "--server", f"http://127.0.0.1:{port}/v2/", "--state-dir", tmp_path / "agent"),
@@ -79,8 +79,11 @@ def test_an_agent_outlasts_the_server_whose_absence_is_not_held_against_it(
     wait_for(lambda: states(server, tmp_path) == ["available"])
 
     assert (server.stop(), agent.stop()) == (0, 0)
-    time.sleep(3.5)
+    time.sleep(10)
     server = commands.start("serve", "--port", port, *options)
+    assert server.url
+    time.sleep(1)  # Long enough for its first look at who is silent.
+    assert states(server, tmp_path) == ["available"]
     server.wait_for_line("Host n1 is silent")
     assert states(server, tmp_path) == ["stale"]
 
@@ -135,7 +138,9 @@ def test_the_uniform_demo_is_whole_once_healthy_and_keeps_its_port(commands, opt
     commands.output("enrolment", "revoke", "host0000", *options)
     server.stop()
     server = commands.start("serve", "--port", 0, "--demo-hosts", 4, *options)
-    assert states(server, tmp_path) == ["stale"] * 8 + ["available"] * 24
+    assert states(server, tmp_path) == ["missing"] * 8 + ["available"] * 24
+    commands.output("enrolment", "reset", "host0000", *options)
+    wait_for(lambda: states(server, tmp_path) == ["available"] * 32)
 
 
 def test_the_quickstart_works_as_written(commands, tmp_path):

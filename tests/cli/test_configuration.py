@@ -86,6 +86,9 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, text):
         (b"[placement]\nauth_type = password\npassword = hunter2", "auth_url"),
         (b"[keystone_authtoken]\nauth_type = passwort", "passwort"),
         (b"[keystone_authtoken]\nauth_section = login", "[login], which has no auth_type"),
+        (b"[keystone_authtoken]\nauth_url = http://127.0.0.1:PORT", "no auth_type"),
+        (b"[database]\nconnection = mysql://u:a@hunter2@127.0.0.1/d", "%40"),
+        (b"[database]\nconnection = sqlite:///$state_path/db", "which is not set"),
         (b"[oslo_policy]\npolicy_file = bad.conf", "policy file"),
     ],
 )

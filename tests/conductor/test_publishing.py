@@ -59,6 +59,33 @@ def test_a_corrected_setting_moves_the_providers(cloud):
     assert cloud.placement.children("a") == []
 
 
+def test_a_mistyped_setting_does_not_orphan_live_providers(cloud):
+    host = cloud.add_host("n1", gpus=1, root="n1.example.org")
+    cloud.settle()
+    host.start_agent("resource_provider_name = n1.exmaple.org")
+    host.report()
+
+    cloud.set_status(host, "disable")
+    cloud.settle()
+
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (1, 1)}
+    assert "n1.exmaple.org" in cloud.problems(host)
+
+
+def test_a_provider_that_always_gets_a_500_starves_nothing(cloud):
+    sick, sound = cloud.add_host("a", gpus=2), cloud.add_host("b", gpus=1)
+    cloud.settle()
+    cloud.placement.fail(sick.provider(1), 500)
+    for bus in (1, 2):
+        cloud.set_status(sick, "disable", bus)
+    cloud.placement.delete_provider(sound.deployable())
+
+    cloud.settle()
+
+    assert cloud.placement.stock(sick.deployable(2)) == {"PGPU": (1, 1)}
+    assert cloud.placement.stock(sound.deployable()) == {"PGPU": (1, 0)}
+
+
 def test_binding_goes_on_while_placement_is_down_and_a_disable_arrives_after_a_restart(cloud):
     host = cloud.add_host(gpus=2)
     cloud.settle()
@@ -119,7 +146,7 @@ def test_cards_that_nobody_asked_us_to_manage_are_left_to_nova(cloud):
     assert cloud.device(host)["state"] == "available"
 
 
-def test_a_renamed_machine_does_not_offer_its_held_card_again(cloud, commands):
+def test_a_renamed_machines_held_card_is_not_published_again(cloud, commands):
     old = cloud.add_host("n1", gpus=1)
     cloud.settle()
     arq = cloud.boot(old)

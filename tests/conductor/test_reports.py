@@ -65,6 +65,37 @@ def test_a_disabled_device_stays_so_through_a_resize_and_a_long_absence(make_clo
     assert (inventory["total"], inventory["reserved"], inventory["max_unit"]) == (3, 0, 3)
 
 
+def test_a_disabled_card_stays_out_when_it_changes_places(cloud):
+    host = cloud.add_host()
+    host.send(card("a", 1, serial="sick"), card("a", 2, serial="sound"))
+    cloud.set_status(host, "disable", 1)
+    swapped = card("a", 1, serial="sound"), card("a", 2, serial="sick")
+
+    for _ in range(3):
+        host.send(*swapped)
+        assert [one["state"] for one in cloud.devices()] == ["replaced", "conflict"]
+
+    cloud.set_status(host, "enable", 1)
+    host.send(*swapped)
+    assert [one["state"] for one in cloud.devices()] == ["available"] * 2
+
+
+def test_a_revoked_hosts_cards_are_forgotten_once_they_are_free(make_cloud, commands):
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0")
+    host = cloud.add_host(gpus=2)
+    arq = cloud.boot(host, 1)
+    cloud.settle()
+
+    commands.output("enrolment", "revoke", "a", "--config-file", cloud.config_file)
+    cloud.settle()
+    assert cloud.placement.children("a") == [host.deployable(1)]
+    assert cloud.arq(arq["uuid"]) == arq
+
+    cloud.release(arq)
+    cloud.settle()
+    assert cloud.placement.children("a") == cloud.devices() == []
+
+
 def test_a_missing_device_with_an_operators_attribute_is_not_forgotten(make_cloud):
     cloud = make_cloud("[conductor]\nmissing_device_retention = 0", alone=True)
     host = cloud.add_host(gpus=2)

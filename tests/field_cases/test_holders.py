@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from accelyard.simulation.machine import A100, T4
+from accelyard.simulation.machine import A100, T4, Card
 from tests.support.cloud import ARQS, all_at_once, fault, new_uuid, operations
 from tests.support.hardware import address, card
 from tests.support.neighbours import HANG_UP
@@ -110,6 +110,41 @@ def test_case_6_a_moved_card_and_its_usurper_are_both_flagged(cloud, vanished, n
     cloud.release(arq)
     host.report()
     assert [cloud.device(host, bus)["state"] for bus in (1, 2)] == ["available"] * 2
+
+
+@pytest.mark.parametrize(
+    ("newcomer", "files"), [(Card("8086", "0a54", "0108"), {}), (T4, {"boot_vga": "1"})]
+)
+def test_case_6_a_usurper_that_no_driver_offers_is_not_attached(cloud, vanished, newcomer, files):
+    host, arq, _ = vanished
+    read = f"{ARQS}?instance={arq['instance_uuid']}"
+    assert cloud.alpha.call("GET", read).status_code == 200
+    host.machine.plug(address(2), T4, serial_number="11-11")
+    host.machine.plug(address(1), newcomer, **files)
+
+    host.report()
+
+    assert (cloud.device(host)["state"], cloud.alpha.call("GET", read).status_code) == (
+        "replaced",
+        409,
+    )
+    cloud.set_status(host, "enable")
+    host.report()
+    assert [cloud.device(host, bus)["state"] for bus in (1, 2)] == ["replaced", "conflict"]
+    cloud.release(arq)
+    host.report()
+    assert [cloud.device(host, bus)["state"] for bus in (1, 2)] == ["missing", "available"]
+
+
+def test_case_6_a_mistyped_allow_list_does_not_stop_a_reboot(cloud):
+    host = cloud.add_host(gpus=1)
+    arq = cloud.boot(host)
+    host.start_agent("enabled_drivers = pci_driver")
+
+    host.report()
+
+    assert cloud.device(host)["state"] == "missing"
+    assert cloud.alpha.get(f"{ARQS}?instance={arq['instance_uuid']}")["arqs"] == [arq]
 
 
 def test_case_6_an_admin_can_accept_a_replacement_card(cloud, vanished):

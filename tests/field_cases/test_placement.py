@@ -72,9 +72,9 @@ def test_case_2_a_changed_class_and_trait_replace_the_old_on_that_card_alone(clo
     untouched = cloud.placement.provider(host.deployable(2))
 
     host.send(card("a", 1, kind="CUSTOM_B", traits=["CUSTOM_Y"]), second)
-    cloud.placement.fail("DELETE", 409)
     cloud.settle()
 
+    assert not [call for call in cloud.placement.calls if call.startswith("DELETE")]
     assert cloud.placement.stock(host.deployable(1)) == {"CUSTOM_B": (1, 0)}
     assert cloud.placement.provider(host.deployable(1))["traits"] == OURS | {"CUSTOM_Y"}
     assert cloud.placement.provider(host.deployable(2)) == untouched

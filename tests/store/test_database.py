@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from accelyard.model.errors import BadConfiguration
+from accelyard.model.errors import BadConfiguration, Unavailable
 from accelyard.store import leases, tables
 from accelyard.store.database import Database, Replay
 from accelyard.store.schema import VERSION_TABLE, open_database
@@ -84,6 +84,15 @@ def test_a_transaction_is_all_or_nothing_and_is_replayed_whole(db):
     db.write(add_one)
 
     assert db.read(lambda conn: conn.scalar(sa.select(tables.uptime.c.seconds))) == 1
+
+
+def test_a_lock_that_is_never_released_costs_a_short_wait_and_a_503(db, database_url):
+    def hold_the_lock(conn):
+        leases.take(conn, "job", "frozen", 60)
+        with closing(Database(database_url)) as other, pytest.raises(Unavailable):
+            other.write(leases.take, "job", "waiting", 60)
+
+    db.write(hold_the_lock)
 
 
 def test_a_connection_that_was_closed_under_us_is_replaced(db):

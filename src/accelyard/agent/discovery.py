@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 from accelyard.config.settings import AgentSettings
-from accelyard.drivers import Driver, DriverContext, Options, registry
+from accelyard.drivers import Driver, DriverContext, Options, registry, sysfs
 from accelyard.model.errors import AccelyardError, Invalid
 from accelyard.model.hardware import Device, Skipped
 from accelyard.model.names import check_host_name
@@ -20,6 +20,7 @@ class Discovery:
     ) -> None:
         self._settings = settings
         self._fqdn = fqdn
+        self._root = root
         context = DriverContext(settings.host, root, options)
         names = registry.DEFAULT_DRIVERS if settings.drivers is None else settings.drivers
         self._drivers = {name: registry.load(name, context) for name in names}
@@ -35,7 +36,17 @@ class Discovery:
                 printable = "".join(c if c.isprintable() else " " for c in text[:MAX_ERROR])
                 results.append(DriverResult(name, error=printable.strip() or "no reason given"))
         named = self._settings.drivers is not None
-        return Inventory(tuple(results), self._fqdn, self._settings.provider_name, named)
+        provider_name = self._settings.provider_name
+        return Inventory(tuple(results), self._fqdn, provider_name, named, self._occupants())
+
+    def _occupants(self) -> dict[str, str] | None:
+        """So that the server notices when a disk, say, takes the address of a held card."""
+        try:
+            return {
+                str(one.address): f"{one.vendor}:{one.product}" for one in sysfs.scan(self._root)
+            }
+        except (AccelyardError, OSError, ValueError):
+            return None  # The drivers that read sysfs have said why.
 
 
 def own_fqdn() -> str | None:

@@ -59,6 +59,8 @@ class Call:
                 raise Invalid(f'Unknown argument: "{quoted(name)[1:-1]}"')
             if "\0" in value:
                 raise Invalid(f"The argument {name} contains a NUL character.")
+            if len(self.request.query_params.getlist(name)) > 1 and not name.startswith("filters."):
+                raise Invalid(f"The argument {name} is given more than once.")
         return dict(self.request.query_params)
 
     def json(self, kind: type[T]) -> T:

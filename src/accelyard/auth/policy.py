@@ -1,7 +1,9 @@
 """Cyborg's policy rules, under their own names, with an operator's overrides."""
 
 import logging
+import os
 import threading
+from pathlib import Path
 
 from cachetools import TTLCache
 from oslo_policy import policy
@@ -104,9 +106,9 @@ class Policy:
         """Relative names are looked for beside the configuration files, and nowhere else."""
         name = config.text(SECTION, "policy_file") or "policy.yaml"
         path = config.locate(name)
-        if path is None and name != "policy.yaml":
+        if not (path and path.exists()) and name != "policy.yaml":
             LOG.warning("The policy file %s was not found, so the defaults apply.", name)
-        self._enforcer.policy_file = str(path or "/dev/null/no-policy-file")
+        self._enforcer.policy_file = str(path or Path(os.devnull, "nowhere"))
         folders = map(config.locate, config.repeated(SECTION, "policy_dirs") or ["policy.d"])
         config.oslo.set_override("policy_dirs", [str(one) for one in folders if one], SECTION)
 

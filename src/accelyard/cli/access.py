@@ -107,7 +107,7 @@ def list_enrolments(
 def revoke_host(
     host: HostName, config_files: ConfigFiles = None, state_dir: StateDir = None
 ) -> None:
-    """Shut a host's agent out, and withdraw its free capacity."""
+    """Shut a host's agent out, and withdraw its free cards, which are forgotten in time."""
     from accelyard.conductor import enrolment
 
     with _database(config_files, state_dir) as db:

@@ -44,7 +44,7 @@ def of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> list[Ar
     for arq in found:
         if arq.presence == Presence.REPLACED:
             raise Conflict(
-                f"The card of accelerator request {arq.uuid} was replaced by another. "
+                f"The card of accelerator request {arq.uuid} was replaced by another device. "
                 "An admin can accept the new card by enabling the device."
             )
     return found

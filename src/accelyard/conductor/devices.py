@@ -28,14 +28,14 @@ def get_device(conn: Connection, uuid: str) -> DeviceRecord:
 
 
 def set_disabled(conn: Connection, caller: Caller, uuid: str, *, disabled: bool) -> None:
-    """Holders are not disturbed. Enabling also accepts a card that has replaced a held one."""
+    """Holders are not disturbed. Enabling also accepts a card that has replaced it."""
     hosts.mark_changed(conn, get_device(conn, uuid).host_id)  # This locks the host as well.
     device = get_device(conn, uuid)
     if device.disabled != disabled:
         devices.update_device(conn, device.id, disabled=disabled)
     detail = None
     if not disabled and device.presence == Presence.REPLACED:
-        devices.update_device(conn, device.id, product_id=None, serial=None)
+        devices.update_device(conn, device.id, product_id=None)
         detail = "accepted the card that is now at its address"
     history.record(
         conn, caller, f"device.{'disable' if disabled else 'enable'}", device.uuid, detail

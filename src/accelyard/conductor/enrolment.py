@@ -2,13 +2,15 @@
 
 from sqlalchemy import Connection
 
-from accelyard.conductor import liveness
+from accelyard.conductor import liveness, reports
 from accelyard.model.caller import Caller
 from accelyard.model.credentials import hash_secret
 from accelyard.model.errors import Conflict, CredentialRetired, NotFound, Unauthenticated, quoted
 from accelyard.model.records import Host
 from accelyard.store import history, hosts
 from accelyard.store.database import utcnow
+
+_LOCAL = "local-"
 
 
 def enrol(conn: Connection, caller: Caller | None, name: str, credential_hash: str) -> Host:
@@ -38,7 +40,7 @@ def enrol(conn: Connection, caller: Caller | None, name: str, credential_hash: s
 
 def enrol_local(conn: Connection, name: str) -> Host:
     """For a host that the server itself reads. No secret hashes to this value."""
-    return enrol(conn, None, name, f"local-{hash_secret(name.lower())}"[:64])
+    return enrol(conn, None, name, (_LOCAL + hash_secret(name.lower()))[:64])
 
 
 def identify(conn: Connection, secret: str) -> Host:
@@ -53,13 +55,15 @@ def revoke(conn: Connection, caller: Caller, name: str) -> None:
     host = _find(conn, name)
     hosts.update(conn, host.id, revoked_at=utcnow())
     liveness.withdraw(conn, host, "its credential was revoked")
+    reports.abandon(conn, host)
     history.record(conn, caller, "host.revoke", host.name)
 
 
 def reset(conn: Connection, caller: Caller, name: str) -> None:
     """Let the name enrol again, with a new credential. Its devices and holders stay."""
     host = _find(conn, name)
-    retired = host.credential_hash or host.retired_hash
+    used = host.credential_hash
+    retired = used if used and not used.startswith(_LOCAL) else host.retired_hash
     hosts.update(conn, host.id, credential_hash=None, retired_hash=retired, revoked_at=None)
     history.record(conn, caller, "host.reset", host.name)
 

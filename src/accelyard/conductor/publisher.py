@@ -52,14 +52,13 @@ class Publisher:
         batch = [host_id for host_id, revision in changed.items() if self._due(host_id, revision)]
         # Hosts that keep failing go last, or many of them would starve the rest.
         batch.sort(key=lambda host_id: self._retries.get(host_id, _Retry(0, 0, 0)).due)
-        del batch[HOSTS_PER_STEP:]
+        every_provider = cache(self._placement.providers)
+        for host_id in batch[:HOSTS_PER_STEP]:
+            self._publish(host_id, every_provider)
         for _ in range(min(HOSTS_PER_STEP, len(self._to_audit))):
             self._next_audit = time.monotonic() + self._audit_interval
             if (host_id := self._to_audit.popleft()) not in changed:
-                batch.append(host_id)
-        every_provider = cache(self._placement.providers)
-        for host_id in batch:
-            self._publish(host_id, every_provider)
+                self._publish(host_id, every_provider)
         return bool(batch or self._to_audit)
 
     def _due(self, host_id: int, revision: int) -> bool:
@@ -108,24 +107,30 @@ class Publisher:
         host = self._db.read(hosts.get, host_id)
         tree = self._placement.providers(in_tree=host.root_uuid) if host.root_uuid else []
         root = next((provider for provider in tree if provider.uuid == host.root_uuid), None)
-        if root is None:
-            if host.revoked_at or not self._db.read(offers.on_host, host_id):
-                return []
-            root = roots.find_root(self._db, self._placement, host, every_provider)
-            tree = self._placement.providers(in_tree=root.uuid)
-        found = {provider.uuid: provider for provider in tree}
         problems = []
+        if root is None and (host.revoked_at or not self._db.read(offers.on_host, host_id)):
+            return []
+        if root is None or (host.provider_name or root.name).lower() != root.name.lower():
+            try:
+                root = roots.find_root(self._db, self._placement, host, every_provider)
+                tree = self._placement.providers(in_tree=root.uuid)
+            except Conflict as error:
+                if root is None:
+                    raise
+                problems.append(str(error))  # Its providers are live, so they are still kept true.
+        found = {provider.uuid: provider for provider in tree}
         for wanted in plan_host(self._db, host_id, root, tree):
             try:
                 self._writer.sync(wanted, found.get(wanted.uuid), root.uuid)
             except (Conflict, Refused) as error:
-                if _is_outage(error) or getattr(error, "reason", None) == CONCURRENT_UPDATE:
+                if getattr(error, "reason", None) == CONCURRENT_UPDATE:
                     raise
                 problems.append(f"{wanted.name}: {error}")
         return problems
 
 
 def _is_outage(error: Exception) -> bool:
+    """Whether other hosts would fare no better. A 500 may be about this host alone."""
     if isinstance(error, Refused):
-        return error.status >= 500 or error.status in (401, 403)
+        return error.status in (401, 403, 502, 503, 504)
     return isinstance(error, Unavailable)

@@ -3,7 +3,8 @@
 from sqlalchemy import Connection
 
 from accelyard.model.changes import AddDevice, Change, SetPresence
-from accelyard.model.diff import diff_host
+from accelyard.model.diff import Diff, diff_host
+from accelyard.model.errors import Unauthenticated
 from accelyard.model.protocol import Inventory
 from accelyard.model.records import Host
 from accelyard.store import history, hosts, inventory
@@ -14,12 +15,9 @@ MAX_PROBLEMS = 100
 def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
     hosts.lock(conn, host_id)
     host = hosts.get(conn, host_id)
-    stored = inventory.load(conn, host_id)
-    diff = diff_host(stored, seen, inventory.name_owners(conn, host_id, seen))
-    for change in diff.changes:
-        inventory.apply(conn, host_id, change)
-        _record(conn, host, change)
-
+    if host.revoked_at:
+        raise Unauthenticated("The agent's credential has been revoked.")
+    diff = _apply_diff(conn, host, seen)
     failures = [f"{one.name} failed: {one.error}" for one in seen.drivers if one.error]
     hosts.update(
         conn,
@@ -31,13 +29,26 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
         # With no digest to match, the agent sends it all again, until the obstacle has gone.
         digest=None if diff.obstacles else digest,
     )
-    if seen.provider_name != host.provider_name:
-        hosts.update(conn, host_id, root_uuid=None, root_name=None)
     before = (host.fqdn, host.provider_name, host.drivers_named)
     if diff.changes or before != (seen.fqdn, seen.provider_name, seen.drivers_named):
         hosts.mark_changed(conn, host_id)
     hosts.mark_seen(conn, [host_id])
     return hosts.get(conn, host_id)
+
+
+def abandon(conn: Connection, host: Host) -> None:
+    """As if the host had reported nothing: its free cards are forgotten in time. Lock it first."""
+    _apply_diff(conn, host, Inventory(()))
+    hosts.update(conn, host.id, digest=None, report_problems=[])
+
+
+def _apply_diff(conn: Connection, host: Host, seen: Inventory) -> Diff:
+    stored = inventory.load(conn, host.id)
+    diff = diff_host(stored, seen, inventory.name_owners(conn, host.id, seen))
+    for change in diff.changes:
+        inventory.apply(conn, host.id, change)
+        _record(conn, host, change)
+    return diff
 
 
 def _record(conn: Connection, host: Host, change: Change) -> None:

@@ -25,7 +25,8 @@ def find_root(
         root = _by_short_name(db, host, every_provider())
     if root is None:
         raise Conflict(f"Waiting for Nova to create the resource provider {' or '.join(exact)}.")
-    db.write(_claim, host, root)
+    if root.uuid != host.root_uuid:
+        db.write(_claim, host, root)
     return root
 
 
@@ -64,7 +65,4 @@ def _claim(conn: Connection, host: Host, root: Provider) -> None:
                 f"accelyard enrolment revoke {other.name}"
             )
         hosts.update(conn, other.id, root_uuid=None, root_name=None)
-    hosts.lock(conn, host.id)
-    if hosts.get(conn, host.id).provider_name != host.provider_name:
-        raise Conflict("The host's resource_provider_name has just changed.")
     hosts.update(conn, host.id, root_uuid=root.uuid, root_name=root.name)

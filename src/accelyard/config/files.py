@@ -1,6 +1,7 @@
 """Read configuration files through oslo.config, so that a `cyborg.conf` means what it did."""
 
 import re
+import socket
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from accelyard.model.errors import BadConfiguration
 
 MAX_BYTES = 1 << 20
 
+_UNSET = "\0"
+# What other options may refer to, as in `sqlite:///$state_path/cyborg.sqlite`, with defaults.
+_REFERABLE = {"state_path": _UNSET, "host": socket.gethostname(), "log_dir": None}
 _SECTION = re.compile(r"\s*\[\s*([\w. -]+?)\s*\]\s*([#;].*)?")
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w-]*)(\s*=.*)")
 
@@ -21,7 +25,7 @@ class Config:
     """The options of some files. A later file wins, and `OS_SECTION__OPTION` wins over all."""
 
     def __init__(self, paths: Sequence[Path] = ()) -> None:
-        self._folders = [path.resolve().parent for path in reversed(paths)]
+        self._folders = [path.absolute().parent for path in reversed(paths)]
         with tempfile.TemporaryDirectory() as scratch:
             # oslo.config reads only files, so it gets tidied copies.
             copies = {str(Path(scratch, f"{n}.conf")): path for n, path in enumerate(paths)}
@@ -59,14 +63,20 @@ class Config:
     def get(self, section: str, option: cfg.Opt) -> Any:
         group = None if section == "DEFAULT" else section.lower()
         with explained(f"[{section}] {option.name}"):
-            self._own.register_opt(option, group=group)
-            return (self._own[group] if group else self._own)[option.dest]
+            if group or option.name not in _REFERABLE:
+                self._own.register_opt(option, group=group)
+            value = (self._own[group] if group else self._own)[option.dest]
+        if value == _UNSET and option.name == "state_path":
+            return None
+        if isinstance(value, str) and _UNSET in value:
+            raise BadConfiguration(f"[{section}] {option.name} uses $state_path, which is not set.")
+        return value
 
     def locate(self, name: str) -> Path | None:
-        """A file or folder that an option names: absolute, or beside a configuration file."""
+        """Where a named file is, or may appear: it is absolute, or beside a configuration file."""
         path = Path(name).expanduser()
         candidates = [path] if path.is_absolute() else [folder / path for folder in self._folders]
-        return next((candidate for candidate in candidates if candidate.exists()), None)
+        return next(filter(Path.exists, candidates), candidates[-1] if candidates else None)
 
 
 @contextmanager
@@ -89,8 +99,7 @@ def _parse(copies: dict[str, Path]) -> cfg.ConfigOpts:
         # The library's message ends with the line itself, which may hold a password.
         where = re.sub(r"^at .*?:(\d+), (.*?):.*", r"line \1: \2", str(error.msg), flags=re.S)
         raise BadConfiguration(f"{copies[error.config_file]}, {where}.") from None
-    # Other options may refer to these, as in `sqlite:///$state_path/cyborg.sqlite`.
-    conf.register_opts([cfg.StrOpt(name) for name in ("state_path", "host", "log_dir")])
+    conf.register_opts([cfg.StrOpt(name, default=value) for name, value in _REFERABLE.items()])
     return conf
 
 

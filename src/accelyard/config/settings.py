@@ -67,6 +67,10 @@ class ServerSettings:
 
     @classmethod
     def read(cls, config: Config) -> Self:
+        keystone = has_login(config, "keystone_authtoken")
+        urls = ("www_authenticate_uri", "auth_uri", "auth_url")
+        if not keystone and any(config.text("keystone_authtoken", name) for name in urls):
+            raise BadConfiguration("[keystone_authtoken] names a Keystone, but has no auth_type.")
         return cls(
             address=config.text("api", "host_ip") or "127.0.0.1",
             port=config.number("api", "port", DEFAULT_PORT, low=0, high=65535),
@@ -74,7 +78,7 @@ class ServerSettings:
             public_endpoint=config.text("api", "public_endpoint"),
             trust_proxy_headers=config.flag("oslo_middleware", "enable_proxy_headers_parsing"),
             cors_origins=tuple(config.words("cors", "allowed_origin") or ()),
-            keystone=has_login(config, "keystone_authtoken"),
+            keystone=keystone,
             placement=has_login(config, "placement"),
             nova=has_login(config, "nova"),
             host_grace_period=config.number("conductor", "host_grace_period", 600, low=1),

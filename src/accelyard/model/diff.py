@@ -63,7 +63,13 @@ def diff_host(
             result.changes += _diff_device(old, driver, device)
     for address, old in stored.items():
         if address not in seen:
-            result.changes += _absent(old, inventory)
+            presence, reason = _absence(old, inventory, serials)
+            result.changes += _set_presence(old, presence, reason)
+            if presence == Presence.REPLACED:
+                result.obstacles.append(f"{address} is not offered: {reason}")
+            if presence != Presence.STALE:
+                present = (one for one in old.deployables.values() if not one.missing)
+                result.changes += (MissDeployable(one.id) for one in present)
     return result
 
 
@@ -82,19 +88,14 @@ def _presence(
     serials: Mapping[str, str | None],
 ) -> tuple[Presence, str | None]:
     """A reported device is present, unless believing the report could harm a holder."""
-    if old and old.held():
-        if _is_another_card(old.facts, device):
-            return Presence.REPLACED, (
-                f"the held card ({_label(old.facts)}) is gone, "
-                f"and another ({_label(device)}) is at its address"
-            )
-        if _is_reshaped(old, device):
-            return Presence.CONFLICT, "it is held, and its class or its handles have changed"
+    if old and (old.held() or old.disabled) and _is_another_card(old.facts, device):
+        return Presence.REPLACED, _usurped(old, _label(device))
+    if old and _is_reshaped(old, device):
+        return Presence.CONFLICT, "it is held, and its class or its handles have changed"
     keys = set(device.handle_keys())
     for other, held in guarded:
         if other.address == device.address:
             continue
-        # The functions of one card share a serial, so it has moved only if its old place is empty.
         moved = device.serial == other.facts.serial != serials.get(other.address)
         if (device.serial and moved) or any(key in keys for _, _, key in held):
             state = "held" if held else "disabled"
@@ -149,26 +150,50 @@ def _set_presence(old: StoredDevice, presence: Presence, reason: str | None) -> 
         yield SetPresence(old.id, old.address, presence, reason)
 
 
-def _absent(old: StoredDevice, inventory: Inventory) -> Iterator[Change]:
+def _absence(
+    old: StoredDevice, inventory: Inventory, serials: Mapping[str, str | None]
+) -> tuple[Presence, str | None]:
+    """Why a stored device is not in the report."""
+    if old.held() and (usurper := _unreported_usurper(old, inventory, serials)):
+        return Presence.REPLACED, _usurped(old, usurper)
     for driver in inventory.drivers:
         if driver.error and driver.name == old.facts.driver:
-            if old.presence in (Presence.PRESENT, Presence.STALE):
-                reason = f"{driver.name} failed: {driver.error}"
-                yield from _set_presence(old, Presence.STALE, reason)
-            return
+            if old.presence in (Presence.MISSING, Presence.REPLACED):
+                return Presence(old.presence), old.reason
+            return Presence.STALE, f"{driver.name} failed: {driver.error}"
+    if old.held() and old.presence == Presence.REPLACED and inventory.occupants is None:
+        return Presence.REPLACED, old.reason
     reasons = (
         f"{driver.name} passed it over: {skipped.reason}"
         for driver in inventory.drivers
         for skipped in driver.skipped
         if skipped.address == old.address
     )
-    yield from _set_presence(old, Presence.MISSING, next(reasons, "its host no longer reports it"))
-    yield from (MissDeployable(one.id) for one in old.deployables.values() if not one.missing)
+    return Presence.MISSING, next(reasons, "its host no longer reports it")
+
+
+def _unreported_usurper(
+    old: StoredDevice, inventory: Inventory, serials: Mapping[str, str | None]
+) -> str | None:
+    """The ids of what is at the address, if no driver offers it and it is not the stored card."""
+    occupant = (inventory.occupants or {}).get(old.address)
+    if old.facts.product_id is None:  # An admin can accept only a newcomer that a driver reports.
+        return occupant if old.presence == Presence.REPLACED else None
+    # The functions of one card share a serial, so only the same function shows a move.
+    elsewhere = [serial for at, serial in serials.items() if serial and at[-1] == old.address[-1]]
+    ids = f"{old.facts.vendor}:{old.facts.product_id}".lower().replace("0x", "")
+    return occupant if occupant != ids or old.facts.serial in elsewhere else None
+
+
+def _usurped(old: StoredDevice, newcomer: str) -> str:
+    card = f"the {'held' if old.held() else 'disabled'} card ({_label(old.facts)})"
+    return f"{card} is gone, and another device ({newcomer}) is at its address"
 
 
 def _diff_device(old: StoredDevice, driver: str, device: Device) -> Iterator[Change]:
     # A serial may be unreadable while a guest has the card, and is worth most just then.
-    known_serial = None if _is_another_card(old.facts, device) else old.facts.serial
+    same_card = old.facts.product_id is not None and not _is_another_card(old.facts, device)
+    known_serial = old.facts.serial if same_card else None
     if old.facts != (facts := _facts(driver, device, known_serial)):
         yield UpdateDevice(old.id, facts)
     reported = {deployable.name: deployable for deployable in device.deployables}

@@ -78,7 +78,7 @@ class Deployable(Struct, frozen=True, kw_only=True):
 
 
 class Device(Struct, frozen=True, kw_only=True):
-    """A card. `vendor`, `product_id` and `serial` tell it from another at the same address."""
+    """A card. Its PCI ids, `vendor` and `product_id`, and its `serial` tell it from another."""
 
     address: str
     type: DeviceType

@@ -51,6 +51,8 @@ class Inventory(Struct, frozen=True):
     provider_name: str | None = None
     # False if the operator left `enabled_drivers` unset: then Nova may be using the devices.
     drivers_named: bool = True
+    # Address -> "vendor:product" of every PCI function, offered or not. None if unknown.
+    occupants: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         for name in (self.fqdn, self.provider_name):
@@ -59,6 +61,8 @@ class Inventory(Struct, frozen=True):
         devices = [device for driver in self.drivers for device in driver.devices]
         if len(devices) > MAX_DEVICES or len(self.drivers) > MAX_DRIVERS:
             raise Invalid(f"A report may have {MAX_DEVICES} devices from {MAX_DRIVERS} drivers.")
+        for ids in (self.occupants or {}).values():
+            names.check_text(ids, "A PCI function's ids")
         require_distinct(claim for device in devices for claim in device.claims())
 
     def digest(self) -> str:

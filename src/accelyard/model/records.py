@@ -16,7 +16,7 @@ class Presence(StrEnum):
     MISSING = "missing"
     # Its driver failed, so nothing is known.
     STALE = "stale"
-    # It is held, and another card now sits at its address.
+    # It is held or disabled, and another device now sits at its address.
     REPLACED = "replaced"
     # Offering it as reported could give a held card out twice.
     CONFLICT = "conflict"

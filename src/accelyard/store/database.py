@@ -21,7 +21,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 30
-TIMEOUT_S = 10
+TIMEOUT_S = 5
+# The database ends a transaction that stands still this long, or a frozen replica would keep a
+# host locked.
+IDLE_TRANSACTION_S = 30
 _DRIVERS = {
     "sqlite": "sqlite+pysqlite",
     "postgres": "postgresql+psycopg",
@@ -29,9 +32,9 @@ _DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mysql+pymysql",
 }
-# Serialisation failures, deadlocks and lock waits. Galera reports a conflict as 1213, at COMMIT.
+# Serialisation failures and deadlocks. Galera reports a conflict as 1213, at COMMIT.
 _POSTGRESQL_CONFLICTS = ("40001", "40P01")
-_MARIADB_CONFLICTS = (1020, 1205, 1213)
+_MARIADB_CONFLICTS = (1020, 1213)
 
 
 class Replay(Exception):
@@ -148,6 +151,9 @@ def _parse(url: str) -> sa.URL:
         raise BadConfiguration(
             "[database] connection must be a sqlite://, postgresql:// or mysql:// URL."
         ) from None
+    after_password = f"{parsed.host}{parsed.database}{list(parsed.query)}"
+    if parsed.password and "@" in after_password:  # It would be shown, as part of the host.
+        raise BadConfiguration("[database] connection: write an '@' in the password as %40.")
     if parsed.get_backend_name() == "sqlite" and parsed.database in (None, "", ":memory:"):
         raise BadConfiguration("[database] connection must name a file: sqlite:////path/to/file.")
     if parsed.get_backend_name() == "mysql":
@@ -175,9 +181,12 @@ def _engine(url: sa.URL) -> sa.Engine:
         json_serializer=lambda value: msgspec.json.encode(value).decode(),
         json_deserializer=msgspec.json.decode,
     )
-    prepare = {"sqlite": _prepare_sqlite, "mysql": _prepare_mariadb}.get(dialect)
-    if prepare:
-        sa.event.listen(engine, "connect", prepare)
+    prepare = {
+        "sqlite": _prepare_sqlite,
+        "postgresql": _prepare_postgresql,
+        "mysql": _prepare_mariadb,
+    }
+    sa.event.listen(engine, "connect", prepare[dialect])
     return engine
 
 
@@ -186,10 +195,21 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
+def _prepare_postgresql(connection: Any, _record: object) -> None:
+    connection.execute(f"SET lock_timeout = '{TIMEOUT_S}s'")
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_S}s'")
+
+
 def _prepare_mariadb(connection: Any, _record: object) -> None:
     with connection.cursor() as cursor:
         # After waiting for a host's row, a transaction must see what the winner committed.
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        cursor.execute("SHOW VARIABLES LIKE 'wsrep_on'")
-        if cursor.fetchone() == ("wsrep_on", "ON"):
+        cursor.execute(f"SET SESSION innodb_lock_wait_timeout = {TIMEOUT_S}")
+        cursor.execute(
+            "SHOW VARIABLES WHERE Variable_name IN ('wsrep_on', 'idle_transaction_timeout')"
+        )
+        variables = dict(cursor.fetchall())
+        if "idle_transaction_timeout" in variables:  # MySQL has none.
+            cursor.execute(f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_S}")
+        if variables.get("wsrep_on") == "ON":
             cursor.execute("SET SESSION wsrep_sync_wait = 1")

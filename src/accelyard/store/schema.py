@@ -71,6 +71,7 @@ def _upgrade(conn: Connection) -> None:
 def _alone(conn: Connection) -> Iterator[None]:
     """Replicas may start together. On SQLite the transaction itself keeps others out."""
     if conn.dialect.name == "postgresql":
+        conn.exec_driver_sql("SET LOCAL lock_timeout = '10min'")
         conn.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(_LOCK))))
     if conn.dialect.name != "mysql":
         yield
