@@ -54,14 +54,16 @@ class Call:
 
     def query(self, *known: str) -> dict[str, str]:
         """Cyborg refuses a parameter that it does not know, rather than seem to have obeyed it."""
+        found: dict[str, str] = {}
         for name, value in self.request.query_params.multi_items():
             if name not in known:
                 raise Invalid(f'Unknown argument: "{quoted(name)[1:-1]}"')
             if "\0" in value:
                 raise Invalid(f"The argument {name} contains a NUL character.")
-            if len(self.request.query_params.getlist(name)) > 1 and not name.startswith("filters."):
+            if name in found and not name.startswith("filters."):
                 raise Invalid(f"The argument {name} is given more than once.")
-        return dict(self.request.query_params)
+            found[name] = value
+        return found
 
     def json(self, kind: type[T]) -> T:
         media_type = self.request.headers.get("content-type", "application/json")

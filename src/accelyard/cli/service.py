@@ -14,7 +14,6 @@ from accelyard.auth.identity import Identity
 from accelyard.auth.policy import Policy
 from accelyard.conductor.service import Conductor
 from accelyard.config.files import Config
-from accelyard.config.secret_files import make_private_folder
 from accelyard.config.settings import ServerSettings, database_url
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
@@ -24,7 +23,7 @@ LOG = logging.getLogger(__name__)
 
 
 class Service:
-    """Everything but the socket. Its reconcilers are not yet running."""
+    """Everything but the socket. The state folder must exist. No reconciler runs yet."""
 
     def __init__(self, config: Config, settings: ServerSettings, state_dir: Path) -> None:
         # Whatever can be wrong in the configuration comes before the database is touched.
@@ -36,7 +35,6 @@ class Service:
             if keystone and not peer:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
 
-        make_private_folder(state_dir)
         self.db = open_database(database_url(config, state_dir))
         local.ensure_token_files(self.db, state_dir, admin=keystone is None)
         self.conductor = Conductor(

@@ -8,7 +8,7 @@ from accelyard.model.credentials import hash_secret
 from accelyard.model.errors import Conflict, CredentialRetired, NotFound, Unauthenticated, quoted
 from accelyard.model.records import Host
 from accelyard.store import history, hosts
-from accelyard.store.database import utcnow
+from accelyard.store.database import Database, utcnow
 
 _LOCAL = "local-"
 
@@ -38,9 +38,13 @@ def enrol(conn: Connection, caller: Caller | None, name: str, credential_hash: s
     return _find(conn, name)
 
 
-def enrol_local(conn: Connection, name: str) -> Host:
-    """For a host that the server itself reads. No secret hashes to this value."""
-    return enrol(conn, None, name, (_LOCAL + hash_secret(name.lower()))[:64])
+def identify_local(db: Database, name: str) -> Host:
+    """A host that the server itself reads, which is enrolled if it has to be."""
+    credential_hash = (_LOCAL + hash_secret(name.lower()))[:64]  # No secret hashes to this.
+    host = db.read(hosts.by_credential, credential_hash)
+    if host and not host.revoked_at:
+        return host
+    return db.write(enrol, None, name, credential_hash)
 
 
 def identify(conn: Connection, secret: str) -> Host:

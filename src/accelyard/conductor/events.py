@@ -3,6 +3,8 @@
 import logging
 from datetime import datetime, timedelta
 
+from sqlalchemy import Connection
+
 from accelyard.model.errors import Unavailable
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.peer import Refused
@@ -38,8 +40,7 @@ def _send(db: Database, nova: Nova, letters: list[Letter]) -> bool:
         if first.attempts and utcnow() - first.created_at > GIVE_UP_AFTER:
             server = first.events[0]["server_uuid"]
             LOG.error("Giving up on the bind events of instance %s. %s", server, error)
-            db.write(history.record, None, "event.abandon", server, str(error))
-            db.write(outbox.remove, ids)
+            db.write(_abandon, first, server, str(error))
             return False
         delay = min(2 ** min(first.attempts, 10), MAX_DELAY_S)
         db.write(outbox.postpone, ids, utcnow() + timedelta(seconds=delay))
@@ -50,3 +51,8 @@ def _send(db: Database, nova: Nova, letters: list[Letter]) -> bool:
         return False
     db.write(outbox.remove, ids)
     return True
+
+
+def _abandon(conn: Connection, letter: Letter, server: str, reason: str) -> None:
+    outbox.remove(conn, [letter.id])
+    history.record(conn, None, "event.abandon", server, reason)

@@ -76,7 +76,7 @@ class Conductor:
 
     def receive_local(self, host_name: str, report: Report) -> Receipt:
         """From an agent inside the server, which needs no credential."""
-        return self.receive(self.db.write(enrolment.enrol_local, host_name), report)
+        return self.receive(enrolment.identify_local(self.db, host_name), report)
 
     def _wake(self, name: str) -> None:
         if job := self._jobs.get(name):

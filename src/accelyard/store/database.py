@@ -51,13 +51,12 @@ class Database:
     def __init__(self, url: str) -> None:
         parsed = _parse(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
-        self.dialect = parsed.get_backend_name()
         try:
             self._engine = _engine(parsed)
         except (sa.exc.ArgumentError, ValueError) as error:
             cause = str(error).partition("\n")[0] if parsed.query else "it is not a valid URL"
             raise BadConfiguration(f"[database] connection: {cause}") from None
-        single = self.dialect == "sqlite"
+        single = parsed.get_backend_name() == "sqlite"
         self._begin = "BEGIN IMMEDIATE" if single else "BEGIN"
         # SQLite takes one writer at a time, and a lock hands over faster than its own polling.
         self._turn: AbstractContextManager[Any] = threading.Lock() if single else nullcontext()
