@@ -178,7 +178,7 @@ def test_our_own_device_list_pages_and_names_holders(cloud):
     first = pages[0][0]
     holder = {"kind": "arq", "uuid": arq["uuid"], "instance_uuid": arq["instance_uuid"]}
     since = arq["updated_at"].replace("+00:00", "Z")
-    assert first == {
+    expected = {
         "uuid": first["uuid"],
         "platform": "agent",
         "host": "a",
@@ -195,4 +195,5 @@ def test_our_own_device_list_pages_and_names_holders(cloud):
         "holders": [{**holder, "project_id": "alpha", "since": since}],
         "telemetry": {},
     }
+    assert {name: first[name] for name in expected} == expected
     assert cloud.admin.call("GET", "/api/v1/devices?limit=1001").status_code == 400

@@ -129,7 +129,7 @@ class Cloud:
         self.service.ready.set()
         sock = listener.listen("127.0.0.1", self._port)
         self._port, self.url = sock.getsockname()[1], listener.url_of(sock, None)
-        self._server = listener.http_server(self.service.app, None)
+        self._server = listener.http_server(self.service.app, None, self.service.end_waits)
         self._thread = threading.Thread(target=self._server.run, args=([sock],))
         self._thread.start()
 

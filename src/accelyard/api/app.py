@@ -68,10 +68,11 @@ class Api:
         loop = asyncio.get_running_loop()
         if route.access != routes.PUBLIC:
             await loop.run_in_executor(self._door, self._admit, call, route)
-        if request.method in ("POST", "PATCH"):
+        if request.method in ("POST", "PATCH", "PUT"):
             call.body = await _read_body(request, route.max_body)
         pool = self._readers if request.method == "GET" else self._writers
-        return await loop.run_in_executor(pool, route.handler, call)
+        answer = await loop.run_in_executor(pool, route.handler, call)
+        return answer if isinstance(answer, Response) else await answer
 
     def _admit(self, call: Call, route: Route) -> None:
         headers = call.request.headers
@@ -84,6 +85,7 @@ class Api:
         path = call.request.scope["path"]
         credentials = Credentials(token.strip(), service_token, route.method, path)
         call.caller = self._site.gate.admit(credentials, route.access)
+        call.token = credentials.token
 
     def _refuse(self, error: Exception, path: str, headers: dict[str, str]) -> Response:
         if not isinstance(error, AccelyardError):
@@ -110,5 +112,5 @@ async def _read_body(request: Request, limit: int) -> bytes:
     except ClientDisconnect:
         raise Invalid("The client went away before the body had arrived.") from None
     if size > limit:
-        raise errors.TooLarge(f"The body may be at most {limit // routes.MIB} MiB.")
+        raise errors.TooLarge(f"The body may be at most {limit >> 20} MiB.")
     return bytes(body)

@@ -3,7 +3,7 @@
 import re
 import threading
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
@@ -11,7 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from accelyard.api.errors import UnsupportedMediaType
+from accelyard.api.parking import Parking
 from accelyard.auth.gate import Gate
+from accelyard.conductor import work
 from accelyard.conductor.service import Conductor
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid, quoted
@@ -37,11 +39,17 @@ class Site:
     trust_proxy_headers: bool | None = None
     ready: threading.Event = field(default_factory=threading.Event)
 
+    @cached_property
+    def parking(self) -> Parking:
+        return Parking(partial(self.conductor.db.read, work.with_agents))
+
 
 class Call:
     # Set by the dispatcher, according to what the route requires.
     caller: Caller
     agent: Host
+    # The caller's own, for asking Glance what that user may read.
+    token: str
 
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site

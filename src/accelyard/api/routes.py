@@ -1,7 +1,7 @@
 """The one route table. A route cannot be listed without saying who may use it."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -9,23 +9,23 @@ from starlette.routing import compile_path
 
 from accelyard.api.call import Call
 from accelyard.api.errors import MethodNotAllowed, NoSuchRoute
-from accelyard.api.v1 import agents, fleet, health
+from accelyard.api.v1 import agents, fleet, health, work
 from accelyard.api.v2 import arqs, attributes, deployables, devices, profiles, versions
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.model.errors import quoted
 from accelyard.model.protocol import ENROL_PATH, REPORT_PATH
+from accelyard.model.work import MIB, POLL_PATH
 
 PUBLIC = "public"
 # An enrolled agent's own credential.
 AGENT = "agent"
-MIB = 1 << 20
 
 
 class Route(NamedTuple):
     method: str
     path: str
-    # Runs in a thread, so it may wait for the database.
-    handler: Callable[[Call], Response]
+    # Runs in a thread, so it may wait for the database. For a longer wait it returns an awaitable.
+    handler: Callable[[Call], Response | Awaitable[Response]]
     # PUBLIC, AGENT or the name of a policy rule.
     access: str
     max_body: int = MIB
@@ -66,8 +66,19 @@ ROUTES = (
     Route("GET", "/healthz", health.check, PUBLIC),
     Route("GET", "/api/v1/devices", fleet.devices, "accelyard:device:get_all"),
     Route("GET", "/api/v1/hosts", fleet.hosts, "accelyard:host:get_all"),
+    Route("POST", "/api/v1/devices/{device}/program", work.program, "cyborg:deployable:program"),
+    Route("POST", "/api/v1/devices/{device}/clean", work.clean, "cyborg:device:clean"),
+    Route("GET", "/api/v1/work/{uuid}", work.show, "accelyard:work:get_one"),
+    Route("POST", "/api/v1/images", work.begin_upload, "accelyard:image:create"),
+    Route(
+        "PUT", "/api/v1/images/{uuid}/parts/{number}", work.upload_part, "accelyard:image:create"
+    ),
     Route("POST", ENROL_PATH, agents.enrol, ENROL_RULE),
     Route("POST", REPORT_PATH, agents.report, AGENT, max_body=8 * MIB),
+    Route("POST", POLL_PATH, agents.poll, AGENT),
+    Route("POST", POLL_PATH + "/{uuid}/progress", agents.progress, AGENT),
+    Route("POST", POLL_PATH + "/{uuid}/result", agents.result, AGENT),
+    Route("GET", POLL_PATH + "/{uuid}/image", agents.image, AGENT),
 )
 
 _BY_PATH: dict[str, dict[str, Route]] = defaultdict(dict)

@@ -48,7 +48,7 @@ _CYBORG_ACTIONS = {
     "project_manager_or_admin": "device:get_all device:get_one deployable:get_all "
     "deployable:get_one attribute:get_all attribute:get_one",
     "admin_api": "device_profile:create device_profile:delete device:enable device:disable "
-    "deployable:program attribute:create attribute:delete",
+    "device:clean deployable:program attribute:create attribute:delete",
 }
 ACTIONS = {
     **{
@@ -58,6 +58,8 @@ ACTIONS = {
     },
     "accelyard:device:get_all": "rule:project_manager_api or rule:admin_api",
     "accelyard:host:get_all": "rule:project_manager_api or rule:admin_api",
+    "accelyard:work:get_one": "rule:project_manager_api or rule:admin_api",
+    "accelyard:image:create": "rule:admin_api",
     "accelyard:agent:enrol": "rule:service_api or rule:admin_api",
 }
 

@@ -14,15 +14,13 @@ from accelyard.agent.loop import Agent, keep_reporting
 from accelyard.cli import logs
 from accelyard.config.files import Config
 from accelyard.config.secret_files import make_private_folder, read_secret
-from accelyard.config.settings import AgentSettings, has_login, report_interval, state_folder
+from accelyard.config.settings import AgentSettings, report_interval, service_login, state_folder
 from accelyard.model.errors import BadConfiguration
 
 if TYPE_CHECKING:
     from accelyard.openstack.peer import Peer
 
 LOG = logging.getLogger(__name__)
-# A compute host's cyborg.conf has the service user in at least one of these.
-_LOGIN_SECTIONS = ("placement", "service_user", "keystone_authtoken", "nova")
 
 
 def run(
@@ -75,11 +73,10 @@ def connect(
 
 
 def _catalog(config: Config) -> "Peer | None":
-    for section in _LOGIN_SECTIONS:
-        if has_login(config, section):
-            from accelyard.openstack.peer import Peer  # Large, and not needed without Keystone.
+    if section := service_login(config):
+        from accelyard.openstack.peer import Peer  # Large, and not needed without Keystone.
 
-            return Peer(config, section, "accelerator", borrowed=True)
+        return Peer(config, section, "accelerator", borrowed=True)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from collections.abc import Callable
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -26,7 +27,12 @@ def url_of(sock: socket.socket, tls: Tls | None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
 
 
-def http_server(app: ASGIApp, tls: Tls | None) -> uvicorn.Server:
+def http_server(app: ASGIApp, tls: Tls | None, end_waits: Callable[[], None]) -> uvicorn.Server:
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            end_waits()  # Or parked polls would hold the shutdown up.
+            await super().shutdown(sockets)
+
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -49,4 +55,4 @@ def http_server(app: ASGIApp, tls: Tls | None) -> uvicorn.Server:
         config.load()
     except OSError as error:
         raise BadConfiguration(f"[ssl]: cannot use the certificate and key: {error}") from None
-    return uvicorn.Server(config)
+    return Server(config)

@@ -52,7 +52,7 @@ def run(
     local_hosts = simulated | (_this_machine(config) if with_agent else {})
 
     with sock, closing(Service(config, settings, folder)) as service:
-        server = listener.http_server(service.app, settings.tls)
+        server = listener.http_server(service.app, settings.tls, service.end_waits)
         stop = threading.Event()
         agents = [
             Agent(discovery, partial(service.conductor.receive_local, name))

@@ -12,11 +12,14 @@ from accelyard.auth import local
 from accelyard.auth.gate import Gate
 from accelyard.auth.identity import Identity
 from accelyard.auth.policy import Policy
+from accelyard.conductor.images import Images
 from accelyard.conductor.service import Conductor
 from accelyard.config.files import Config
 from accelyard.config.settings import ServerSettings, database_url
+from accelyard.openstack.glance import Glance
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
+from accelyard.openstack.web import Web
 from accelyard.store.schema import open_database
 
 LOG = logging.getLogger(__name__)
@@ -31,6 +34,9 @@ class Service:
         keystone = _keystone(config) if settings.keystone else None
         placement = Placement(config) if settings.placement else None
         nova = Nova(config) if settings.nova else None
+        login = settings.glance_login
+        glance = Glance(config, login, as_user=settings.keystone) if login else None
+        web = Web(settings.image_url_prefixes)
         for section, peer in (("placement", placement), ("nova", nova)):
             if keystone and not peer:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
@@ -41,6 +47,8 @@ class Service:
             self.db,
             placement,
             nova,
+            Images(self.db, glance, web, settings.max_image_size),
+            bind_deadline=settings.bind_deadline,
             host_grace_period=settings.host_grace_period,
             missing_device_retention=settings.missing_device_retention,
             placement_audit_interval=settings.placement_audit_interval,
@@ -48,6 +56,7 @@ class Service:
         gate = Gate(self.db, keystone or local.LocalIdentity(self.db), policy)
         site = Site(self.conductor, gate, settings.public_endpoint, settings.trust_proxy_headers)
         self.ready = site.ready
+        self.end_waits = site.parking.close
         self._api = Api(site)
         self.app: ASGIApp = self._api
         if settings.cors_origins:

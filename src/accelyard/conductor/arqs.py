@@ -2,14 +2,15 @@
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.binding import release, require_service
+from accelyard.conductor.binding import require_service
+from accelyard.conductor.release import hosts_to_lock, release
 from accelyard.model import names
 from accelyard.model.arqs import Arq, ArqState
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.profiles import request_count
 from accelyard.model.records import Presence
-from accelyard.store import arqs, profiles
+from accelyard.store import arqs, hosts, profiles
 from accelyard.store.database import utcnow
 
 
@@ -39,9 +40,11 @@ def visible(conn: Connection, caller: Caller) -> list[Arq]:
 
 
 def of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> list[Arq]:
-    """Nova attaches whatever this returns, so it fails rather than point at the wrong card."""
+    """Nova boots with whatever this returns, so it fails rather than give a wrong card or none."""
     found = [arq for arq in arqs.of_instance(conn, instance_uuid) if caller.sees(arq.project_id)]
     for arq in found:
+        if arq.failure:  # Nova would take BindFailed for success, if the event came too early.
+            raise Conflict(f"The bind of accelerator request {arq.uuid} failed: {arq.failure}")
         if arq.presence == Presence.REPLACED:
             raise Conflict(
                 f"The card of accelerator request {arq.uuid} was replaced by another device. "
@@ -70,6 +73,7 @@ def delete_of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> 
 
 def _delete(conn: Connection, rows: list[arqs.ArqRow]) -> None:
     now = utcnow()
+    hosts.lock(conn, *hosts_to_lock(rows))
     for row in rows:
         arqs.delete(conn, row)
         release(conn, row, now)

@@ -1,4 +1,4 @@
-"""Give handles to accelerator requests, and take them back."""
+"""Give handles to accelerator requests."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -6,13 +6,17 @@ from datetime import datetime
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from accelyard.conductor.allotment import Allotment, BindFailed
+from accelyard.conductor.release import hosts_to_lock, release
+from accelyard.conductor.waiting import BindRules
 from accelyard.model.arqs import BINDABLE, ArqState, Binding
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Forbidden, Invalid, NotFound, quoted
-from accelyard.model.profiles import amounts, needs_programming
+from accelyard.model.profiles import Wish, amounts, wishes
 from accelyard.model.records import Offer
+from accelyard.model.work import Source
 from accelyard.openstack.nova import bound_event
-from accelyard.store import arqs, history, holds, hosts, offers, outbox
+from accelyard.store import arqs, history, holds, hosts, offers, outbox, work
 from accelyard.store.arqs import ArqRow
 from accelyard.store.database import utcnow
 
@@ -20,10 +24,11 @@ from accelyard.store.database import utcnow
 Patch = Mapping[str, Binding | None]
 
 
-class BindFailed(Conflict):
-    """The request was sound, and the hardware cannot meet it."""
+class NeedsImages(Exception):
+    """Finding an image takes network calls, so the caller does that and then tries again."""
 
-    code = "bind_failed"
+    def __init__(self, wanted: set[Wish]) -> None:
+        self.wanted = wanted
 
 
 def require_service(caller: Caller, action: str) -> None:
@@ -33,9 +38,12 @@ def require_service(caller: Caller, action: str) -> None:
 
 
 def apply_patch(
-    conn: Connection, caller: Caller, patch: Patch, *, tell_nova: bool, verify_owner: bool
-) -> None:
-    """All or nothing. The hosts are locked first, so no report or other bind comes between."""
+    conn: Connection, caller: Caller, patch: Patch, rules: BindRules, sources: Mapping[Wish, Source]
+) -> bool:
+    """All or nothing. True if Placement must hear of it.
+
+    The hosts are locked first, so no report or other bind comes between.
+    """
     require_service(caller, "Binding or unbinding")
     bindings = _bindings(patch)
     if bindings:
@@ -47,6 +55,7 @@ def apply_patch(
                 "all of an instance's are bound in one call."
             )
     rows = {row.uuid: row for row in arqs.rows(conn, patch) if caller.sees(row.project_id)}
+    hosts.lock(conn, *hosts_to_lock(rows.values()))
     now = utcnow()
     for uuid, binding in patch.items():
         if uuid not in rows:
@@ -54,11 +63,8 @@ def apply_patch(
         if binding is None:
             arqs.move(conn, rows[uuid], ArqState.UNBOUND, now)
             release(conn, rows[uuid], now)
-    if bindings:
-        pairs = [(rows[uuid], binding) for uuid, binding in bindings.items()]
-        _bind(conn, caller, pairs, now, verify_owner=verify_owner and caller.is_admin)
-        if tell_nova:
-            _tell_nova(conn, pairs, now, bound=True)
+    pairs = [(rows[uuid], binding) for uuid, binding in bindings.items()]
+    return bool(pairs) and _bind(conn, caller, pairs, now, rules, sources)
 
 
 def record_failure(
@@ -77,14 +83,6 @@ def record_failure(
         _tell_nova(conn, pairs, now, bound=False)
 
 
-def release(conn: Connection, row: ArqRow, now: datetime) -> None:
-    """Needs nothing of the host, which may be dead."""
-    if row.handle_id is not None:
-        holds.end(conn, row.handle_id, now)
-        if row.handle_missing and row.host_id:  # Placement counted it only for this holder.
-            hosts.mark_changed(conn, row.host_id)
-
-
 def _bindings(patch: Patch) -> dict[str, Binding]:
     return {uuid: binding for uuid, binding in patch.items() if binding}
 
@@ -94,21 +92,30 @@ def _bind(
     caller: Caller,
     pairs: list[tuple[ArqRow, Binding]],
     now: datetime,
-    *,
-    verify_owner: bool,
-) -> None:
+    rules: BindRules,
+    sources: Mapping[Wish, Source],
+) -> bool:
     targets = offers.by_provider(conn, {binding.provider_uuid for _, binding in pairs})
     for row, binding in pairs:
         _check_request(row, binding, targets.get(binding.provider_uuid))
-    free = offers.free_handles(conn, [offer.deployable_id for offer in targets.values()])
+    wanted = {wish for row, one in pairs for wish in _wishes(row, targets[one.provider_uuid])}
+    if wanted - sources.keys():
+        raise NeedsImages(wanted)
+    upkeep = work.upkeep(conn, targets.values())
+    allotments = {uuid: Allotment(one, upkeep[one.deployable_id]) for uuid, one in targets.items()}
+    taken = []
     for row, binding in pairs:
-        offer = targets[binding.provider_uuid]
-        handle = _take_handle(row, offer, free[offer.deployable_id])
+        allotment = allotments[binding.provider_uuid]
+        source = _source(row, allotment.offer, sources)
+        taken.append(allotment.take(binding.instance_uuid, row.group, source))
+    waiting = {instance for allotment in allotments.values() for instance in allotment.waiting()}
+    for (row, binding), handle in zip(pairs, taken, strict=True):
         owned = _with_owner(conn, caller, row, binding)
-        arqs.move(conn, row, ArqState.BOUND, now, owned, handle.id)
+        state = ArqState.BIND_STARTED if binding.instance_uuid in waiting else ArqState.BOUND
+        arqs.move(conn, row, state, now, owned, handle.id)
         holds.begin(
             conn,
-            offer,
+            targets[binding.provider_uuid],
             handle,
             now,
             kind="arq",
@@ -117,8 +124,19 @@ def _bind(
             project_id=owned.project_id,
             user_id=caller.user_id,
             profile_name=row.profile_name,
-            verify_owner=verify_owner and not binding.project_id,
+            verify_owner=rules.verify_owner and caller.is_admin and not binding.project_id,
         )
+    for allotment in allotments.values():
+        if job := allotment.programming:
+            order = {"instance_uuid": job.instance_uuid, "source": job.source}
+            deadline = now + rules.patience
+            work.add(conn, "program", allotment.offer, job.handle_id, **order, deadline=deadline)
+    bound = [(row, binding) for row, binding in pairs if binding.instance_uuid not in waiting]
+    if bound and rules.tell_nova:
+        _tell_nova(conn, bound, now, bound=True)
+    to_reserve = [one.host_id for one in targets.values() if one.cleaning and one.total == 1]
+    hosts.mark_changed(conn, *to_reserve)
+    return bool(to_reserve)
 
 
 def _check_request(row: ArqRow, binding: Binding, offer: Offer | None) -> None:
@@ -136,17 +154,25 @@ def _check_request(row: ArqRow, binding: Binding, offer: Offer | None) -> None:
         )
 
 
-def _take_handle(row: ArqRow, offer: Offer, free: list[offers.FreeHandle]) -> offers.FreeHandle:
-    if needs_programming(row.group):
+def _source(row: ArqRow, offer: Offer, sources: Mapping[Wish, Source]) -> Source | None:
+    return next((sources[wish] for wish in _wishes(row, offer)), None)
+
+
+def _wishes(row: ArqRow, offer: Offer) -> list[Wish]:
+    wanted = wishes(row.group)
+    # A group may also ask for other classes, which the image is not meant for.
+    if not offer.programmable and offer.resource_class != "FPGA" and "FPGA" in amounts(row.group):
+        return []
+    if wanted and not offer.programmable:
         raise BindFailed(
             f"The device profile {row.profile_name} asks for a bitstream, "
             f"and the driver of {offer.name} cannot program one."
         )
-    if withdrawal := offer.withdrawal:
-        raise BindFailed(f"Deployable {offer.name} is not on offer: {withdrawal.reason}.")
-    if not free:
-        raise BindFailed(f"Deployable {offer.name} has no free attach handle.")
-    return free.pop(0)
+    if len(wanted) > 1:
+        raise BindFailed(
+            f"A group of the profile {row.profile_name} names both a bitstream and a function."
+        )
+    return wanted
 
 
 def _with_owner(conn: Connection, caller: Caller, row: ArqRow, binding: Binding) -> Binding:

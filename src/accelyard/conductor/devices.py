@@ -12,7 +12,7 @@ from accelyard.model.records import (
     ListQuery,
     Presence,
 )
-from accelyard.store import devices, history, hosts
+from accelyard.store import devices, history, hosts, offers
 
 DeployableView = tuple[DeployableRecord, list[AttributeRecord]]
 
@@ -28,7 +28,7 @@ def get_device(conn: Connection, uuid: str) -> DeviceRecord:
 
 
 def set_disabled(conn: Connection, caller: Caller, uuid: str, *, disabled: bool) -> None:
-    """Holders are not disturbed. Enabling also accepts a card that has replaced it."""
+    """Holders are not disturbed. Enabling also accepts a replacement card, and lifts a fence."""
     hosts.mark_changed(conn, get_device(conn, uuid).host_id)  # This locks the host as well.
     device = get_device(conn, uuid)
     if device.disabled != disabled:
@@ -37,6 +37,10 @@ def set_disabled(conn: Connection, caller: Caller, uuid: str, *, disabled: bool)
     if not disabled and device.presence == Presence.REPLACED:
         devices.update_device(conn, device.id, product_id=None)
         detail = "accepted the card that is now at its address"
+    for offer in [] if disabled else offers.of_device(conn, device.uuid):
+        if offer.fence:
+            offers.update(conn, offer.deployable_id, fence=None)
+            detail = f"lifted the fence: {offer.fence}"
     history.record(
         conn, caller, f"device.{'disable' if disabled else 'enable'}", device.uuid, detail
     )

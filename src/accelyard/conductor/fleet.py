@@ -1,16 +1,20 @@
 """The fleet at a glance: each device with its state and its holders, and each host."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from accelyard.conductor.readings import FRESH_FOR
 from accelyard.model.caller import Caller
 from accelyard.model.hardware import is_trait_key
 from accelyard.model.names import OWNER_TRAIT
-from accelyard.model.records import AttributeRecord, Holder, Host, Offer
-from accelyard.store import devices, holds, hosts, offers
+from accelyard.model.records import AttributeRecord, DeviceDetails, Holder, Host, Offer, Withdrawal
+from accelyard.model.upkeep import Upkeep
+from accelyard.model.work import Work
+from accelyard.store import devices, holds, hosts, offers, work
+from accelyard.store.database import utcnow
 
 
 class DeviceSummary(Struct, frozen=True):
@@ -23,6 +27,10 @@ class DeviceSummary(Struct, frozen=True):
     held: int
     # Only those that the caller may see.
     holders: list[Holder]
+    details: DeviceDetails
+    # Empty unless they are fresh.
+    readings: dict[str, float | None]
+    work: list[Work]
 
 
 def traits_of(attributes: Iterable[AttributeRecord]) -> set[str]:
@@ -36,6 +44,9 @@ def device_page(conn: Connection, caller: Caller, after: int, limit: int) -> lis
         by_device[offer.device_id].append(offer)
     ids = [offer.deployable_id for group in by_device.values() for offer in group]
     attributes = devices.attributes_of(conn, ids)
+    details = devices.details_of(conn, list(by_device))
+    upkeep = work.upkeep(conn, [offer for group in by_device.values() for offer in group])
+    fresh_since = utcnow() - FRESH_FOR
     holders: dict[int, list[Holder]] = defaultdict(list)
     for holder in holds.holders(conn, ids):
         holders[holder.deployable_id].append(holder)
@@ -44,13 +55,39 @@ def device_page(conn: Connection, caller: Caller, after: int, limit: int) -> lis
         held = [holder for offer in group for holder in holders[offer.deployable_id]]
         current = [offer for offer in group if not offer.missing_since] or group
         slots = sum(offer.total for offer in current)
-        withdrawal = next(filter(None, (offer.withdrawal for offer in current)), None)
-        state, reason = withdrawal or ("allocated" if len(held) >= slots else "available", None)
+        taken = sum(
+            min(len(holders[offer.deployable_id]), 1)
+            if offer.whole
+            else len(holders[offer.deployable_id])
+            for offer in group
+        )
+        usual = ("allocated" if taken >= slots else "available", None)
+        state, reason = _why_unusable(current, upkeep) or usual
         traits = traits_of(one for offer in current for one in attributes[offer.deployable_id])
         seen = [holder for holder in held if caller.sees(holder.project_id)]
-        return DeviceSummary(group[0], state, reason, sorted(traits), slots, len(held), seen)
+        card = details[group[0].device_id]
+        fresh = card.readings if card.readings_at and card.readings_at > fresh_since else None
+        pending = [one for offer in group for one in upkeep[offer.deployable_id].work]
+        return DeviceSummary(
+            group[0], state, reason, sorted(traits), slots, taken, seen, card, fresh or {}, pending
+        )
 
-    return [summarise(by_device[device_id]) for device_id in sorted(by_device)]
+    return [summarise(by_device[device_id]) for device_id in sorted(by_device.keys() & details)]
+
+
+def _why_unusable(current: list[Offer], upkeep: Mapping[int, Upkeep]) -> Withdrawal | None:
+    """A failed cleaning shows even while the card's other handles are usable: it needs a person."""
+    if withdrawal := next(filter(None, (offer.withdrawal for offer in current)), None):
+        return withdrawal
+    hindrances = []
+    for offer in current:
+        state = upkeep[offer.deployable_id]
+        for obstacle in filter(None, map(state.obstacle, state.handles)):
+            if obstacle.state == "error":
+                return obstacle
+        if not all(handle.held or handle.missing for handle in state.handles):
+            hindrances.append(state.hindrance(offer))
+    return hindrances[0] if hindrances and all(hindrances) else None
 
 
 def host_page(conn: Connection, after: int = 0, limit: int | None = None) -> list[Host]:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from accelyard.conductor.fleet import traits_of
 from accelyard.model.records import Host, Offer
 from accelyard.openstack.placement import Provider
-from accelyard.store import devices, hosts, offers
+from accelyard.store import devices, hosts, offers, work
 from accelyard.store.database import Database
 
 
@@ -17,7 +17,7 @@ class Wanted(NamedTuple):
     name: str
     resource_class: str
     total: int
-    withdrawn: bool
+    reserved: int
     traits: frozenset[str]
     # Ours once, and no longer. A trait that someone else put on the provider stays.
     former_traits: frozenset[str]
@@ -38,7 +38,7 @@ def _plan(
     host = hosts.get(conn, host_id)
     ours = offers.on_host(conn, host_id)
     ids = [offer.deployable_id for offer in ours]
-    attributes, lingering = devices.attributes_of(conn, ids), offers.held_but_missing(conn, ids)
+    attributes, upkeep = devices.attributes_of(conn, ids), work.upkeep(conn, ours)
     # Ours may include those of this machine under an earlier host name.
     known = offers.by_provider(conn, [provider.uuid for provider in tree])
     foreign = [provider for provider in tree if provider.uuid not in known]
@@ -53,13 +53,16 @@ def _plan(
                 "left_to_nova": left_to_nova,
                 "published_traits": published,
             }
+        state = upkeep[offer.deployable_id]
+        # A held handle that has vanished still has its allocation.
+        lingering = 0 if offer.whole else sum(one.held and one.missing for one in state.handles)
+        total = offer.total + lingering
         wanted = Wanted(
             offer.provider_uuid,
             offer.name,
             offer.resource_class,
-            # A held handle that has vanished still has its allocation.
-            total=offer.total + lingering[offer.deployable_id],
-            withdrawn=offer.withdrawal is not None,
+            total=total,
+            reserved=total if offer.withdrawal else state.reserved(offer),
             traits=traits,
             former_traits=frozenset(offer.published_traits) - traits,
             create=not (offer.missing_since or offer.left_to_nova),

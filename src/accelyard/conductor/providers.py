@@ -54,7 +54,8 @@ class ProviderWriter:
     def _update(self, wanted: Wanted, generation: int) -> int:
         traits = self._placement.traits(wanted.uuid)
         stock = self._placement.inventories(wanted.uuid)
-        if wanted.withdrawn and stock:  # Withdrawing must not wait on a trait that is refused.
+        # Withdrawing must not wait on a trait that is refused.
+        if stock and wanted.reserved == wanted.total:
             generation = self._write_inventory(wanted, generation, stock)
             return self._write_traits(wanted, generation, traits)
         # Traits first, or a request that forbids one of them could land here.
@@ -68,8 +69,7 @@ class ProviderWriter:
         return self._placement.set_traits(wanted.uuid, generation, traits)
 
     def _write_inventory(self, wanted: Wanted, generation: int, current: Inventories) -> int:
-        reserved = wanted.total if wanted.withdrawn else 0
-        stock = {wanted.resource_class: inventory(wanted.total, reserved)}
+        stock = {wanted.resource_class: inventory(wanted.total, wanted.reserved)}
         if stock == current:
             return generation
         try:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from accelyard.conductor import guests
 from accelyard.model.changes import AddDevice, Change, SetPresence
 from accelyard.model.diff import Diff, diff_host
 from accelyard.model.errors import Unauthenticated
@@ -19,6 +20,12 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
         raise Unauthenticated("The agent's credential has been revoked.")
     diff = _apply_diff(conn, host, seen)
     failures = [f"{one.name} failed: {one.error}" for one in seen.drivers if one.error]
+    failures += [
+        f"{one.name} also claims {lost.address}: {lost.reason}"
+        for one in seen.drivers
+        for lost in one.conflicts
+    ]
+    strangers_changed = guests.reconcile(conn, host_id, seen)
     hosts.update(
         conn,
         host_id,
@@ -30,7 +37,8 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
         digest=None if diff.obstacles else digest,
     )
     before = (host.fqdn, host.provider_name, host.drivers_named)
-    if diff.changes or before != (seen.fqdn, seen.provider_name, seen.drivers_named):
+    after = (seen.fqdn, seen.provider_name, seen.drivers_named)
+    if diff.changes or strangers_changed or before != after:
         hosts.mark_changed(conn, host_id)
     hosts.mark_seen(conn, [host_id])
     return hosts.get(conn, host_id)

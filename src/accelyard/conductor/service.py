@@ -1,14 +1,33 @@
 """The conductor as front ends see it: a database, and reconcilers that can be woken."""
 
+from collections.abc import Mapping
+from datetime import timedelta
 from functools import partial
 
-from accelyard.conductor import binding, enrolment, events, ownership, reports, retirement
+from accelyard.conductor import (
+    binding,
+    enrolment,
+    events,
+    ownership,
+    reports,
+    retirement,
+    upkeep,
+    uploads,
+    work,
+)
+from accelyard.conductor.allotment import BindFailed
 from accelyard.conductor.background import Background, Job
+from accelyard.conductor.images import Images
 from accelyard.conductor.liveness import Liveness
 from accelyard.conductor.publisher import Publisher
+from accelyard.conductor.readings import AgentReadings
+from accelyard.conductor.waiting import BindRules
 from accelyard.model.caller import Caller
+from accelyard.model.errors import AccelyardError
+from accelyard.model.profiles import Wish
 from accelyard.model.protocol import Receipt, Report
 from accelyard.model.records import Host
+from accelyard.model.work import Result, Source, Work
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
 from accelyard.store import offers
@@ -23,17 +42,25 @@ class Conductor:
         db: Database,
         placement: Placement | None,
         nova: Nova | None,
+        images: Images,
         *,
+        bind_deadline: float,
         host_grace_period: float,
         missing_device_retention: float,
         placement_audit_interval: float,
     ) -> None:
         self.db = db
+        self.images = images
+        self._rules = BindRules(bool(nova), bool(placement), timedelta(seconds=bind_deadline))
+        self._readings = AgentReadings(db)
         self.liveness = Liveness(db, host_grace_period)
         beat = self.liveness.interval
         jobs = [
             Job("heartbeats", lambda _: self.liveness.flush(), beat, every_replica=True),
             Job("liveness", lambda _: self.liveness.tick(), beat),
+            Job("readings", lambda _: self._readings.flush(), beat, every_replica=True),
+            Job("work", lambda _: work.supervise(db, self._rules), 1),
+            Job("pruning", lambda _: self._prune(), 3600),
         ]
         if placement:
             publisher = Publisher(db, placement, placement_audit_interval)
@@ -51,25 +78,53 @@ class Conductor:
     def publish_soon(self) -> None:
         self._wake("placement")
 
-    def patch_arqs(self, caller: Caller, patch: binding.Patch) -> None:
-        tell_nova, verify = "nova" in self._jobs, "owners" in self._jobs
+    def patch_arqs(
+        self, caller: Caller, patch: binding.Patch, sources: Mapping[Wish, Source] | None = None
+    ) -> None:
+        """Raises NeedsImages, having changed nothing, if `patch_with_images` must be called."""
         try:
-            self.db.write(
-                binding.apply_patch, caller, patch, tell_nova=tell_nova, verify_owner=verify
-            )
-        except binding.BindFailed as error:
-            self.db.write(binding.record_failure, caller, patch, str(error), tell_nova=tell_nova)
+            publish = self.db.write(binding.apply_patch, caller, patch, self._rules, sources or {})
+        except BindFailed as error:
+            self._fail_bind(caller, patch, error)
             raise
         # Only now, after the commit: Nova's one read must not come before the state it is told of.
         self._wake("nova")
         if caller.is_admin:
             self._wake("owners")
+        if publish:
+            self.publish_soon()
+
+    def patch_with_images(
+        self, caller: Caller, token: str, patch: binding.Patch, wanted: set[Wish]
+    ) -> None:
+        """May wait for Glance. The token is the user's, who must be allowed the images."""
+        try:
+            sources = {wish: self.images.grant(wish, token) for wish in wanted}
+        except AccelyardError as error:
+            self._fail_bind(caller, patch, error)
+            raise BindFailed(str(error)) from None
+        self.patch_arqs(caller, patch, sources)
+
+    def program(self, caller: Caller, token: str, deployable_id: int, image: str) -> Work:
+        """May wait for Glance. The work is only begun."""
+        self.db.read(upkeep.check_programmable, deployable_id)
+        source = self.images.find(image, token)
+        started = self.db.write(upkeep.program, caller, deployable_id, source, self._rules.patience)
+        self.publish_soon()
+        return started
+
+    def finish_work(self, host_id: int, uuid: str, result: Result) -> None:
+        self.db.write(work.finish, host_id, uuid, result, self._rules)
+        self._wake("nova")
+        self.publish_soon()
 
     def receive(self, host: Host, report: Report) -> Receipt:
         if report.inventory is not None:
             host = self.db.write(reports.apply, host.id, report.inventory, report.digest)
         elif report.digest != host.digest:
             return Receipt(send_inventory=True)
+        if report.readings is not None:
+            self._readings.hear(host.id, report.readings)
         if self.liveness.hear(host) or report.inventory is not None:
             self.publish_soon()
         return Receipt(notices=host.problems)
@@ -77,6 +132,14 @@ class Conductor:
     def receive_local(self, host_name: str, report: Report) -> Receipt:
         """From an agent inside the server, which needs no credential."""
         return self.receive(enrolment.identify_local(self.db, host_name), report)
+
+    def _prune(self) -> None:
+        self.db.write(work.prune)
+        self.db.write(uploads.prune)
+
+    def _fail_bind(self, caller: Caller, patch: binding.Patch, error: AccelyardError) -> None:
+        tell_nova = self._rules.tell_nova
+        self.db.write(binding.record_failure, caller, patch, str(error), tell_nova=tell_nova)
 
     def _wake(self, name: str) -> None:
         if job := self._jobs.get(name):

@@ -25,6 +25,7 @@ class Config:
     """The options of some files. A later file wins, and `OS_SECTION__OPTION` wins over all."""
 
     def __init__(self, paths: Sequence[Path] = ()) -> None:
+        self.paths = [path.absolute() for path in paths]
         self._folders = [path.absolute().parent for path in reversed(paths)]
         with tempfile.TemporaryDirectory() as scratch:
             # oslo.config reads only files, so it gets tidied copies.
@@ -39,6 +40,11 @@ class Config:
             self._own = _parse(copies)
             # For the OpenStack libraries, which refuse an option that we have declared first.
             self.oslo = _parse(copies)
+
+    def sections(self, prefix: str) -> list[str]:
+        """What follows the prefix, for each section that starts with it."""
+        found = self._own.list_all_sections()
+        return [name.removeprefix(prefix) for name in found if name.startswith(prefix)]
 
     def text(self, section: str, name: str) -> str | None:
         return self.get(section, cfg.StrOpt(name)) or None

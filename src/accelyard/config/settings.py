@@ -1,6 +1,7 @@
 """Every option of the server and the agent, read once at start."""
 
 import os
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,12 @@ from accelyard.model import names
 from accelyard.model.errors import BadConfiguration, Invalid
 
 DEFAULT_PORT = 6666
+DRIVER_TIMEOUT_S = 30
+# Where packages and DevStack keep nova-compute's configuration.
+NOVA_CONFIG_FILES = tuple(
+    f"/etc/nova/{name}"
+    for name in ("nova.conf", "nova-compute.conf", "nova-cpu.conf", "nova.conf.d/*.conf")
+)
 
 
 def state_folder(config: Config, given: Path | None, name: str = "accelyard") -> Path:
@@ -42,6 +49,16 @@ def has_login(config: Config, section: str) -> bool:
     return found
 
 
+def service_login(config: Config, *first: str) -> str | None:
+    """The section with the service user. A cyborg.conf has it in at least one of these."""
+    sections = (*first, "placement", "service_user", "keystone_authtoken", "nova")
+    return next((section for section in sections if has_login(config, section)), None)
+
+
+def max_image_size(config: Config) -> int:
+    return config.number("images", "max_size_mib", 1024, low=1, high=65536) << 20
+
+
 @dataclass(frozen=True)
 class Tls:
     cert_file: str
@@ -64,6 +81,11 @@ class ServerSettings:
     host_grace_period: int
     missing_device_retention: int
     placement_audit_interval: int
+    bind_deadline: int
+    # The section to sign in to Glance with. None if it is not connected.
+    glance_login: str | None
+    image_url_prefixes: tuple[str, ...]
+    max_image_size: int
 
     @classmethod
     def read(cls, config: Config) -> Self:
@@ -88,6 +110,11 @@ class ServerSettings:
             placement_audit_interval=config.number(
                 "conductor", "placement_audit_interval", 60, low=1
             ),
+            # Nova gives up after 300 s, and could not say why.
+            bind_deadline=config.number("conductor", "bind_deadline", 280, low=1, high=86400),
+            glance_login=service_login(config, "glance"),
+            image_url_prefixes=tuple(config.words("images", "allowed_url_prefixes") or ()),
+            max_image_size=max_image_size(config),
         )
 
 
@@ -98,15 +125,23 @@ class AgentSettings:
     # None if the operator named none, which is not the same as an empty list.
     drivers: tuple[str, ...] | None = None
     ca_file: str | None = None
+    driver_timeout: int = DRIVER_TIMEOUT_S
+    # Patterns, under the root that the drivers read.
+    nova_config_files: tuple[str, ...] = NOVA_CONFIG_FILES
 
     @classmethod
     def read(cls, config: Config) -> Self:
         drivers = config.words("agent", "enabled_drivers")
+        nova_files = config.words("agent", "nova_config_files")
+        if any(not re.fullmatch(r"/+[^/].*", name) or "**" in name for name in nova_files or ()):
+            raise BadConfiguration("[agent] nova_config_files must list absolute paths of files.")
         return cls(
             host=_host_name(config, "DEFAULT", "host") or socket.gethostname(),
             provider_name=_host_name(config, "agent", "resource_provider_name"),
             drivers=None if drivers is None else tuple(dict.fromkeys(map(str.lower, drivers))),
             ca_file=_readable(config, "agent", "ca_file"),
+            driver_timeout=config.number("agent", "driver_timeout", DRIVER_TIMEOUT_S, 1, 3600),
+            nova_config_files=NOVA_CONFIG_FILES if nova_files is None else tuple(nova_files),
         )
 
 

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 class ArqState(StrEnum):
     INITIAL = "Initial"
+    # It has its handle, and waits for programming or cleaning.
+    BIND_STARTED = "BindStarted"
     BOUND = "Bound"
     BIND_FAILED = "BindFailed"
     UNBOUND = "Unbound"
@@ -34,6 +36,8 @@ class Arq(Struct, frozen=True):
     # The state of the held device, as its host last reported it.
     presence: str | None = None
     presence_reason: str | None = None
+    # Why its bind failed after it had been accepted.
+    failure: str | None = None
 
 
 class Binding(Struct, frozen=True):

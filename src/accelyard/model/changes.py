@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from accelyard.model.hardware import Deployable, Device, Handle
+from accelyard.model.hardware import Deployable, Device, Handle, Partition
 from accelyard.model.records import Presence
 
 
@@ -15,20 +15,44 @@ class DeviceFacts(Struct, frozen=True):
     model: str
     std_board_info: str | None
     vendor_board_info: str | None
+    card_uuid: str | None
+    model_name: str | None
+    numa_node: int | None
+    iommu_group: int | None
+    kernel_driver: str | None
+    memory_mib: int | None
+    healthy: bool | None
+    health_reason: str | None
+    partitions: tuple[Partition, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class DeployableFacts(Struct, frozen=True):
+    driver_name: str
+    resource_class: str
+    total: int
+    whole: bool
+    programmable: bool
+    function_id: str | None
+    cleaning: str | None
+
+    @classmethod
+    def of(cls, source: object) -> "DeployableFacts":
+        """From a reported deployable, or from a row."""
+        return cls(*(getattr(source, name) for name in cls.__struct_fields__))
 
 
 class StoredHandle(Struct, frozen=True):
     id: int
     handle: Handle
     missing: bool
+    # Dirt and unfinished work count too: forgetting such a handle would make it seem clean.
     held: bool
 
 
 class StoredDeployable(Struct, frozen=True):
     id: int
-    driver_name: str
-    resource_class: str
-    total: int
+    facts: DeployableFacts
     missing: bool
     # Key -> (row id, value). Only the driver's: a report never touches an operator's.
     attributes: dict[str, tuple[int, str]]
@@ -47,7 +71,7 @@ class StoredDevice(Struct, frozen=True):
     def held(self) -> set[tuple[str, str, str]]:
         """Each held handle, as (deployable name, resource class, handle key)."""
         return {
-            (name, deployable.resource_class, key)
+            (name, deployable.facts.resource_class, key)
             for name, deployable in self.deployables.items()
             for key, stored in deployable.handles.items()
             if stored.held
@@ -80,7 +104,9 @@ class AddDeployable(Struct, frozen=True):
 
 class UpdateDeployable(Struct, frozen=True):
     deployable_id: int
-    deployable: Deployable
+    facts: DeployableFacts
+    # The card shows another function than before, so the image that we wrote has gone.
+    forget_bitstream: bool
 
 
 class MissDeployable(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from accelyard.model.changes import (
     AddAttribute,
@@ -10,6 +11,7 @@ from accelyard.model.changes import (
     AddDevice,
     AddHandle,
     Change,
+    DeployableFacts,
     DeviceFacts,
     DropAttribute,
     DropHandle,
@@ -25,6 +27,11 @@ from accelyard.model.changes import (
 from accelyard.model.hardware import Deployable, Device, Handle
 from accelyard.model.protocol import Inventory
 from accelyard.model.records import Presence
+
+# These may be unreadable while a guest has the card, and are worth most just then.
+_REMEMBERED = ("serial", "card_uuid", "model_name", "memory_mib")
+# What tells a card from another of its kind: each is the name of a field, with its value.
+Marks = set[tuple[str, str]]
 
 
 class Diff(Struct):
@@ -46,12 +53,16 @@ def diff_host(
         for driver in inventory.drivers
         for device in driver.devices
     }
-    serials = {address: device.serial for address, (_, device) in seen.items()}
+    marks = {address: _marks(device) for address, (_, device) in seen.items()}
+    # A port that a guest has cannot be read, and its sibling must not seem to be it, moved.
+    unread = [old for old in stored.values() if _stands_unread(old, inventory)]
+    siblings = {at[:-1] for at in seen}
+    marks |= {old.address: _marks(old.facts) for old in unread if old.address[:-1] in siblings}
     guarded = [(old, held) for old in stored.values() if (held := old.held()) or old.disabled]
     for address, (driver, device) in seen.items():
         old = stored.get(address)
         taken = _name_taken(device, name_owners)
-        presence, reason = _presence(old, device, taken, guarded, serials)
+        presence, reason = _presence(old, device, taken, guarded, marks)
         if reason:
             result.obstacles.append(f"{address} is not offered: {reason}")
         if old is None:
@@ -63,11 +74,11 @@ def diff_host(
             result.changes += _diff_device(old, driver, device)
     for address, old in stored.items():
         if address not in seen:
-            presence, reason = _absence(old, inventory, serials)
+            presence, reason = _absence(old, inventory, marks)
             result.changes += _set_presence(old, presence, reason)
             if presence == Presence.REPLACED:
                 result.obstacles.append(f"{address} is not offered: {reason}")
-            if presence != Presence.STALE:
+            if presence in (Presence.MISSING, Presence.REPLACED):
                 present = (one for one in old.deployables.values() if not one.missing)
                 result.changes += (MissDeployable(one.id) for one in present)
     return result
@@ -85,7 +96,7 @@ def _presence(
     device: Device,
     name_taken: str | None,
     guarded: list[tuple[StoredDevice, set[tuple[str, str, str]]]],
-    serials: Mapping[str, str | None],
+    marks: Mapping[str, Marks],
 ) -> tuple[Presence, str | None]:
     """A reported device is present, unless believing the report could harm a holder."""
     if old and (old.held() or old.disabled) and _is_another_card(old.facts, device):
@@ -96,8 +107,10 @@ def _presence(
     for other, held in guarded:
         if other.address == device.address:
             continue
-        moved = device.serial == other.facts.serial != serials.get(other.address)
-        if (device.serial and moved) or any(key in keys for _, _, key in held):
+        # A card's functions share a serial, so it has moved only if the other is not still there.
+        shared = _marks(device) & _marks(other.facts)
+        moved = shared and not shared & marks.get(other.address, set())
+        if moved or any(key in keys for _, _, key in held):
             state = "held" if held else "disabled"
             return Presence.CONFLICT, f"it is the card that is {state} as {other.address}"
     return (Presence.CONFLICT, name_taken) if name_taken else (Presence.PRESENT, None)
@@ -107,14 +120,19 @@ def _is_another_card(old: DeviceFacts, new: Device) -> bool:
     """What is unknown on either side is no evidence."""
     if old.product_id is None:
         return False
-    other_serial = bool(old.serial and new.serial and old.serial != new.serial)
-    return other_serial or (old.vendor, old.product_id) != (new.vendor, new.product_id)
+    before = dict(_marks(old))
+    other_mark = any(before.get(name, value) != value for name, value in _marks(new))
+    return other_mark or (old.vendor, old.product_id) != (new.vendor, new.product_id)
+
+
+def _marks(card: DeviceFacts | Device) -> Marks:
+    return {(name, value) for name in ("serial", "card_uuid") if (value := getattr(card, name))}
 
 
 def _is_reshaped(old: StoredDevice, new: Device) -> bool:
     """A held handle has gone and others have come: they may be the same silicon, cut anew."""
     before = {
-        (name, deployable.resource_class, key)
+        (name, deployable.facts.resource_class, key)
         for name, deployable in old.deployables.items()
         for key in deployable.handles
     }
@@ -129,19 +147,13 @@ def _is_reshaped(old: StoredDevice, new: Device) -> bool:
 
 
 def _label(card: DeviceFacts | Device) -> str:
-    return f"{card.vendor}:{card.product_id}" + (f", serial {card.serial}" if card.serial else "")
+    mark = f", serial {card.serial}" if card.serial else card.card_uuid and f", {card.card_uuid}"
+    return f"{card.vendor}:{card.product_id}{mark or ''}"
 
 
-def _facts(driver: str, device: Device, known_serial: str | None = None) -> DeviceFacts:
+def _facts(driver: str, device: Device) -> DeviceFacts:
     return DeviceFacts(
-        driver,
-        device.type,
-        device.vendor,
-        device.product_id,
-        device.serial or known_serial,
-        device.model,
-        device.std_board_info,
-        device.vendor_board_info,
+        driver, *(getattr(device, name) for name in DeviceFacts.__struct_fields__[1:])
     )
 
 
@@ -151,10 +163,10 @@ def _set_presence(old: StoredDevice, presence: Presence, reason: str | None) -> 
 
 
 def _absence(
-    old: StoredDevice, inventory: Inventory, serials: Mapping[str, str | None]
+    old: StoredDevice, inventory: Inventory, marks: Mapping[str, Marks]
 ) -> tuple[Presence, str | None]:
     """Why a stored device is not in the report."""
-    if old.held() and (usurper := _unreported_usurper(old, inventory, serials)):
+    if old.held() and (usurper := _unreported_usurper(old, inventory, marks)):
         return Presence.REPLACED, _usurped(old, usurper)
     for driver in inventory.drivers:
         if driver.error and driver.name == old.facts.driver:
@@ -163,6 +175,9 @@ def _absence(
             return Presence.STALE, f"{driver.name} failed: {driver.error}"
     if old.held() and old.presence == Presence.REPLACED and inventory.occupants is None:
         return Presence.REPLACED, old.reason
+    if _stands_unread(old, inventory) and not _unreported_usurper(old, inventory, marks):
+        known = old.presence not in (Presence.STALE, Presence.PRESENT)
+        return (Presence(old.presence), old.reason) if known else (Presence.PRESENT, None)
     reasons = (
         f"{driver.name} passed it over: {skipped.reason}"
         for driver in inventory.drivers
@@ -172,17 +187,28 @@ def _absence(
     return Presence.MISSING, next(reasons, "its host no longer reports it")
 
 
+def _stands_unread(old: StoredDevice, inventory: Inventory) -> bool:
+    return old.presence != Presence.REPLACED and any(
+        skipped.unreadable and (driver.name, skipped.address) == (old.facts.driver, old.address)
+        for driver in inventory.drivers
+        for skipped in driver.skipped
+    )
+
+
 def _unreported_usurper(
-    old: StoredDevice, inventory: Inventory, serials: Mapping[str, str | None]
+    old: StoredDevice, inventory: Inventory, marks: Mapping[str, Marks]
 ) -> str | None:
     """The ids of what is at the address, if no driver offers it and it is not the stored card."""
     occupant = (inventory.occupants or {}).get(old.address)
     if old.facts.product_id is None:  # An admin can accept only a newcomer that a driver reports.
         return occupant if old.presence == Presence.REPLACED else None
     # The functions of one card share a serial, so only the same function shows a move.
-    elsewhere = [serial for at, serial in serials.items() if serial and at[-1] == old.address[-1]]
+    others = (
+        found for at, found in marks.items() if at != old.address and at[-1] == old.address[-1]
+    )
+    elsewhere = {mark for found in others for mark in found}
     ids = f"{old.facts.vendor}:{old.facts.product_id}".lower().replace("0x", "")
-    return occupant if occupant != ids or old.facts.serial in elsewhere else None
+    return occupant if occupant != ids or _marks(old.facts) & elsewhere else None
 
 
 def _usurped(old: StoredDevice, newcomer: str) -> str:
@@ -191,10 +217,19 @@ def _usurped(old: StoredDevice, newcomer: str) -> str:
 
 
 def _diff_device(old: StoredDevice, driver: str, device: Device) -> Iterator[Change]:
-    # A serial may be unreadable while a guest has the card, and is worth most just then.
-    same_card = old.facts.product_id is not None and not _is_another_card(old.facts, device)
-    known_serial = old.facts.serial if same_card else None
-    if old.facts != (facts := _facts(driver, device, known_serial)):
+    facts = _facts(driver, device)
+    if old.facts.product_id is not None and not _is_another_card(old.facts, device):
+        if old.facts.model_name and "vfio" in (facts.kernel_driver or ""):
+            facts = replace(facts, model_name=None)  # The vendor's tool knew it better.
+        facts = replace(
+            facts,
+            **{
+                name: getattr(old.facts, name)
+                for name in _REMEMBERED
+                if getattr(facts, name) is None
+            },
+        )
+    if old.facts != facts:
         yield UpdateDevice(old.id, facts)
     reported = {deployable.name: deployable for deployable in device.deployables}
     for name, deployable in reported.items():
@@ -209,10 +244,9 @@ def _diff_device(old: StoredDevice, driver: str, device: Device) -> Iterator[Cha
 
 def _diff_deployable(old: StoredDeployable, new: Deployable) -> Iterator[Change]:
     attributes = list(_diff_attributes(old, new.attributes))
-    before = (old.driver_name, old.resource_class, old.total)
-    after = (new.driver_name, new.resource_class, len(new.handles))
-    if attributes or old.missing or before != after:
-        yield UpdateDeployable(old.id, new)
+    facts = replace(DeployableFacts.of(new), function_id=new.function_id or old.facts.function_id)
+    if attributes or old.missing or old.facts != facts:
+        yield UpdateDeployable(old.id, facts, old.facts.function_id != facts.function_id)
     yield from attributes
     yield from _diff_handles(old, {handle.key: handle for handle in new.handles})
 

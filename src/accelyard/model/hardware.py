@@ -18,6 +18,9 @@ MAX_HANDLES = 1024
 MAX_DEPLOYABLES = 256
 MAX_ATTRIBUTES = 128
 MAX_BOARD_INFO = 4096
+MAX_PARTITIONS = 64
+MAX_WARNINGS = 16
+MAX_REASON = 1000
 CLASS_KEY = "rc"
 TRAIT_KEY_PREFIX = "trait"
 
@@ -55,11 +58,23 @@ class Deployable(Struct, frozen=True, kw_only=True):
     handles: tuple[Handle, ...]
     traits: tuple[str, ...] = ()
     extra_attributes: dict[str, str] = field(default_factory=dict)
+    # It counts as one unit, and all its handles go to one holder, the first handle first.
+    whole: bool = False
+    # Its driver can program it; and the id of the function that it shows, if that can be read.
+    programmable: bool = False
+    function_id: str | None = None
+    # How its driver cleans a released handle, in a few words. None if none needs cleaning.
+    cleaning: str | None = None
+    cleaning_timeout: int | None = None
 
     def __post_init__(self) -> None:
         names.check_text(self.name, "A deployable's name", names.MAX_PROVIDER_NAME)
         names.check_text(self.driver_name, "A deployable's driver_name")
         names.check_resource_class(self.resource_class)
+        for name in ("function_id", "cleaning"):
+            if (text := getattr(self, name)) is not None:
+                names.check_text(text, f"The {name} of {self.name}")
+        _check_numbers(self, self.name, "cleaning_timeout")
         if not 1 <= len(self.handles) <= MAX_HANDLES:
             raise Invalid(f"Deployable {self.name} must have 1 to {MAX_HANDLES} attach handles.")
         attributes = self.attributes
@@ -71,14 +86,33 @@ class Deployable(Struct, frozen=True, kw_only=True):
             check_attribute(key, value)
 
     @property
+    def total(self) -> int:
+        return 1 if self.whole else len(self.handles)
+
+    @property
     def attributes(self) -> dict[str, str]:
         """Everything as Cyborg's API shows it: the class is `rc`, the traits are `trait<n>`."""
         traits = {f"{TRAIT_KEY_PREFIX}{n}": trait for n, trait in enumerate(self.traits)}
         return {**self.extra_attributes, CLASS_KEY: self.resource_class, **traits}
 
 
+class Partition(Struct, frozen=True):
+    """A slice of a card, such as a MIG instance. It has no address, so it cannot be attached."""
+
+    id: str
+    memory_mib: int | None = None
+    compute_units: int | None = None
+
+    def __post_init__(self) -> None:
+        names.check_text(self.id, "A partition's id")
+        _check_numbers(self, "a partition", "memory_mib", "compute_units")
+
+
 class Device(Struct, frozen=True, kw_only=True):
-    """A card. Its PCI ids, `vendor` and `product_id`, and its `serial` tell it from another."""
+    """A card. Its PCI ids, its `serial` and its `card_uuid` tell it from another.
+
+    None is unknown. Take each of those two from one source only, or the card will seem replaced.
+    """
 
     address: str
     type: DeviceType
@@ -89,16 +123,37 @@ class Device(Struct, frozen=True, kw_only=True):
     serial: str | None = None
     std_board_info: str | None = None
     vendor_board_info: str | None = None
+    card_uuid: str | None = None
+    # For people. `model` is what Cyborg's API shows.
+    model_name: str | None = None
+    numa_node: int | None = None
+    iommu_group: int | None = None
+    kernel_driver: str | None = None
+    memory_mib: int | None = None
+    healthy: bool | None = None
+    health_reason: str | None = None
+    partitions: tuple[Partition, ...] = ()
+    # What would stop or spoil its use.
+    warnings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.address != (usual := str(PciAddress.parse(self.address))):
             raise Invalid(f"Write the address {quoted(self.address)} as {usual}.")
-        for name in ("vendor", "product_id", "model", "serial"):
+        texts = ("serial", "card_uuid", "model_name", "kernel_driver", "health_reason")
+        for name in ("vendor", "product_id", "model", *texts):
             if (text := getattr(self, name)) is not None:
                 names.check_text(text, f"The {name} of {self.address}")
         for text in (self.std_board_info, self.vendor_board_info):
             if text:
                 names.check_text(text, f"The board info of {self.address}", MAX_BOARD_INFO)
+        _check_numbers(self, self.address, "numa_node", "iommu_group", "memory_mib")
+        if len(self.partitions) > MAX_PARTITIONS or len(self.warnings) > MAX_WARNINGS:
+            raise Invalid(
+                f"Device {self.address} may have {MAX_PARTITIONS} partitions "
+                f"and {MAX_WARNINGS} warnings."
+            )
+        for warning in self.warnings:
+            names.check_text(warning, f"A warning about {self.address}", MAX_REASON)
         if not 1 <= len(self.deployables) <= MAX_DEPLOYABLES:
             raise Invalid(f"Device {self.address} must have 1 to {MAX_DEPLOYABLES} deployables.")
         require_distinct(self.claims())
@@ -120,10 +175,18 @@ class Skipped(Struct, frozen=True):
 
     address: str
     reason: str
+    # It is there but cannot be read, as while a guest has it: what is known of it stands.
+    unreadable: bool = False
 
     def __post_init__(self) -> None:
         names.check_text(self.address, "A skipped address")
-        names.check_text(self.reason, "The reason for skipping", 1000)
+        names.check_text(self.reason, "The reason for skipping", MAX_REASON)
+
+
+def _check_numbers(value: Struct, owner: str, *fields: str) -> None:
+    for name in fields:
+        if (number := getattr(value, name)) is not None and not 0 <= number < 2**31:
+            raise Invalid(f"The {name} of {owner} must be from 0 to {2**31 - 1}, or unknown.")
 
 
 def check_attribute(key: str, value: str) -> None:

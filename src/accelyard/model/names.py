@@ -45,6 +45,16 @@ def check_text(text: str, what: str, limit: int = MAX_NAME) -> None:
         raise Invalid(f"{what} must be 1 to {limit} printable characters, not {quoted(text)}.")
 
 
+def printable(text: str, limit: int) -> str:
+    """Text from outside, such as a tool's output, made fit for one line of a message."""
+    return "".join(c if c.isprintable() else " " for c in text[:limit]).strip()
+
+
+def custom(*words: str) -> str:
+    """A custom trait or resource class, made of words that may hold anything."""
+    return re.sub(r"[^A-Z0-9]", "_", "_".join(("CUSTOM", *words)).upper())
+
+
 def check_host_name(name: str) -> None:
     if not _HOST.fullmatch(name):
         raise Invalid(

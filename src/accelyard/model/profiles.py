@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -12,13 +13,22 @@ MAX_GROUPS = 128
 MAX_GROUP_KEYS = 64
 MAX_REQUESTS = 256
 MAX_DESCRIPTION = 4096
-PROGRAMMING_KEYS = ("accel:bitstream_id", "accel:function_id")
+BITSTREAM_KEY = "accel:bitstream_id"
+FUNCTION_KEY = "accel:function_id"
+FUNCTION_TRAIT = "CUSTOM_FPGA_FUNCTION_ID"
 
 Group = dict[str, str]
 RawGroup = dict[str, str | int]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,255}")
 _AMOUNT = re.compile(r"0*[1-9][0-9]{0,8}")
+
+
+class Wish(NamedTuple):
+    """The image that a group asks for."""
+
+    key: str
+    value: str
 
 
 class NewProfile(Struct, frozen=True):
@@ -70,8 +80,19 @@ def request_count(group: Group) -> int:
     return sum(asked.values())
 
 
+def wishes(group: Group) -> list[Wish]:
+    return [Wish(key, group[key]) for key in (BITSTREAM_KEY, FUNCTION_KEY) if key in group]
+
+
 def needs_programming(group: Group) -> bool:
-    return any(key in group for key in PROGRAMMING_KEYS)
+    return bool(wishes(group))
+
+
+def relies_on_function(group: Group) -> bool:
+    """Whether it chose a card for what is loaded on it."""
+    return any(
+        k.startswith(f"trait:{FUNCTION_TRAIT}") and v == "required" for k, v in group.items()
+    )
 
 
 def _clean_group(raw: RawGroup) -> Group:

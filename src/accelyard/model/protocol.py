@@ -4,11 +4,13 @@ import hashlib
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from accelyard.model import names
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import Device, Skipped, require_distinct
+from accelyard.model.pci import PciAddress
+from accelyard.model.readings import Readings
 
 ENROL_PATH = "/api/v1/agent/enrolment"
 REPORT_PATH = "/api/v1/agent/report"
@@ -36,6 +38,8 @@ class DriverResult(Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     error: str | None = None
+    # Those of `skipped` that it lost to another driver.
+    conflicts: tuple[Skipped, ...] = ()
 
     def __post_init__(self) -> None:
         names.check_text(self.name, "A driver's name")
@@ -53,6 +57,10 @@ class Inventory(Struct, frozen=True):
     drivers_named: bool = True
     # Address -> "vendor:product" of every PCI function, offered or not. None if unknown.
     occupants: dict[str, str] | None = None
+    # A function's address or a mediated device's UUID -> who has it open. None if unknown.
+    guests: dict[str, str] | None = None
+    # The UUID of each mediated device that exists -> "parent's address, space, type".
+    mediated: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in (self.fqdn, self.provider_name):
@@ -63,6 +71,8 @@ class Inventory(Struct, frozen=True):
             raise Invalid(f"A report may have {MAX_DEVICES} devices from {MAX_DRIVERS} drivers.")
         for ids in (self.occupants or {}).values():
             names.check_text(ids, "A PCI function's ids")
+        for guest in (self.guests or {}).values():
+            names.check_text(guest, "Who has a device open")
         require_distinct(claim for device in devices for claim in device.claims())
 
     def digest(self) -> str:
@@ -74,6 +84,12 @@ class Report(Struct, frozen=True):
 
     digest: Sha256
     inventory: Inventory | None = None
+    # By address. They change all the time, so they are no part of the digest.
+    readings: Annotated[dict[str, Readings], Meta(max_length=MAX_DEVICES)] | None = None
+
+    def __post_init__(self) -> None:
+        for address in self.readings or ():
+            PciAddress.parse(address)
 
 
 class Receipt(Struct, frozen=True):

@@ -68,6 +68,26 @@ class DeviceRecord(Struct, frozen=True):
     updated_at: datetime | None
 
 
+class DeviceDetails(Struct, frozen=True):
+    """What its driver read of a card. None is unknown."""
+
+    id: int
+    type: str
+    serial: str | None
+    card_uuid: str | None
+    model_name: str | None
+    numa_node: int | None
+    iommu_group: int | None
+    kernel_driver: str | None
+    memory_mib: int | None
+    healthy: bool | None
+    health_reason: str | None
+    partitions: list[dict[str, object]] | None
+    warnings: list[str] | None
+    readings: dict[str, float | None] | None
+    readings_at: datetime | None
+
+
 class DeployableRecord(Struct, frozen=True):
     id: int
     uuid: str
@@ -76,6 +96,7 @@ class DeployableRecord(Struct, frozen=True):
     provider_uuid: str
     driver_name: str
     total: int
+    bitstream_id: str | None
     created_at: datetime
     updated_at: datetime | None
 
@@ -107,6 +128,12 @@ class Offer(Struct, frozen=True):
     published_traits: list[str]
     missing_since: datetime | None
     left_to_nova: str | None
+    whole: bool
+    programmable: bool
+    bitstream_id: str | None
+    # Why it is kept from everyone, after programming that could not be undone.
+    fence: str | None
+    cleaning: str | None
     device_id: int
     device_uuid: str
     address: str
@@ -128,6 +155,8 @@ class Offer(Struct, frozen=True):
             return Withdrawal(self.presence, self.presence_reason or self.presence)
         if self.missing_since:
             return Withdrawal(Presence.MISSING, "its device no longer reports this deployable")
+        if self.fence:
+            return Withdrawal("error", self.fence)
         if self.disabled:
             return Withdrawal("disabled", "an operator disabled it")
         if self.silent_since:
@@ -135,6 +164,11 @@ class Offer(Struct, frozen=True):
         if self.left_to_nova:
             return Withdrawal("not_offered", self.left_to_nova)
         return None
+
+    @property
+    def is_one_piece(self) -> bool:
+        """Whether work on one of its handles may affect the others."""
+        return self.whole or self.programmable
 
     def is_on(self, hostname: str) -> bool:
         """Once the compute node is known there is no need to be lenient about short names."""

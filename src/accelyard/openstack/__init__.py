@@ -1,1 +1,1 @@
-"""Clients for Keystone's catalog, Placement and Nova."""
+"""Clients for Keystone's catalog, Placement, Nova and Glance, and for images at URLs."""

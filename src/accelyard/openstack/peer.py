@@ -29,19 +29,24 @@ class Peer:
         microversion: str | None = None,
         *,
         borrowed: bool = False,
+        login: str | None = None,
     ) -> None:
-        """`borrowed`: the section is another service's, so only its login and region apply."""
+        """`borrowed`: the section is another service's, so only its login and region apply.
+
+        `login` is the section to sign in with, for a service whose own has no credentials.
+        """
+        login = login or section
         self._service_type = service_type
         self._microversion = microversion
         conf = config.oslo
-        loading.register_auth_conf_options(conf, section)
+        loading.register_auth_conf_options(conf, login)
         loading.register_session_conf_options(conf, section)
         loading.register_adapter_conf_options(conf, section, include_deprecated=False)
         with explained(f"[{section}]"):
             try:
-                auth = loading.load_auth_from_conf_options(conf, section)
+                auth = loading.load_auth_from_conf_options(conf, login)
             except exceptions.AuthPluginException as error:
-                raise BadConfiguration(f"[{section}]: {error}") from None
+                raise BadConfiguration(f"[{login}]: {error}") from None
             options = conf[section]
             self._session = loading.load_session_from_conf_options(
                 conf, section, auth=auth, timeout=options.timeout or TIMEOUT_S
@@ -82,9 +87,28 @@ class Peer:
                 return answer.json() if answer.content else None
         except (exceptions.ClientException, requests.RequestException) as error:
             raise self._unavailable(error) from None
+        raise self._refused(answer, f"{method} {path}")
+
+    def stream(self, url: str, user_token: str | None) -> requests.Response:
+        """A GET whose body is still to be read, as the user if there is a token."""
+        how: dict[str, Any] = {}
+        if user_token:
+            how = {"headers": {"X-Auth-Token": user_token}, "authenticated": False}
+        try:
+            answer: requests.Response = self._session.request(
+                url, "GET", stream=True, redirect=False, raise_exc=False, log=False, **how
+            )
+            if answer.status_code == 200:
+                return answer
+            with answer:
+                raise self._refused(answer, f"GET {url}")
+        except (exceptions.ClientException, requests.RequestException) as error:
+            raise self._unavailable(error) from None
+
+    def _refused(self, answer: requests.Response, call: str) -> Refused:
         detail, reason = _error_of(answer)
-        message = f"{self._service_type} answered {answer.status_code} to {method} {path}: {detail}"
-        raise Refused(message, answer.status_code, reason)
+        message = f"{self._service_type} answered {answer.status_code} to {call}: {detail}"
+        return Refused(message, answer.status_code, reason)
 
     def _unavailable(self, error: Exception) -> Unavailable:
         if isinstance(error, exceptions.CatalogException):

@@ -25,10 +25,14 @@ class ArqRow(NamedTuple):
     instance_uuid: str | None
     group_index: int
     handle_id: int | None
+    updated_at: datetime | None
     profile_name: str
     groups: list[Group]
     handle_missing: bool | None
     host_id: int | None
+    deployable_id: int | None
+    cleaning: str | None
+    guest: str | None
 
     @property
     def group(self) -> Group:
@@ -52,8 +56,9 @@ _VIEWS = (
 )
 _ROWS = (
     sa.select(
-        *(arqs.c[name] for name in ArqRow._fields[:8]),
+        *(arqs.c[name] for name in ArqRow._fields[:9]),
         *(profiles.c.name, profiles.c.groups, handles.c.missing, devices.c.host_id),
+        *(handles.c.deployable_id, deployables.c.cleaning, handles.c.guest),
     )
     .select_from(_JOINED)
     .order_by(arqs.c.id)
@@ -68,6 +73,7 @@ _AS_READ = (arqs.c.id == bindparam("row")) & (arqs.c.generation == bindparam("re
 _UPDATE = arqs.update().where(_AS_READ).values(generation=arqs.c.generation + 1)
 _DELETE = arqs.delete().where(_AS_READ)
 _INSERT = arqs.insert()
+_WAITING = sa.select(arqs.c.instance_uuid).where(arqs.c.state == ArqState.BIND_STARTED).distinct()
 
 
 def get(conn: Connection, uuid: str) -> Arq | None:
@@ -88,6 +94,12 @@ def every(conn: Connection) -> list[Arq]:
 
 def instance_has_any(conn: Connection, instance_uuid: str) -> bool:
     return conn.scalar(_ANY_OF_INSTANCE, {"instance": instance_uuid}) is not None
+
+
+def waiting_instances(conn: Connection, deployable_id: int | None = None) -> list[str]:
+    if deployable_id is None:
+        return sorted(conn.scalars(_WAITING))
+    return sorted(conn.scalars(_WAITING.join(handles).filter_by(deployable_id=deployable_id)))
 
 
 def rows(conn: Connection, uuids: Collection[str]) -> list[ArqRow]:
@@ -121,6 +133,7 @@ def move(
         state=state,
         updated_at=now,
         handle_id=handle_id,
+        failure=None,
         hostname=binding and binding.hostname,
         provider_uuid=binding and binding.provider_uuid,
         instance_uuid=binding and binding.instance_uuid,

@@ -7,7 +7,13 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.names import new_uuid
-from accelyard.model.records import AttributeRecord, DeployableRecord, DeviceRecord, ListQuery
+from accelyard.model.records import (
+    AttributeRecord,
+    DeployableRecord,
+    DeviceDetails,
+    DeviceRecord,
+    ListQuery,
+)
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, apply_query, select_record
 from accelyard.store.tables import attributes, deployables, devices, hosts
@@ -34,6 +40,11 @@ _DEPLOYABLE_COLUMNS = {
 def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     rows = conn.execute(apply_query(_DEVICES, query, _DEVICE_COLUMNS))
     return [DeviceRecord(*row) for row in rows]
+
+
+def details_of(conn: Connection, device_ids: Collection[int]) -> dict[int, DeviceDetails]:
+    rows = conn.execute(select_record(DeviceDetails, devices).where(devices.c.id.in_(device_ids)))
+    return {row.id: DeviceDetails(*row) for row in rows}
 
 
 def update_device(conn: Connection, device_id: int, **values: Any) -> None:

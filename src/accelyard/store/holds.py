@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.records import Holder, Offer
-from accelyard.store.offers import FreeHandle
+from accelyard.model.upkeep import HandleState
 from accelyard.store.rows import select_record
 from accelyard.store.tables import handles, holds
 
@@ -36,7 +36,7 @@ _HOLDERS = select_record(
 def begin(
     conn: Connection,
     offer: Offer,
-    handle: FreeHandle,
+    handle: HandleState,
     now: datetime,
     *,
     kind: str,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any, assert_never
 
+import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam
@@ -12,6 +13,7 @@ from accelyard.model.hardware import Deployable, Handle
 from accelyard.model.names import new_uuid, provider_uuid
 from accelyard.model.protocol import Inventory
 from accelyard.store.database import utcnow
+from accelyard.store.offers import IN_UPKEEP
 from accelyard.store.rows import MANY
 from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
 
@@ -24,7 +26,7 @@ _ATTRIBUTES = (
     .where(_ON_HOST, ~attributes.c.by_operator)
 )
 _HANDLES = (
-    sa.select(handles, holds.c.id.label("hold_id"))
+    sa.select(handles, (holds.c.id.is_not(None) | IN_UPKEEP).label("held"))
     .select_from(handles.join(deployables).join(devices).outerjoin(holds))
     .where(_ON_HOST)
 )
@@ -44,15 +46,13 @@ def load(conn: Connection, host_id: int) -> dict[str, c.StoredDevice]:
     their_handles: dict[int, dict[str, c.StoredHandle]] = defaultdict(dict)
     for row in conn.execute(_HANDLES, host):
         handle = Handle(row.type, row.info)
-        stored = c.StoredHandle(row.id, handle, row.missing, held=row.hold_id is not None)
+        stored = c.StoredHandle(row.id, handle, row.missing, held=bool(row.held))
         their_handles[row.deployable_id][handle.key] = stored
     their_deployables: dict[int, dict[str, c.StoredDeployable]] = defaultdict(dict)
     for row in conn.execute(_DEPLOYABLES, host):
         their_deployables[row.device_id][row.name] = c.StoredDeployable(
             row.id,
-            row.driver_name,
-            row.resource_class,
-            row.total,
+            c.DeployableFacts.of(row),
             missing=row.missing_since is not None,
             attributes=their_attributes[row.id],
             handles=their_handles[row.id],
@@ -61,7 +61,7 @@ def load(conn: Connection, host_id: int) -> dict[str, c.StoredDevice]:
         row.address: c.StoredDevice(
             row.id,
             row.address,
-            c.DeviceFacts(*(getattr(row, name) for name in c.DeviceFacts.__struct_fields__)),
+            _facts(row),
             row.disabled,
             row.presence,
             row.presence_reason,
@@ -103,8 +103,10 @@ def apply(conn: Connection, host_id: int, change: c.Change) -> None:
             )
         case c.AddDeployable(device_id, deployable):
             _add_deployable(conn, device_id, deployable)
-        case c.UpdateDeployable(row_id, deployable):
-            values = {**_columns(deployable), "missing_since": None, "updated_at": now}
+        case c.UpdateDeployable(row_id, reported, forget_bitstream):
+            values = {**asdict(reported), "missing_since": None, "updated_at": now}
+            if forget_bitstream:
+                values["bitstream_id"] = None
             _update(conn, deployables, row_id, **values)
         case c.MissDeployable(row_id):
             _update(conn, deployables, row_id, missing_since=now)
@@ -127,7 +129,8 @@ def apply(conn: Connection, host_id: int, change: c.Change) -> None:
 def _add_deployable(conn: Connection, device_id: int, deployable: Deployable) -> None:
     now = utcnow()
     identity = {"name": deployable.name, "provider_uuid": provider_uuid(deployable.name)}
-    values = {**identity, **_columns(deployable), "device_id": device_id, "created_at": now}
+    facts = asdict(c.DeployableFacts.of(deployable))
+    values = {**identity, **facts, "device_id": device_id, "created_at": now}
     parent = {"deployable_id": _insert(conn, deployables, **values)}
     conn.execute(
         attributes.insert(),
@@ -142,12 +145,10 @@ def _add_deployable(conn: Connection, device_id: int, deployable: Deployable) ->
     )
 
 
-def _columns(deployable: Deployable) -> dict[str, Any]:
-    return {
-        "driver_name": deployable.driver_name,
-        "resource_class": deployable.resource_class,
-        "total": len(deployable.handles),
-    }
+def _facts(row: sa.Row[*tuple[Any, ...]]) -> c.DeviceFacts:
+    values = {name: getattr(row, name) for name in c.DeviceFacts.__struct_fields__}
+    known = {name: values[name] or () for name in ("partitions", "warnings")}
+    return msgspec.convert(values | known, c.DeviceFacts)
 
 
 def _insert(conn: Connection, table: sa.Table, /, **values: Any) -> int:

@@ -1,16 +1,17 @@
 """Deployables seen as capacity: what is on offer, what is free, and what can be forgotten."""
 
-from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from accelyard.model.errors import NotFound
 from accelyard.model.records import Offer
+from accelyard.model.work import ACTIVE
 from accelyard.store.rows import MANY, select_record
-from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
+from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts, work
 
 _OFFERS = (
     select_record(
@@ -32,18 +33,11 @@ _HOSTS_OF = (
     .join_from(deployables, devices)
     .where(deployables.c.provider_uuid.in_(MANY))
 )
-_FREE = (
-    sa.select(handles.c.deployable_id, handles.c.id, handles.c.uuid)
-    .select_from(handles.outerjoin(holds))
-    .where(handles.c.deployable_id.in_(MANY), ~handles.c.missing, holds.c.id.is_(None))
-    .order_by(handles.c.id)
-)
 _HELD = sa.select(handles.c.deployable_id).join_from(handles, holds)
-
-
-class FreeHandle(NamedTuple):
-    id: int
-    uuid: str
+# Of a row of `handles`: it is dirty, or work on it has not ended.
+IN_UPKEEP = handles.c.dirty | handles.c.id.in_(
+    sa.select(work.c.handle_id).where(work.c.state.in_(ACTIVE))
+)
 
 
 def hosts_of(conn: Connection, provider_uuids: Collection[str]) -> list[int]:
@@ -53,6 +47,21 @@ def hosts_of(conn: Connection, provider_uuids: Collection[str]) -> list[int]:
 def by_provider(conn: Connection, provider_uuids: Collection[str]) -> dict[str, Offer]:
     offers = (Offer(*row) for row in conn.execute(_BY_PROVIDER, {"many": list(provider_uuids)}))
     return {offer.provider_uuid: offer for offer in offers}
+
+
+def by_id(conn: Connection, deployable_ids: Collection[int]) -> dict[int, Offer]:
+    rows = conn.execute(_OFFERS.where(deployables.c.id.in_(deployable_ids)))
+    return {offer.deployable_id: offer for offer in (Offer(*row) for row in rows)}
+
+
+def get(conn: Connection, deployable_id: int) -> Offer:
+    if offer := by_id(conn, [deployable_id]).get(deployable_id):
+        return offer
+    raise NotFound(f"There is no deployable with the id {deployable_id}.")
+
+
+def of_device(conn: Connection, uuid: str) -> list[Offer]:
+    return [Offer(*row) for row in conn.execute(_OFFERS.where(devices.c.uuid == uuid))]
 
 
 def on_host(conn: Connection, host_id: int) -> list[Offer]:
@@ -66,18 +75,6 @@ def of_device_page(conn: Connection, after: int, limit: int) -> list[Offer]:
     return [Offer(*row) for row in rows]
 
 
-def free_handles(conn: Connection, deployable_ids: Collection[int]) -> dict[int, list[FreeHandle]]:
-    found: dict[int, list[FreeHandle]] = {row_id: [] for row_id in deployable_ids}
-    for deployable_id, *handle in conn.execute(_FREE, {"many": list(found)}):
-        found[deployable_id].append(FreeHandle(*handle))
-    return found
-
-
-def held_but_missing(conn: Connection, deployable_ids: Collection[int]) -> Counter[int]:
-    statement = _HELD.where(handles.c.deployable_id.in_(deployable_ids), handles.c.missing)
-    return Counter(conn.scalars(statement))
-
-
 def update(conn: Connection, deployable_id: int, **values: Any) -> None:
     conn.execute(deployables.update().where(deployables.c.id == deployable_id), values)
 
@@ -88,13 +85,15 @@ def take_back_from_nova(conn: Connection) -> None:
 
 
 def forgettable(conn: Connection, missing_before: datetime, only: int | None = None) -> list[Offer]:
-    """Long missing, held by nobody, and carrying no decision of an operator."""
+    """Long missing, held by nobody, clean, and carrying no decision of an operator."""
     annotated = (attributes.c.deployable_id == deployables.c.id) & attributes.c.by_operator
     statement = _OFFERS.where(
         deployables.c.missing_since <= missing_before,
         ~devices.c.disabled,
         ~_HELD.where(handles.c.deployable_id == deployables.c.id).exists(),
         ~sa.exists().where(annotated),
+        ~sa.exists().where(handles.c.deployable_id == deployables.c.id, IN_UPKEEP),
+        deployables.c.fence.is_(None),
     )
     if only is not None:
         statement = statement.where(deployables.c.id == only)

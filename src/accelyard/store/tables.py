@@ -22,6 +22,9 @@ Hash = sa.String(64)
 # Always UTC, stored without a zone.
 Time = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql")
 
+# None is SQL's NULL, not JSON's.
+Document = sa.JSON(none_as_null=True)
+
 
 def _table(name: str, *items: Any) -> Table:
     # The prefix lets our tables share a database with Cyborg's.
@@ -36,6 +39,10 @@ def _table(name: str, *items: Any) -> Table:
 
 def _required(name: str, kind: Any, *items: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, *items, nullable=False, **options)
+
+
+def _flag(name: str) -> Column[Any]:
+    return _required(name, sa.Boolean, server_default=sa.false())
 
 
 def _times() -> list[Column[Any]]:
@@ -87,6 +94,18 @@ devices = _table(
     _required("disabled", sa.Boolean, default=False),
     _required("presence", sa.String(32)),
     Column("presence_reason", sa.Text),
+    Column("card_uuid", Name),
+    Column("model_name", Name),
+    Column("numa_node", sa.Integer),
+    Column("iommu_group", sa.Integer),
+    Column("kernel_driver", Name),
+    Column("memory_mib", sa.BigInteger),
+    Column("healthy", sa.Boolean),
+    Column("health_reason", sa.Text),
+    Column("partitions", Document),
+    Column("warnings", Document),
+    Column("readings", Document),
+    Column("readings_at", Time),
     *_times(),
     sa.UniqueConstraint("host_id", "address"),
 )
@@ -104,6 +123,13 @@ deployables = _table(
     _required("published_traits", sa.JSON, default=[]),
     Column("missing_since", Time, index=True),
     Column("left_to_nova", sa.Text),
+    _flag("whole"),
+    _flag("programmable"),
+    # What the card shows, and the image that we wrote to make it so.
+    Column("function_id", Name),
+    Column("bitstream_id", Uuid),
+    Column("fence", sa.Text),
+    Column("cleaning", Name),
     *_times(),
 )
 
@@ -124,6 +150,11 @@ handles = _table(
     _required("type", sa.String(32)),
     _required("info", sa.JSON),
     _required("missing", sa.Boolean, default=False),
+    _flag("dirty"),
+    Column("error", sa.Text),
+    # Who had it open at the last full report; and the same, if nobody held it then.
+    Column("guest", sa.Text),
+    Column("stranger", sa.Text),
 )
 
 profiles = _table(
@@ -165,7 +196,8 @@ arqs = _table(
     _required("uuid", Uuid, unique=True),
     _required("profile_id", Id, ForeignKey(profiles.c.id), index=True),
     _required("group_index", sa.Integer),
-    _required("state", sa.String(32)),
+    _required("state", sa.String(32), index=True),
+    Column("failure", sa.Text),
     Column("project_id", Name, index=True),
     Column("hostname", Name),
     Column("provider_uuid", Uuid),
@@ -173,6 +205,45 @@ arqs = _table(
     Column("handle_id", Id, ForeignKey(handles.c.id), unique=True),
     _required("generation", sa.BigInteger, default=0),
     *_times(),
+)
+
+work = _table(
+    "work",
+    _required("uuid", Uuid, unique=True),
+    _required("kind", sa.String(32)),
+    _required("state", sa.String(32), index=True),
+    # No foreign keys: work that has ended outlives the hardware.
+    _required("host_id", Id),
+    _required("deployable_id", Id),
+    _required("handle_id", Id),
+    _required("device_uuid", Uuid),
+    _required("subject", sa.Text),
+    Column("instance_uuid", Uuid),
+    Column("source", Document),
+    Column("note", sa.Text),
+    Column("percent", sa.Integer),
+    Column("reason", sa.Text),
+    Column("log", sa.Text),
+    Column("deadline", Time),
+    _required("created_at", Time),
+    Column("finished_at", Time),
+)
+
+images = _table(
+    "images",
+    _required("uuid", Uuid, unique=True),
+    _required("name", Name),
+    _required("sha256", Hash),
+    _required("size", sa.BigInteger),
+    _required("used_at", Time),
+)
+
+image_parts = _table(
+    "image_parts",
+    _required("image_id", Id, ForeignKey(images.c.id)),
+    _required("number", sa.Integer),
+    _required("data", sa.LargeBinary().with_variant(mysql.MEDIUMBLOB(), "mysql")),
+    sa.UniqueConstraint("image_id", "number"),
 )
 
 outbox = _table(

@@ -1,10 +1,18 @@
 """What agents call. A report names no host: its credential does."""
 
-from starlette.responses import Response
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterator
+
+from starlette.responses import Response, StreamingResponse
 
 from accelyard.api.call import Call, json_response
-from accelyard.conductor import enrolment
+from accelyard.conductor import enrolment, work
+from accelyard.model.errors import AccelyardError
 from accelyard.model.protocol import Enrolment, Report
+from accelyard.model.work import Poll, Progress, Result
+
+LOG = logging.getLogger(__name__)
 
 
 def enrol(call: Call) -> Response:
@@ -15,3 +23,44 @@ def enrol(call: Call) -> Response:
 
 def report(call: Call) -> Response:
     return json_response(call.conductor.receive(call.agent, call.json(Report)))
+
+
+def poll(call: Call) -> Response | Awaitable[Response]:
+    body = call.json(Poll)
+    known = frozenset(body.known)
+    orders = call.db.read(work.new_orders, call.agent.id, known)
+
+    async def park() -> Response:
+        if not await call.site.parking.wait(call.agent.id, known, body.wait_s):
+            return json_response([])
+        args = (work.new_orders, call.agent.id, known)
+        return json_response(await asyncio.to_thread(lambda: call.db.read(*args)))
+
+    return park() if body.wait_s and not orders else json_response(orders)
+
+
+def progress(call: Call) -> Response:
+    body = call.json(Progress)
+    return json_response(call.db.write(work.note_progress, call.agent.id, call.path["uuid"], body))
+
+
+def result(call: Call) -> Response:
+    call.conductor.finish_work(call.agent.id, call.path["uuid"], call.json(Result))
+    return Response(status_code=204)
+
+
+def image(call: Call) -> Awaitable[Response]:
+    """The server fetches it, so that an agent needs no credential and follows no URL."""
+    source = call.db.read(work.source_of, call.agent.id, call.path["uuid"])
+
+    def until_broken(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except AccelyardError as error:  # The agent will find the size or the checksum wrong.
+            LOG.warning("%s", error)
+
+    def start() -> Response:
+        content = until_broken(call.conductor.images.content(source))
+        return StreamingResponse(content, media_type="application/octet-stream")
+
+    return asyncio.to_thread(start)

@@ -11,6 +11,11 @@ from accelyard.model.records import Holder, Host
 
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
+_DETAILS = (
+    *("type", "model_name", "serial", "card_uuid", "memory_mib", "healthy", "health_reason"),
+    *("numa_node", "iommu_group", "kernel_driver"),
+)
+_WORK = ("uuid", "kind", "state", "note", "percent")
 
 
 def devices(call: Call) -> Response:
@@ -43,7 +48,7 @@ def _page(call: Call, name: str, rows: Sequence[tuple[int, object]], limit: int)
 
 def _device(device: fleet.DeviceSummary) -> dict[str, object]:
     """What no driver measures is null, not zero."""
-    offer = device.offer
+    offer, details = device.offer, device.details
     return {
         "uuid": offer.device_uuid,
         "platform": "agent",
@@ -53,13 +58,15 @@ def _device(device: fleet.DeviceSummary) -> dict[str, object]:
         "model": offer.model,
         "state": device.state,
         "reason": device.reason,
-        "healthy": None,
+        **{name: getattr(details, name) for name in _DETAILS},
+        "partitions": details.partitions or [],
+        "warnings": details.warnings or [],
         "traits": device.traits,
-        "memory_mib": None,
         "slots": device.slots,
         "allocated": {"slots": device.held, "memory_mib": None, "cores": None},
         "holders": [_holder(holder) for holder in device.holders],
-        "telemetry": {},
+        "telemetry": device.readings,
+        "work": [{name: getattr(one, name) for name in _WORK} for one in device.work],
     }
 
 
@@ -69,7 +76,7 @@ def _holder(holder: Holder) -> dict[str, object]:
         "uuid": holder.uuid,
         "instance_uuid": holder.instance_uuid,
         "project_id": holder.project_id,
-        "since": _time(holder.since),
+        "since": utc(holder.since),
     }
 
 
@@ -78,11 +85,11 @@ def _host(host: Host) -> dict[str, object]:
         "name": host.name,
         "enrolment": host.enrolment,
         "compute_node": host.root_name,
-        "last_report": _time(host.last_seen_at),
-        "silent_since": _time(host.silent_since),
+        "last_report": utc(host.last_seen_at),
+        "silent_since": utc(host.silent_since),
         "problems": host.problems,
     }
 
 
-def _time(moment: datetime | None) -> datetime | None:
+def utc(moment: datetime | None) -> datetime | None:
     return moment.replace(tzinfo=UTC, microsecond=0) if moment else None

@@ -1,8 +1,11 @@
 """/v2/accelerator_requests"""
 
+import asyncio
+from collections.abc import Awaitable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from accelyard.api.call import Call, json_response
@@ -10,7 +13,8 @@ from accelyard.api.errors import Unresolved
 from accelyard.api.v2 import versions
 from accelyard.api.v2.common import MAX_LISTED, comma_list, stamps
 from accelyard.conductor import arqs
-from accelyard.model.arqs import RESOLVED, Arq, Binding
+from accelyard.conductor.binding import NeedsImages
+from accelyard.model.arqs import RESOLVED, Arq, ArqState, Binding
 from accelyard.model.errors import Forbidden, Invalid, NotFound, quoted
 from accelyard.model.names import check_text, require_uuid
 
@@ -57,7 +61,7 @@ def create(call: Call) -> Response:
     return json_response({"arqs": [_render(call, arq) for arq in made]}, 201)
 
 
-def patch(call: Call) -> Response:
+def patch(call: Call) -> Response | Awaitable[Response]:
     """The body names the ARQs. A UUID in the path, which openstacksdk sends, means nothing."""
     call.query()
     body = call.json(dict[str, list[_Operation]])
@@ -69,7 +73,15 @@ def patch(call: Call) -> Response:
     }
     if len(wanted) < len(body):
         raise Invalid("The body names one accelerator request twice.")
-    call.conductor.patch_arqs(call.caller, wanted)
+
+    def with_images(needed: NeedsImages) -> Response:
+        call.conductor.patch_with_images(call.caller, call.token, wanted, needed.wanted)
+        return Response(status_code=202)
+
+    try:
+        call.conductor.patch_arqs(call.caller, wanted)
+    except NeedsImages as needed:
+        return asyncio.to_thread(with_images, needed)  # A slow Glance must not hold up the writers.
     return Response(status_code=202)
 
 
@@ -120,6 +132,8 @@ def _binding(call: Call, operations: list[_Operation]) -> Binding | None:
 
 
 def _render(call: Call, arq: Arq) -> dict[str, object]:
+    if arq.state == ArqState.BIND_STARTED:  # Its handle is not ready, so nobody may attach it.
+        arq = replace(arq, handle_type=None, handle_uuid=None, handle_info=None)
     return {
         "uuid": arq.uuid,
         "state": arq.state,

@@ -1,15 +1,21 @@
 """/v2/deployables"""
 
+import asyncio
 import json
+from collections.abc import Awaitable
 
 from msgspec import Struct
 from starlette.responses import Response
 
 from accelyard.api.call import Call, json_response
 from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
-from accelyard.conductor import devices
-from accelyard.model.errors import Conflict, Invalid
+from accelyard.conductor import devices, work
+from accelyard.model.errors import Conflict, Invalid, Unavailable
 from accelyard.model.names import require_uuid
+from accelyard.model.work import WorkState
+
+CHECK_S = 0.2
+_UNDER_WAY = (WorkState.BLOCKED, WorkState.QUEUED, WorkState.RUNNING)
 
 
 class _Image(Struct):
@@ -30,13 +36,28 @@ def show(call: Call) -> Response:
     return json_response(_render(call, _named_in_path(call)))
 
 
-def program(call: Call) -> Response:
+def program(call: Call) -> Awaitable[Response]:
+    """As in Cyborg, the answer waits for the agent."""
     body = call.json(list[_Program])
     if not body or not body[0].value:
         raise Invalid('The body must name an image: [{"value": [{"image_uuid": "..."}]}].')
-    require_uuid(body[0].value[0].image_uuid, "image_uuid")
+    image = require_uuid(body[0].value[0].image_uuid, "image_uuid")
     deployable, _ = _named_in_path(call)
-    raise Conflict(f"The driver of {deployable.name} cannot program a bitstream.")
+    return _program(call, deployable.id, image)
+
+
+async def _program(call: Call, deployable_id: int, image: str) -> Response:
+    args = (call.caller, call.token, deployable_id, image)
+    attempt = await asyncio.to_thread(call.conductor.program, *args)
+    uuid = attempt.uuid
+    while attempt.state in _UNDER_WAY:
+        if call.site.parking.closed:
+            raise Unavailable(f"The server is stopping. The work goes on: /api/v1/work/{uuid}")
+        await asyncio.sleep(CHECK_S)
+        attempt = await asyncio.to_thread(lambda: call.db.read(work.get, uuid))
+    if attempt.state != WorkState.DONE:
+        raise Conflict(f"Programming {attempt.subject} failed: {attempt.reason}")
+    return await asyncio.to_thread(show, call)
 
 
 def _named_in_path(call: Call) -> devices.DeployableView:
@@ -58,7 +79,7 @@ def _render(call: Call, view: devices.DeployableView) -> dict[str, object]:
         "attributes_list": json.dumps([{one.key: one.value} for one in attributes]),
         "rp_uuid": deployable.provider_uuid,
         "driver_name": deployable.driver_name,
-        "bitstream_id": None,
+        "bitstream_id": deployable.bitstream_id,
         **stamps(call, "deployables", uuid, deployable.created_at, deployable.updated_at),
         "links": [
             {"href": f"{call.base_url}/accelerator/v2/deployables/{uuid}", "rel": "self"},

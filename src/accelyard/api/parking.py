@@ -1,0 +1,59 @@
+"""Agents' polls wait here, holding no thread, until there is work for their host."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from accelyard.model.errors import AccelyardError
+
+# Work may come from any replica, so one query, for all the polls together, looks this often.
+SCAN_S = 0.1
+
+
+class _Poll(NamedTuple):
+    known: frozenset[str]
+    bell: asyncio.Event
+
+
+class Parking:
+    def __init__(self, pending: Callable[[], dict[int, set[str]]]) -> None:
+        self.closed = False
+        self._pending = pending
+        self._polls: dict[int, _Poll] = {}
+        self._scanner: asyncio.Task[None] | None = None
+
+    async def wait(self, host_id: int, known: frozenset[str], seconds: float) -> bool:
+        """True if there may be work that the agent does not know. A host has one place."""
+        if self.closed:
+            return False
+        if earlier := self._polls.get(host_id):
+            earlier.bell.set()
+        self._polls[host_id] = poll = _Poll(known, asyncio.Event())
+        if self._scanner is None or self._scanner.done():
+            self._scanner = asyncio.create_task(self._scan())
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(poll.bell.wait(), seconds)
+            return poll.bell.is_set() and not self.closed
+        finally:
+            if self._polls.get(host_id) is poll:
+                del self._polls[host_id]
+
+    def close(self) -> None:
+        """From the event loop, when the server stops."""
+        self.closed = True
+        for poll in self._polls.values():
+            poll.bell.set()
+
+    async def _scan(self) -> None:
+        while self._polls:
+            await asyncio.sleep(SCAN_S)
+            try:
+                pending = await asyncio.to_thread(self._pending)
+            except AccelyardError:  # The database is away, and has said so in the log.
+                await asyncio.sleep(1)
+                continue
+            for host_id, attempts in pending.items():
+                if (poll := self._polls.get(host_id)) and attempts - poll.known:
+                    poll.bell.set()

@@ -1,0 +1,82 @@
+"""Device work as operators ask for it and follow it, and the images that they upload."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, integer, json_response
+from accelyard.api.v1.fleet import utc
+from accelyard.conductor import upkeep, uploads, work
+from accelyard.model.protocol import Sha256
+from accelyard.model.work import Work
+
+
+class _Program(Struct, forbid_unknown_fields=True):
+    image: str
+    deployable: str | None = None
+
+
+class _Clean(Struct, forbid_unknown_fields=True):
+    assume_clean: bool = False
+
+
+class _Upload(Struct, forbid_unknown_fields=True):
+    name: str
+    sha256: Sha256
+    size: Annotated[int, Meta(ge=0)]
+
+
+def program(call: Call) -> Awaitable[Response]:
+    call.query()
+    body = call.json(_Program)
+    region = call.db.read(upkeep.find_region, call.path["device"], body.deployable)
+
+    def start() -> Response:
+        started = call.conductor.program(call.caller, call.token, region, body.image)
+        return json_response(_render(started), 202)
+
+    return asyncio.to_thread(start)
+
+
+def clean(call: Call) -> Response:
+    call.query()
+    started = []
+    if call.body.strip() and call.json(_Clean).assume_clean:
+        call.db.write(upkeep.assume_clean, call.caller, call.path["device"])
+    else:
+        started = call.db.write(upkeep.retry_cleaning, call.caller, call.path["device"])
+    call.conductor.publish_soon()
+    return json_response({"work": [_render(one) for one in started]}, 202)
+
+
+def show(call: Call) -> Response:
+    call.query()
+    return json_response(_render(call.db.read(work.get, call.path["uuid"])))
+
+
+def begin_upload(call: Call) -> Response:
+    call.query()
+    body = call.json(_Upload)
+    call.conductor.images.check_size(repr(body.name[:255]), body.size)
+    uuid = call.db.write(uploads.begin, call.caller, body.name, body.sha256, body.size)
+    return json_response({"uuid": uuid, "part_size": uploads.PART_SIZE}, 201)
+
+
+def upload_part(call: Call) -> Response:
+    call.query()
+    number = integer(call.path["number"], "A part's number")
+    call.db.write(uploads.put_part, call.path["uuid"], number, call.body)
+    return Response(status_code=204)
+
+
+def _render(one: Work) -> dict[str, object]:
+    plain = ("uuid", "kind", "state", "device_uuid", "note", "percent", "reason", "log")
+    return {
+        **{name: getattr(one, name) for name in plain},
+        "device": one.subject,
+        "image": one.source and one.source.image.label,
+        **{name: utc(getattr(one, name)) for name in ("deadline", "created_at", "finished_at")},
+    }

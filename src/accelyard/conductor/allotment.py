@@ -1,0 +1,70 @@
+"""Choose the handles of one deployable for the holders in one bind. It touches nothing."""
+
+from typing import NamedTuple
+
+from accelyard.model.errors import Conflict
+from accelyard.model.profiles import Group, relies_on_function
+from accelyard.model.records import Offer
+from accelyard.model.upkeep import HandleState, Upkeep
+from accelyard.model.work import Source
+
+
+class BindFailed(Conflict):
+    """The request was sound, and the hardware cannot meet it."""
+
+    code = "bind_failed"
+
+
+class Programming(NamedTuple):
+    instance_uuid: str
+    source: Source
+    handle_id: int
+
+
+class Allotment:
+    def __init__(self, offer: Offer, upkeep: Upkeep) -> None:
+        self.offer = offer
+        # The write that must come before anyone uses the deployable.
+        self.programming: Programming | None = None
+        self._upkeep = upkeep
+        self._free = upkeep.takeable(offer)
+        self._taken: list[tuple[str, HandleState]] = []
+
+    def take(self, instance_uuid: str, group: Group, source: Source | None) -> HandleState:
+        offer = self.offer
+        if withdrawal := offer.withdrawal:
+            raise BindFailed(f"Deployable {offer.name} is not on offer: {withdrawal.reason}.")
+        shared = any(other != instance_uuid for other, _ in self._taken)
+        if not self._free or (offer.whole and shared):
+            obstacle = next(filter(None, map(self._upkeep.obstacle, self._upkeep.handles)), None)
+            cause = f": {obstacle.reason}" if obstacle else ""
+            raise BindFailed(f"Deployable {offer.name} has no free attach handle{cause}.")
+        handle = self._free.pop(0)
+        if source:
+            self._claim_region(Programming(instance_uuid, source, handle.id), shared=shared)
+        elif relies_on_function(group) and offer.programmable and self._upkeep.work:
+            raise BindFailed(f"The function that is loaded on {offer.name} is being changed.")
+        self._taken.append((instance_uuid, handle))
+        return handle
+
+    def waiting(self) -> set[str]:
+        """The instances that cannot use their handles yet."""
+        return {
+            instance_uuid
+            for instance_uuid, handle in self._taken
+            if self.programming or self._upkeep.wait(self.offer, handle)
+        }
+
+    def _claim_region(self, wanted: Programming, *, shared: bool) -> None:
+        offer = self.offer
+        if self.programming and self.programming[:2] != wanted[:2]:
+            raise BindFailed(f"Deployable {offer.name} can be given only one image at a time.")
+        if not (shared or self._upkeep.held):
+            # Even if we wrote this very image: a guest or a reboot may have changed the card.
+            self.programming = self.programming or wanted
+            return
+        loaded = offer.bitstream_id and offer.bitstream_id == wanted.source.image.uuid
+        if self._upkeep.work or not loaded:
+            raise BindFailed(
+                f"Deployable {offer.name} cannot be programmed: it has another holder."
+            )

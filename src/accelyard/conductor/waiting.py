@@ -1,0 +1,81 @@
+"""Binds that wait for device work. An instance's requests resolve together, one way or the other.
+
+They already have their handles, so nobody can take those meanwhile.
+"""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.release import release
+from accelyard.model.arqs import ArqState
+from accelyard.model.records import Presence
+from accelyard.openstack.nova import bound_event
+from accelyard.store import arqs, history, hosts, offers, outbox, work
+from accelyard.store.arqs import ArqRow
+from accelyard.store.database import utcnow
+
+_GONE = (Presence.MISSING, Presence.REPLACED, Presence.CONFLICT)
+
+
+class BindRules(NamedTuple):
+    tell_nova: bool
+    # Ask Placement whose instance it is, when an admin binds.
+    verify_owner: bool
+    # How long a bind may wait, and how long programming may take to begin.
+    patience: timedelta
+
+
+class Verdict(NamedTuple):
+    failure: str | None = None
+    waiting: bool = False
+
+
+def judge(conn: Connection, rows: list[ArqRow], rules: BindRules) -> Verdict:
+    targets = offers.by_id(conn, {row.deployable_id for row in rows if row.deployable_id})
+    upkeep = work.upkeep(conn, targets.values())
+    verdict = Verdict()
+    for row in rows:
+        offer = targets[row.deployable_id or 0]
+        state = upkeep[offer.deployable_id]
+        (handle,) = (one for one in state.handles if one.id == row.handle_id)
+        lost = offer.withdrawal if offer.fence or offer.presence in _GONE else None
+        if obstacle := lost or state.obstacle(handle):
+            return Verdict(f"{offer.name}: {obstacle.reason}")
+        if wait := state.wait(offer, handle):
+            if row.updated_at and utcnow() - row.updated_at > rules.patience:
+                seconds = rules.patience.total_seconds()
+                return Verdict(f"{offer.name} was not ready in {seconds:g} s: {wait.reason}")
+            verdict = Verdict(waiting=True)
+    return verdict
+
+
+def rows_of(conn: Connection, instance_uuid: str) -> list[ArqRow]:
+    rows = arqs.rows_of_instance(conn, instance_uuid)
+    return [row for row in rows if row.state == ArqState.BIND_STARTED]
+
+
+def resolve(
+    conn: Connection, instance_uuid: str, rules: BindRules, failure: str | None = None
+) -> None:
+    """Does nothing if the instance must wait on."""
+    rows = rows_of(conn, instance_uuid)
+    if not rows:
+        return
+    hosts.lock(conn, *(row.host_id for row in rows if row.host_id))
+    verdict = Verdict(failure) if failure else judge(conn, rows, rules)
+    if verdict.waiting:
+        return
+    now = utcnow()
+    for row in rows:
+        if verdict.failure:
+            failed = {"state": ArqState.BIND_FAILED, "handle_id": None, "failure": verdict.failure}
+            arqs.update(conn, row, **failed, updated_at=now)
+            release(conn, row, now)
+            history.record(conn, None, "arq.bind_failed", row.uuid, verdict.failure)
+        else:
+            arqs.update(conn, row, state=ArqState.BOUND, updated_at=now)
+    if rules.tell_nova:
+        events = [bound_event(instance_uuid, row.uuid, bound=not verdict.failure) for row in rows]
+        outbox.add(conn, events, now)

@@ -1,0 +1,80 @@
+"""What keeps some of a deployable's handles from a new holder: dirt, strangers and work."""
+
+from msgspec import Struct
+
+from accelyard.model.records import Offer, Withdrawal
+from accelyard.model.work import STARTED, Work, WorkState
+
+
+class HandleState(Struct, frozen=True):
+    id: int
+    uuid: str
+    deployable_id: int
+    held: bool
+    missing: bool
+    # Its last holder has gone, and the agent has not yet confirmed that it is clean.
+    dirty: bool
+    # Why cleaning it failed.
+    error: str | None
+    # Who has it, though nobody holds it.
+    stranger: str | None
+
+
+class Upkeep(Struct):
+    """A deployable's handles, and the work on it that has not ended, oldest first."""
+
+    handles: list[HandleState]
+    work: list[Work]
+
+    @property
+    def held(self) -> bool:
+        return any(handle.held for handle in self.handles)
+
+    def obstacle(self, handle: HandleState) -> Withdrawal | None:
+        """Why it is no use to wait for this handle."""
+        if handle.error:
+            return Withdrawal("error", f"cleaning failed: {handle.error}")
+        for work in self._work_on(handle):
+            if work.state == WorkState.UNKNOWN:
+                return Withdrawal("error", work.reason or "the outcome of its work is unknown")
+        return Withdrawal("in_use", handle.stranger) if handle.stranger else None
+
+    def wait(self, offer: Offer, handle: HandleState) -> Withdrawal | None:
+        """What must end before a holder may use this handle."""
+        for work in self.work if offer.is_one_piece else self._work_on(handle):
+            cleaning = "cleaning" if work.state in STARTED else "pending_cleaning"
+            state = "programming" if work.kind == "program" else cleaning
+            return Withdrawal(state, work.note or "waiting for the host's agent")
+        return Withdrawal("error", handle.error or "it is not clean") if handle.dirty else None
+
+    def takeable(self, offer: Offer) -> list[HandleState]:
+        """The handles that a new holder may take, those that are ready first."""
+        present = [handle for handle in self.handles if not handle.missing]
+        free = [handle for handle in present if not handle.held and not self.obstacle(handle)]
+        if offer.whole:
+            return free if len(free) == len(present) and not self.held else []
+        return sorted(free, key=lambda handle: handle.dirty)
+
+    def hindrance(self, offer: Offer) -> Withdrawal | None:
+        """Why no handle could be used at once, unless it is just that all are held."""
+        free = [handle for handle in self.handles if not (handle.held or handle.missing)]
+        # If work waits for a stranger, its note says so.
+        found = [self.wait(offer, handle) or self.obstacle(handle) for handle in free]
+        return next(filter(None, found), None) if offer.whole or all(found) else None
+
+    def reserved(self, offer: Offer) -> int:
+        """How much Placement must keep Nova from.
+
+        Nova drops its allocation just after the ARQs, and does not reschedule a refused bind. So
+        a lone unit that will need cleaning is reserved already while it is held.
+        """
+        if any(work.kind == "program" and not work.instance_uuid for work in self.work):
+            return offer.total
+        lost = sum(1 for handle in self.handles if not handle.missing and self.obstacle(handle))
+        if offer.total > 1:
+            return lost
+        unattended = any(not work.instance_uuid for work in self.work)
+        return int(bool(lost or unattended or (self.held and offer.cleaning)))
+
+    def _work_on(self, handle: HandleState) -> list[Work]:
+        return [one for one in self.work if one.handle_id == handle.id or one.kind == "program"]

@@ -1,0 +1,142 @@
+"""Device work, programming and cleaning: what an agent is asked to do, and what it answers.
+
+The messages are part of the agent protocol. None names a command, a path or a URL.
+"""
+
+import uuid
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from accelyard.model import names
+from accelyard.model.hardware import Handle
+
+POLL_PATH = "/api/v1/agent/work"
+MAX_WAIT_S = 50
+MAX_ATTEMPTS = 4096
+MAX_REASON = 1000
+MAX_LOG = 4000
+MAX_SECONDS = 7 * 86400
+MIB = 1 << 20
+
+# The agent makes file names of these, so they admit nothing else.
+Uuid = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
+Digest = Annotated[str, Meta(pattern=r"\A(md5|sha256|sha384|sha512)-[0-9a-f]{32,128}\Z")]
+Kind = Literal["program", "clean"]
+
+
+class WorkState(StrEnum):
+    # Behind other work on the same region.
+    BLOCKED = "blocked"
+    # The agent may prepare, and has not touched the device. Only until here can it be cancelled.
+    QUEUED = "queued"
+    RUNNING = "running"
+    # Running, and past its deadline. Only the agent can settle it, by reading the device.
+    UNKNOWN = "unknown"
+    DONE = "done"
+    FAILED = "failed"
+
+
+STARTED = (WorkState.RUNNING, WorkState.UNKNOWN)
+WITH_AGENT = (WorkState.QUEUED, *STARTED)
+ACTIVE = (WorkState.BLOCKED, *WITH_AGENT)
+
+
+class Image(Struct, frozen=True, kw_only=True):
+    """At least one of `size` and `digest` is known, so a cut transfer is always noticed."""
+
+    label: str
+    # Glance's or an upload's. A URL's image gets one from its content.
+    uuid: Uuid | None = None
+    size: int | None = None
+    digest: Digest | None = None
+
+
+class Source(Struct, frozen=True):
+    """Where the server gets an image. A URL may hold a secret, so this stays on the server."""
+
+    kind: Literal["glance", "upload", "url"]
+    location: str
+    image: Image
+
+
+class Work(Struct, frozen=True):
+    """One attempt, as it is stored."""
+
+    id: int
+    uuid: str
+    kind: Kind
+    state: str
+    host_id: int
+    deployable_id: int
+    handle_id: int
+    device_uuid: str
+    subject: str
+    # The server whose bind is waiting for this.
+    instance_uuid: str | None
+    source: Source | None
+    note: str | None
+    percent: int | None
+    reason: str | None
+    log: str | None
+    deadline: datetime | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Poll(Struct, frozen=True):
+    known: Annotated[list[str], Meta(max_length=MAX_ATTEMPTS)]
+    wait_s: Annotated[float, Meta(ge=0, le=MAX_WAIT_S)] = 0
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """The agent acts only if its own discovery finds this card, with this handle."""
+
+    uuid: Uuid
+    kind: Kind
+    address: str
+    serial: str | None
+    card_uuid: str | None
+    handle: Handle
+    handle_uuid: Uuid
+    image: Image | None
+    # The agent was already given leave to act, so the device may have been touched.
+    started: bool
+
+
+class Progress(Struct, frozen=True):
+    note: str
+    percent: Annotated[int, Meta(ge=0, le=100)] | None = None
+    # Asks for leave to touch the device, and says how long that may take.
+    begin_for_s: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] | None = None
+
+    def __post_init__(self) -> None:
+        names.check_text(self.note, "A note", MAX_REASON)
+
+
+class Permit(Struct, frozen=True):
+    wanted: bool
+    # Nobody has another handle of the deployable, so what its holders share may be changed.
+    alone: bool = False
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    # None if the work succeeded.
+    failure: str | None = None
+    log: Annotated[str, Meta(max_length=MAX_LOG)] = ""
+    # What became of the programmable region. If it is `known`, the next two say what it holds.
+    region: Literal["untouched", "known", "unknown"] = "untouched"
+    function: str | None = None
+    image_uuid: Uuid | None = None
+
+    def __post_init__(self) -> None:
+        if self.failure is not None:
+            names.check_text(self.failure, "A failure's reason", MAX_REASON)
+        if self.function is not None:
+            names.check_text(self.function, "A function's id")
+
+
+def content_uuid(sha256: str) -> str:
+    return str(uuid.UUID(sha256[:32]))

@@ -1,0 +1,73 @@
+"""Bitstreams in Glance. The user's token finds an image; ours fetches it for the agent."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+from accelyard.config.files import Config
+from accelyard.model.errors import Conflict, Forbidden, NotFound, Unavailable, quoted
+from accelyard.model.profiles import FUNCTION_KEY
+from accelyard.model.work import Image, Source
+from accelyard.openstack.peer import Peer, Refused
+from accelyard.openstack.web import chunks
+
+
+class Glance:
+    def __init__(self, config: Config, login: str, *, as_user: bool) -> None:
+        """`as_user` is false with local tokens, which mean nothing to Glance."""
+        self._peer = Peer(config, "glance", "image", login=login)
+        self._as_user = as_user
+
+    def find(self, uuid: str, token: str) -> Source:
+        return self._source(self._read(f"/images/{uuid}", token, uuid), token)
+
+    def find_function(self, function: str, token: str) -> Source:
+        query = urlencode({FUNCTION_KEY: function, "status": "active"})
+        found = self._read(f"/images?{query}", token, function).get("images", ())
+        if len(found) != 1:
+            raise (Conflict if found else NotFound)(
+                f"Exactly one image must have {FUNCTION_KEY} {quoted(function)}, "
+                f"and this user sees {len(found)}."
+            )
+        return self._source(found[0], token)
+
+    def content(self, uuid: str) -> Iterator[bytes]:
+        return chunks(self._get(f"/images/{uuid}/file", None, uuid), f"image {uuid}")
+
+    def _source(self, found: dict[str, Any], token: str) -> Source:
+        uuid = found.get("id")
+        if found.get("status") != "active":
+            raise Conflict(f"The image {uuid} is {found.get('status')}, not active.")
+        digest = f"{found.get('os_hash_algo')}-{found.get('os_hash_value')}"
+        if not found.get("os_hash_value"):  # Images from before Rocky have only this.
+            digest = f"md5-{found.get('checksum')}"
+        try:
+            facts = {"label": uuid, "uuid": uuid, "size": found.get("size"), "digest": digest}
+            image = msgspec.convert(facts, Image)
+        except msgspec.ValidationError:
+            raise Conflict(f"Glance has no checksum of {uuid} that we can verify.") from None
+        # Policy may let a user see an image, and still not download it.
+        self._get(f"/images/{image.uuid}/file", token, image.label).close()
+        return Source("glance", image.label, image)
+
+    def _read(self, path: str, token: str, wanted: str) -> dict[str, Any]:
+        body = b"".join(chunks(self._get(path, token, wanted), "Glance's answer"))
+        try:
+            return msgspec.json.decode(body, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise Unavailable("The image service does not answer as Glance does.") from None
+
+    def _get(self, path: str, token: str | None, wanted: str) -> Any:
+        url = f"{self._peer.url().removesuffix('/v2')}/v2{path}"
+        try:
+            return self._peer.stream(url, token if self._as_user else None)
+        except Refused as error:
+            if error.status == 404:  # Glance does not tell the two apart.
+                raise NotFound(
+                    f"The image {quoted(wanted)} does not exist, or is private to another project."
+                ) from None
+            if error.status in (401, 403):
+                raise Forbidden(f"Glance refuses access to the image {quoted(wanted)}.") from None
+            raise Unavailable(str(error)) from None

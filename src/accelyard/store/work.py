@@ -1,0 +1,148 @@
+"""Attempts at device work, and the state of the handles that they are about.
+
+Whoever changes either has locked the host.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.arqs import ArqState
+from accelyard.model.hardware import Handle
+from accelyard.model.names import new_uuid
+from accelyard.model.records import Offer
+from accelyard.model.upkeep import HandleState, Upkeep
+from accelyard.model.work import ACTIVE, STARTED, WITH_AGENT, Kind, Order, Source, Work, WorkState
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY, select_record
+from accelyard.store.tables import arqs, deployables, devices, handles, holds, hosts, work
+
+_ALL = select_record(Work, work).order_by(work.c.id)
+_ACTIVE = _ALL.where(work.c.state.in_(ACTIVE))
+_ACTIVE_ON = _ACTIVE.where(work.c.deployable_id.in_(MANY))
+_HANDLES = (
+    select_record(HandleState, handles, held=holds.c.id.is_not(None))
+    .select_from(handles.outerjoin(holds))
+    .where(handles.c.deployable_id.in_(MANY))
+    .order_by(handles.c.id)
+)
+_WITH_AGENTS = sa.select(work.c.host_id, work.c.uuid).where(work.c.state.in_(WITH_AGENT))
+_ORDERS = (
+    sa.select(
+        *(work.c.uuid, work.c.kind, work.c.state, work.c.source),
+        *(devices.c.address, devices.c.serial, devices.c.card_uuid),
+        *(handles.c.type, handles.c.info, handles.c.uuid.label("handle_uuid")),
+    )
+    .select_from(
+        work.join(handles, handles.c.id == work.c.handle_id)
+        .join(deployables, deployables.c.id == handles.c.deployable_id)
+        .join(devices)
+        .join(hosts)
+    )
+    .where(work.c.state.in_(WITH_AGENT), work.c.host_id == sa.bindparam("host"))
+    .where(hosts.c.revoked_at.is_(None))
+    .order_by(work.c.id)
+)
+
+
+def upkeep(conn: Connection, offers: Collection[Offer]) -> dict[int, Upkeep]:
+    """By deployable id. Where no work is possible, this costs one query."""
+    found = {offer.deployable_id: Upkeep([], []) for offer in offers}
+    busy = {offer.deployable_id for offer in offers if offer.is_one_piece}
+    for handle in (HandleState(*row) for row in conn.execute(_HANDLES, {"many": list(found)})):
+        found[handle.deployable_id].handles.append(handle)
+        if handle.dirty:
+            busy.add(handle.deployable_id)
+    for one in active_on(conn, busy) if busy else ():
+        found[one.deployable_id].work.append(one)
+    return found
+
+
+def get(conn: Connection, uuid: str) -> Work | None:
+    return next(iter(_records(conn.execute(_ALL.where(work.c.uuid == uuid)))), None)
+
+
+def active_on(conn: Connection, deployable_ids: Collection[int]) -> list[Work]:
+    return _records(conn.execute(_ACTIVE_ON, {"many": list(deployable_ids)}))
+
+
+def overdue(conn: Connection, now: datetime) -> list[Work]:
+    return _records(conn.execute(_ACTIVE.where(work.c.deadline < now)))
+
+
+def with_agents(conn: Connection) -> dict[int, set[str]]:
+    """Host id -> the attempts that its agent should have."""
+    found: dict[int, set[str]] = {}
+    for host_id, uuid in conn.execute(_WITH_AGENTS):
+        found.setdefault(host_id, set()).add(uuid)
+    return found
+
+
+def orders(conn: Connection, host_id: int) -> list[Order]:
+    return [
+        Order(
+            uuid=row.uuid,
+            kind=row.kind,
+            address=row.address,
+            serial=row.serial,
+            card_uuid=row.card_uuid,
+            handle=Handle(row.type, row.info),
+            handle_uuid=row.handle_uuid,
+            image=msgspec.convert(row.source, Source).image if row.source else None,
+            started=row.state in STARTED,
+        )
+        for row in conn.execute(_ORDERS, {"host": host_id})
+    ]
+
+
+def add(conn: Connection, kind: Kind, offer: Offer, handle_id: int, **more: Any) -> str:
+    """Work on what is one piece is done in the order in which it was asked for."""
+    blocked = offer.is_one_piece and active_on(conn, [offer.deployable_id])
+    values = {
+        **{name: getattr(offer, name) for name in ("host_id", "deployable_id", "device_uuid")},
+        "uuid": (uuid := new_uuid()),
+        "kind": kind,
+        "state": WorkState.BLOCKED if blocked else WorkState.QUEUED,
+        "handle_id": handle_id,
+        "subject": f"{offer.host_name}:{offer.address}",
+        "created_at": utcnow(),
+    }
+    conn.execute(work.insert(), values | more)
+    return uuid
+
+
+def update(conn: Connection, work_id: int, **values: Any) -> None:
+    conn.execute(work.update().where(work.c.id == work_id), values)
+
+
+def close(conn: Connection, one: Work, failure: str | None, log: str | None = None) -> None:
+    """End an attempt, and let the next in line go ahead."""
+    ending = {"state": WorkState.FAILED} if failure else {"state": WorkState.DONE, "percent": 100}
+    update(conn, one.id, **ending, reason=failure, log=log, note=None, finished_at=utcnow())
+    rest = active_on(conn, [one.deployable_id])
+    if rest and all(other.state == WorkState.BLOCKED for other in rest):
+        update(conn, rest[0].id, state=WorkState.QUEUED)
+
+
+def prune(conn: Connection, finished_before: datetime) -> None:
+    conn.execute(work.delete().where(work.c.finished_at < finished_before))
+
+
+def update_handle(conn: Connection, handle_id: int, **values: Any) -> None:
+    conn.execute(handles.update().where(handles.c.id == handle_id), values)
+
+
+def has_user(conn: Connection, deployable_id: int) -> bool:
+    """Whether some holder may be using it. One that is still waiting for its handle is not."""
+    waiting = (arqs.c.handle_id == handles.c.id) & (arqs.c.state == ArqState.BIND_STARTED)
+    statement = sa.select(holds.c.id).join_from(holds, handles).limit(1)
+    mine = handles.c.deployable_id == deployable_id
+    return conn.scalar(statement.where(mine, ~sa.exists().where(waiting))) is not None
+
+
+def _records(result: sa.Result[*tuple[Any, ...]]) -> list[Work]:
+    return [msgspec.convert(row, Work, from_attributes=True) for row in result]
