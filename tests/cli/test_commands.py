@@ -171,7 +171,7 @@ def test_discover_prints_three_formats_and_fails_if_a_driver_does(commands, tmp_
     wanted = {"name": "n1_0000:3b:00.0", "resource_class": "PGPU", "traits": traits, "total": 1}
     assert device["deployables"][0].items() >= wanted.items()
     assert "[Tesla T4],PGPU,1,OWNER_CYBORG" in commands.output(*asking, "--format", "csv")
-    assert re.search(r"0000:3b:00.0 .*\[Tesla T4\] +PGPU", commands.output(*asking))
+    assert re.search(r"0000:3b:00.0  +Tesla T4 +PGPU", commands.output(*asking))
     assert "no sysfs" in commands.error("discover", "--root", tmp_path)
 
 

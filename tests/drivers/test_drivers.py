@@ -152,5 +152,5 @@ def test_a_driver_that_fails_costs_only_its_own_devices(machine):
 
 
 def test_an_unknown_driver_stops_the_start(machine):
-    with pytest.raises(BadConfiguration, match=r"no driver 'nvidia'\. Installed: fake_driver"):
+    with pytest.raises(BadConfiguration, match=r"no driver 'nvidia'\. Installed: .*nvidia_gpu"):
         discover(machine, "nvidia")

@@ -1,12 +1,17 @@
 """The last commit, installed as a user would install it, away from this checkout."""
 
+import json
 import subprocess
 import sys
 import venv
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import requests
+
+from accelyard.model.hardware import DeviceType
+from accelyard.simulation.machine import Card, Machine
 
 REPOSITORY = Path(__file__).parents[2]
 PINS = ("-c", REPOSITORY / "constraints.txt")
@@ -15,13 +20,14 @@ PINS = ("-c", REPOSITORY / "constraints.txt")
 def run(*argv):
     done = subprocess.run(argv, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def assert_serves_the_demo(server, state_dir):
     assert requests.get(f"{server.url}/healthz", timeout=10).status_code == 200
     headers = {"X-Auth-Token": (state_dir / "admin-token").read_text().strip()}
     devices = requests.get(f"{server.url}/v2/devices", headers=headers, timeout=10).json()
-    assert {device["type"] for device in devices["devices"]} == {"GPU", "FPGA", "PCI"}
+    assert {device["type"] for device in devices["devices"]} == set(get_args(DeviceType))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -37,6 +43,20 @@ def test_the_demo_runs_from_an_installed_package(commands, tmp_path, source):
     server = commands.start("serve", *options, program=tmp_path / "venv/bin/accelyard")
 
     assert_serves_the_demo(server, tmp_path / "state")
+
+
+def test_the_example_driver_installs_conforms_and_is_found(tmp_path):
+    example, programs = REPOSITORY / "examples/acme-driver", tmp_path / "venv/bin"
+    venv.create(tmp_path / "venv", with_pip=True)
+    run(programs / "pip", "install", *PINS, f"git+{REPOSITORY.as_uri()}", example, "pytest")
+    Machine(tmp_path / "root").plug("0000:3b:00.0", Card("1abc", "0001", "1200"))
+    (config := tmp_path / "agent.conf").write_text("[agent]\nenabled_drivers = acme_driver")
+
+    run(programs / "pytest", "-p", "no:cacheprovider", example)
+    options = ("--root", tmp_path / "root", "--config-file", config, "--format", "json")
+    (device,) = json.loads(run(programs / "accelyard", "discover", *options))
+
+    assert (device["driver"], device["address"]) == ("acme_driver", "0000:3b:00.0")
 
 
 def test_make_demo_runs_in_a_fresh_clone(commands, tmp_path):

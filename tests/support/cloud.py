@@ -11,14 +11,18 @@ import sqlalchemy as sa
 from accelyard.agent.discovery import Discovery
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent
+from accelyard.agent.worker import Worker
 from accelyard.auth import local
 from accelyard.cli import listener
 from accelyard.cli.service import Service
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings, ServerSettings
 from accelyard.model.protocol import DriverResult, Inventory, Report
+from accelyard.model.work import Poll
 from accelyard.simulation.machine import T4, Machine
+from accelyard.simulation.tools import Toolbox
 from tests.support.hardware import address
+from tests.support.waiting import wait_for
 
 ARQS = "/v2/accelerator_requests"
 PROFILES = "/v2/device_profiles"
@@ -67,6 +71,7 @@ class Host:
         self.name = name
         self.folder = cloud.folder / f"host-{name}"
         self.machine = Machine(self.folder / "root")
+        self.tools = Toolbox(self.machine.root)
         self._cloud = cloud
         self.start_agent(config)
 
@@ -84,6 +89,18 @@ class Host:
         )
         self.discovery = Discovery(AgentSettings.read(loaded), loaded, self.machine.root)
         self.agent = Agent(self.discovery, self.link.send)
+        self._worker = Worker(
+            self.discovery, self.link, self.agent.report, self.folder, self._cloud.closing
+        )
+
+    def start_work(self):
+        """Whatever the server has for the host now."""
+        self._worker.take(self.link.poll(Poll(self._worker.known())))
+
+    def work(self):
+        """Until there is none left."""
+        wait_for(lambda: self.start_work() or not self._worker.known())
+        self._cloud.settle()
 
     def report(self):
         """What the real drivers find."""
@@ -115,6 +132,7 @@ class Cloud:
         )
         self.config_file.write_text(f"[database]\nconnection = {database_url}\n{peers}{config}")
         self._port = 0
+        self.closing = threading.Event()
         self.start()
         self.join_token = (folder / "join-token").read_text().strip()
         self._admin_token = (folder / "admin-token").read_text().strip()
@@ -134,12 +152,16 @@ class Cloud:
         self._thread.start()
 
     def close(self):
+        self.closing.set()
+        self._stop()
+
+    def _stop(self):
         self._server.should_exit = True
         self._thread.join()
         self.service.close()
 
     def restart(self):
-        self.close()
+        self._stop()
         self.start()
 
     def settle(self):

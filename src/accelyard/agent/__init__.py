@@ -1,1 +1,1 @@
-"""Runs on each host: discovers its devices and reports them."""
+"""Runs on each host: discovers its devices, reports them, and programs and cleans them."""

@@ -1,52 +1,136 @@
-"""One pass of every enabled driver. A driver that fails costs only its own devices."""
+"""One pass of every enabled driver. One that fails or hangs costs only its own devices."""
 
 import logging
 import socket
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from accelyard.agent import guests
+from accelyard.agent.guards import Guards
+from accelyard.agent.nova_config import NovaConfig
+from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
-from accelyard.drivers import Driver, DriverContext, Options, registry, sysfs
+from accelyard.config.work import Cleaning, WorkSettings
+from accelyard.drivers import Driver, DriverContext, DriverError, Telemetry, registry
+from accelyard.drivers.sysfs import PciFunction
+from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, Invalid
-from accelyard.model.hardware import Device, Skipped
+from accelyard.model.hardware import Deployable, Device, Skipped
 from accelyard.model.names import check_host_name
-from accelyard.model.protocol import MAX_DEVICES, MAX_ERROR, DriverResult, Inventory
+from accelyard.model.protocol import MAX_DEVICES, DriverResult, Inventory
+from accelyard.model.readings import Readings
 
 LOG = logging.getLogger(__name__)
+# A driver in another process is killed at the time limit, and is given this long to say so.
+_GRACE_S = 0.5
+
+
+class Survey(NamedTuple):
+    inventory: Inventory
+    readings: dict[str, Readings]
+    # By address, each as its driver described it: without the cleaning that is configured.
+    devices: dict[str, tuple[Driver, Device]]
+
+
+class _Pass(NamedTuple):
+    found: Future[list[Device | Skipped]]
+    readings: Future[Mapping[str, Readings]]
 
 
 class Discovery:
     def __init__(
-        self, settings: AgentSettings, options: Options, root: Path, fqdn: str | None = None
+        self, settings: AgentSettings, config: Config, root: Path, fqdn: str | None = None
     ) -> None:
+        self.context = DriverContext(settings.host, root, config)
+        self.work = WorkSettings.read(config)
         self._settings = settings
         self._fqdn = fqdn
-        self._root = root
-        context = DriverContext(settings.host, root, options)
+        self._nova = NovaConfig(root, settings.nova_config_files)
         names = registry.DEFAULT_DRIVERS if settings.drivers is None else settings.drivers
-        self._drivers = {name: registry.load(name, context) for name in names}
+        self._drivers = {
+            name: registry.load(name, self.context, config, settings.driver_timeout)
+            for name in names
+        }
+        self._passes: dict[str, _Pass] = {}
+        self._lock = threading.Lock()
+        self._last: tuple[float, Survey] | None = None
 
     def run(self) -> Inventory:
+        return self.survey().inventory
+
+    def survey(self) -> Survey:
+        """Callers that come while a pass runs share the next one."""
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._last is None or self._last[0] <= asked_at:
+                began, functions = time.monotonic(), None
+                with suppress(AccelyardError, OSError, ValueError):  # The drivers will say why.
+                    functions = self.context.pci.functions()
+                with self.context.pci.reusing(functions):
+                    self._last = began, self._survey(functions)
+            return self._last[1]
+
+    def _survey(self, functions: list[PciFunction] | None) -> Survey:
+        limit = self._settings.driver_timeout
+        deadline = time.monotonic() + limit + _GRACE_S
+        # A thread cannot be killed, so a driver that still hangs is not called again.
+        stuck = {name for name, last in self._passes.items() if not last.readings.done()}
+        self._passes |= {n: _start(one) for n, one in self._drivers.items() if n not in stuck}
+        running = [one.readings for name, one in self._passes.items() if name not in stuck]
+        wait(running, deadline - time.monotonic())
+        guards = cache(lambda: Guards(self.context.root, functions or [], self._nova.selection()))
         results: list[DriverResult] = []
-        for name, driver in self._drivers.items():
+        readings: dict[str, Readings] = {}
+        for name, current in self._passes.items():
             try:
-                results.append(_run_driver(name, driver, results))
+                if name in stuck or not current.found.done():
+                    raise DriverError(f"it did not finish in {limit} s")
+                found = [kept for one in current.found.result() for kept in guards().screen(one)]
+                results.append(_result(name, found, results))
             except Exception as error:
                 LOG.debug("%s failed.", name, exc_info=True)
-                text = str(error) if isinstance(error, AccelyardError) else repr(error)
-                printable = "".join(c if c.isprintable() else " " for c in text[:MAX_ERROR])
-                results.append(DriverResult(name, error=printable.strip() or "no reason given"))
-        named = self._settings.drivers is not None
-        provider_name = self._settings.provider_name
-        return Inventory(tuple(results), self._fqdn, provider_name, named, self._occupants())
+                results.append(DriverResult(name, error=explain(error)))
+            with suppress(Exception):  # Readings are not worth a device.
+                measured = current.readings.result(0)
+                ours = (device.address for device in results[-1].devices)
+                readings |= {address: measured[address] for address in ours if address in measured}
+        devices = {d.address: (self._drivers[r.name], d) for r in results for d in r.devices}
+        return Survey(self._inventory(results, functions), readings, devices)
 
-    def _occupants(self) -> dict[str, str] | None:
-        """So that the server notices when a disk, say, takes the address of a held card."""
-        try:
-            return {
-                str(one.address): f"{one.vendor}:{one.product}" for one in sysfs.scan(self._root)
-            }
-        except (AccelyardError, OSError, ValueError):
-            return None  # The drivers that read sysfs have said why.
+    def _inventory(
+        self, results: list[DriverResult], functions: list[PciFunction] | None
+    ) -> Inventory:
+        if self.work.cleaning:
+            results = [replace(r, devices=tuple(map(self._cleaned, r.devices))) for r in results]
+        settings, root = self._settings, self.context.root
+        named = settings.drivers is not None
+        inventory = Inventory(tuple(results), self._fqdn, settings.provider_name, named)
+        if functions is None:
+            return inventory
+        return replace(
+            inventory,
+            # So that the server notices when a disk, say, takes the address of a held card.
+            occupants={str(one.address): f"{one.vendor}:{one.product}" for one in functions},
+            guests=guests.open_devices(root, functions),
+            mediated=guests.mediated_devices(root),
+        )
+
+    def _cleaned(self, device: Device) -> Device:
+        def with_steps(deployable: Deployable) -> Deployable:
+            steps = self.work.cleaning.get(deployable.resource_class, Cleaning()).steps
+            own = deployable.cleaning and deployable.cleaning[:200]
+            return replace(deployable, cleaning=", ".join(filter(None, (own, *steps))) or None)
+
+        return replace(device, deployables=tuple(map(with_steps, device.deployables)))
 
 
 def own_fqdn() -> str | None:
@@ -58,20 +142,36 @@ def own_fqdn() -> str | None:
     return name
 
 
-def _run_driver(name: str, driver: Driver, earlier: list[DriverResult]) -> DriverResult:
+def _start(driver: Driver) -> _Pass:
+    current = _Pass(Future(), Future())
+
+    def run() -> None:
+        try:
+            current.found.set_result(list(islice(driver.discover(), 2 * MAX_DEVICES + 1)))
+            current.readings.set_result(driver.readings() if isinstance(driver, Telemetry) else {})
+        except Exception as error:
+            for future in current:
+                if not future.done():
+                    future.set_exception(error)
+
+    threading.Thread(target=run, name="driver", daemon=True).start()
+    return current
+
+
+def _result(name: str, found: list[Device | Skipped], earlier: list[DriverResult]) -> DriverResult:
     """Where two drivers find one device, the one that is named first keeps it."""
     owners = {c: one.name for one in earlier for device in one.devices for c in device.claims()}
-    room = MAX_DEVICES - sum(len(one.devices) for one in earlier)
     devices: list[Device] = []
-    skipped: list[Skipped] = []
-    for found in driver.discover():
-        if isinstance(found, Skipped):
-            skipped.append(found)
-        elif clash := next((claim for claim in found.claims() if claim in owners), None):
-            skipped.append(Skipped(found.address, f"{owners[clash]} already reports the {clash}"))
+    conflicts: list[Skipped] = []
+    for device in (one for one in found if isinstance(one, Device)):
+        if clash := next((claim for claim in device.claims() if claim in owners), None):
+            conflicts.append(
+                Skipped(device.address, f"{owners[clash]} already reports the {clash}")
+            )
         else:
-            devices.append(found)
-            owners |= dict.fromkeys(found.claims(), name)
-        if len(devices) > room or len(skipped) > MAX_DEVICES:
-            raise Invalid(f"a host may report at most {MAX_DEVICES} devices")
-    return DriverResult(name, tuple(devices), tuple(skipped))
+            devices.append(device)
+            owners |= dict.fromkeys(device.claims(), name)
+    skipped = [*(one for one in found if isinstance(one, Skipped)), *conflicts]
+    if max(len(devices) + sum(len(one.devices) for one in earlier), len(skipped)) > MAX_DEVICES:
+        raise Invalid(f"a host may report at most {MAX_DEVICES} devices")
+    return DriverResult(name, tuple(devices), tuple(skipped), conflicts=tuple(conflicts))

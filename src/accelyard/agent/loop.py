@@ -3,6 +3,7 @@
 import logging
 import random
 import threading
+import time
 from collections.abc import Callable
 
 from accelyard.agent.discovery import Discovery
@@ -21,18 +22,35 @@ class Agent:
         self._send = send
         self._digest: str | None = None
         self._notices: tuple[str, ...] = ()
+        self._had_readings = False
+        self._last_began = 0.0
+        # Work reports too, and an older report must never overtake a newer one.
+        self._lock = threading.Lock()
 
     def report(self) -> bool:
         """One pass. Only the digest travels if the server has it. True if the host changed."""
-        inventory = self._discovery.run()
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._last_began > asked_at:  # Another caller has just done it for us.
+                return False
+            began = time.monotonic()
+            changed = self._report()
+            self._last_began = began
+            return changed
+
+    def _report(self) -> bool:
+        inventory, readings, _ = self._discovery.survey()
         digest = inventory.digest()
-        receipt = self._send(Report(digest))
+        receipt = self._send(
+            Report(digest, None, readings if readings or self._had_readings else None)
+        )
         if receipt.send_inventory:
-            receipt = self._send(Report(digest, inventory))
+            receipt = self._send(Report(digest, inventory, readings or None))
         for notice in receipt.notices:
             if notice not in self._notices:
                 LOG.warning("%s", notice)
         changed, self._digest, self._notices = digest != self._digest, digest, receipt.notices
+        self._had_readings = bool(readings)
         return changed
 
 

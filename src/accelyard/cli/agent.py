@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent, keep_reporting
+from accelyard.agent.worker import Worker, keep_polling
 from accelyard.cli import logs
 from accelyard.config.files import Config
 from accelyard.config.secret_files import make_private_folder, read_secret
@@ -24,19 +25,34 @@ LOG = logging.getLogger(__name__)
 
 
 def run(
-    config_files: list[Path], server: str | None, join_file: Path | None, state_dir: Path | None
+    config_files: list[Path],
+    server: str | None,
+    join_file: Path | None,
+    state_dir: Path | None,
+    root: Path,
 ) -> None:
     config = Config(config_files)
     logs.set_up(config, "agent")
     settings, interval = AgentSettings.read(config), report_interval(config)
-    discovery = Discovery(settings, config, Path("/"), own_fqdn())
-    link = connect(config, settings, server, join_file, state_folder(config, state_dir))
+    discovery = Discovery(settings, config, root.absolute(), own_fqdn())
+    folder = state_folder(config, state_dir)
+    link = connect(config, settings, server, join_file, folder)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     LOG.info("Reporting as %s, every %d s.", settings.host, interval)
+    agent = Agent(discovery, link.send)
+    worker = Worker(discovery, link, agent.report, folder, stop)
+    poller = threading.Thread(target=keep_polling, args=(worker, link.poll, stop), daemon=True)
+
+    def report() -> bool:
+        changed = agent.report()
+        if poller.ident is None:  # Only now is it certain that the host is enrolled.
+            poller.start()
+        return changed
+
     with closing(link):
-        keep_reporting(Agent(discovery, link.send).report, interval, stop)
+        keep_reporting(report, interval, stop)
 
 
 def connect(

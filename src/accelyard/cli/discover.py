@@ -2,32 +2,58 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
-from accelyard.agent.discovery import Discovery
+import msgspec
+
+from accelyard.agent.discovery import Discovery, Survey
 from accelyard.cli.options import Format
 from accelyard.cli.output import show
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
 from accelyard.model.hardware import Deployable, Device, is_trait_key
+from accelyard.model.pci import PciAddress
 
 _COLUMNS = ("address", "model", "resource_class", "total", "traits")
+_TABLE = (
+    "address",
+    "model_name",
+    "resource_class",
+    "total",
+    "numa_node",
+    "kernel_driver",
+    "memory_mib",
+    "traits",
+)
 
 
 def run(config_files: list[Path], root: Path, output: Format) -> bool:
     """False if a driver failed."""
     config = Config(config_files)
-    results = Discovery(AgentSettings.read(config), config, root).run().drivers
-    found = [(result.name, device) for result in results for device in result.devices]
+    survey = Discovery(AgentSettings.read(config), config, root.absolute()).survey()
+    results = survey.inventory.drivers
+    found = [_device(one.name, device, survey) for one in results for device in one.devices]
     if output == Format.JSON:
-        show([_device(driver, device) for driver, device in found], _COLUMNS, output)
-    elif found or output == Format.CSV:
-        rows = [_device(*pair) | _deployable(one) for pair in found for one in pair[1].deployables]
-        show(rows, _COLUMNS, output)
+        show(found, _COLUMNS, output)
+    elif output == Format.CSV:
+        show([device | one for device in found for one in device["deployables"]], _COLUMNS, output)
+    elif found:
+        rows = [device | one | _place(one) for device in found for one in device["deployables"]]
+        show(rows, _TABLE, output)
     for result in results:
+        for device in result.devices:
+            unwell = (
+                [f"it is not healthy: {device.health_reason}"] if device.healthy is False else []
+            )
+            for warning in (*unwell, *device.warnings):
+                _say(f"warning: {device.address}: {warning}.")
         for skipped in result.skipped:
-            _say(f"{result.name} passed over {skipped.address}: {skipped.reason}.")
+            kind = "conflict: " if skipped in result.conflicts else ""
+            _say(f"{kind}{result.name} passed over {skipped.address}: {skipped.reason}.")
         if result.error:
             _say(f"error: {result.name} failed: {result.error}")
+    for name, guest in (survey.inventory.guests or {}).items():
+        _say(f"{name} is offered to nobody else while {guest}.")
     if not found:
         ran = ", ".join(result.name for result in results) or "none"
         _say(f"No device to offer. Drivers run: {ran}. Name others in [agent] enabled_drivers.")
@@ -38,20 +64,30 @@ def _say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def _device(driver: str, device: Device) -> dict[str, object]:
-    facts = ("address", "type", "vendor", "product_id", "model", "serial")
+def _device(driver: str, device: Device, survey: Survey) -> dict[str, Any]:
+    facts = msgspec.to_builtins(device)
     return {
-        **{name: getattr(device, name) for name in facts},
+        **{name: value for name, value in facts.items() if not name.endswith("board_info")},
         "driver": driver,
+        "telemetry": msgspec.to_builtins(survey.readings.get(device.address, {})),
         "deployables": [_deployable(deployable) for deployable in device.deployables],
     }
 
 
 def _deployable(deployable: Deployable) -> dict[str, object]:
+    plain = ("name", "resource_class", "total", "programmable", "function_id", "cleaning")
     return {
-        "name": deployable.name,
-        "resource_class": deployable.resource_class,
+        **{name: getattr(deployable, name) for name in plain},
         "traits": [value for key, value in deployable.attributes.items() if is_trait_key(key)],
-        "total": len(deployable.handles),
         "handles": [{"type": handle.type, "info": handle.info} for handle in deployable.handles],
     }
+
+
+def _place(deployable: dict[str, Any]) -> dict[str, str]:
+    """A row shows the function that a guest would get, such as a port, rather than its card."""
+    handle = deployable["handles"][0]
+    return (
+        {"address": str(PciAddress.from_handle_info(handle["info"]))}
+        if handle["type"] == "PCI"
+        else {}
+    )

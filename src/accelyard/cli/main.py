@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from accelyard.cli import access
-from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
+from accelyard.cli import access, device
+from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import AccelyardError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(device.app, name="device")
 app.add_typer(access.token_app, name="token")
 app.add_typer(access.enrolment_app, name="enrolment")
 
@@ -80,22 +81,18 @@ def agent(
         ),
     ] = None,
     state_dir: StateDir = None,
+    root: Root = Path("/"),
 ) -> None:
-    """Report this host's devices to the server, and keep doing so."""
+    """Report this host's devices to the server, and program and clean them when it asks."""
     from accelyard.cli.agent import run
 
-    run(config_files or [], server, join_token_file, state_dir)
+    run(config_files or [], server, join_token_file, state_dir, root)
 
 
 @app.command()
 def discover(
     config_files: ConfigFiles = None,
-    root: Annotated[
-        Path,
-        typer.Option(
-            exists=True, file_okay=False, metavar="DIR", help="Read DIR/sys instead of /sys."
-        ),
-    ] = Path("/"),
+    root: Root = Path("/"),
     output: OutputFormat = Format.TABLE,
 ) -> None:
     """Show what an agent would report here. Needs no server, and changes nothing."""

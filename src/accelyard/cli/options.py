@@ -31,3 +31,12 @@ StateDir = Annotated[
     ),
 ]
 OutputFormat = Annotated[Format, typer.Option("--format", case_sensitive=False)]
+Root = Annotated[
+    Path,
+    typer.Option(
+        exists=True,
+        file_okay=False,
+        metavar="DIR",
+        help="Read DIR/sys instead of /sys, and run only the vendors' tools that are under DIR.",
+    ),
+]

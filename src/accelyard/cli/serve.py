@@ -2,21 +2,21 @@
 
 import shlex
 import signal
+import sys
 import threading
 from contextlib import closing
-from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from accelyard.agent.discovery import Discovery, own_fqdn
-from accelyard.agent.loop import Agent, keep_reporting
+from accelyard.agent.loop import keep_reporting
 from accelyard.cli import listener, logs
+from accelyard.cli.client import URL_FILE
+from accelyard.cli.local_hosts import LocalHosts
 from accelyard.cli.service import Service
 from accelyard.config.files import Config
-from accelyard.config.secret_files import make_private_folder
+from accelyard.config.secret_files import make_private_folder, write_secret
 from accelyard.config.settings import AgentSettings, ServerSettings, report_interval, state_folder
-from accelyard.model.errors import AccelyardError
-from accelyard.simulation.fleet import demo_fleet
+from accelyard.simulation.fleet import SAMPLE_IMAGE, demo_fleet
 
 _TRY_NEXT = """
 The fleet is simulated: {hosts} hosts, which the real drivers read from made-up sysfs trees.
@@ -27,6 +27,7 @@ Try this in another terminal:
   curl -H "X-Auth-Token: $TOKEN" '{url}/v2/devices?type=GPU'
   curl -H "X-Auth-Token: $TOKEN" -H 'Content-Type: application/json' {url}/v2/device_profiles \\
     -d '[{{"name": "one-gpu", "groups": [{{"resources:PGPU": "1"}}]}}]'
+  {program} device program demo-accel-1:0000:5e:00.0 --image {image} --state-dir {folder}
 
 docs/quickstart.md goes on to bind a card. Stop the server with Ctrl-C."""
 
@@ -54,21 +55,14 @@ def run(
     with sock, closing(Service(config, settings, folder)) as service:
         server = listener.http_server(service.app, settings.tls, service.end_waits)
         stop = threading.Event()
-        agents = [
-            Agent(discovery, partial(service.conductor.receive_local, name))
-            for name, discovery in local_hosts.items()
-        ]
+        local = LocalHosts(service.conductor, local_hosts, folder, stop)
+        write_secret(folder / URL_FILE, url)
 
         def report_all() -> bool:
-            failure = None
-            for agent in takewhile(lambda _: not stop.is_set(), agents):
-                try:
-                    agent.report()
-                except AccelyardError as error:  # One revoked host must not hold up the others.
-                    failure = error
+            failure = local.report()
             if not service.ready.is_set():
                 service.ready.set()
-                _welcome(url, service.db.name, folder, settings.keystone, len(simulated))
+                _welcome(url, service.db.name, folder, settings.keystone, len(simulated), not hosts)
             if failure:
                 raise failure
             return False
@@ -76,14 +70,18 @@ def run(
         for number in (signal.SIGINT, signal.SIGTERM):
             # uvicorn raises the signal again once it has stopped, and there is more to close.
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        reporter = threading.Thread(target=keep_reporting, args=(report_all, interval, stop))
+        threads = [threading.Thread(target=keep_reporting, args=(report_all, interval, stop))]
+        if with_agent or hosts is None:  # The uniform fleet has nothing to program or to clean.
+            threads.append(threading.Thread(target=local.keep_working))
         service.conductor.background.start()
-        reporter.start()
+        for thread in threads:
+            thread.start()
         try:
             server.run([sock])
         finally:
             stop.set()
-            reporter.join()
+            for thread in threads:
+                thread.join()
 
 
 def _this_machine(config: Config) -> dict[str, Discovery]:
@@ -91,7 +89,9 @@ def _this_machine(config: Config) -> dict[str, Discovery]:
     return {settings.host: Discovery(settings, config, Path("/"), own_fqdn())}
 
 
-def _welcome(url: str, database: str, folder: Path, keystone: bool, simulated: int) -> None:
+def _welcome(
+    url: str, database: str, folder: Path, keystone: bool, simulated: int, mixed: bool
+) -> None:
     token_file = folder / "admin-token"
     lines = [
         f"Accelyard is ready at {url}",
@@ -100,6 +100,9 @@ def _welcome(url: str, database: str, folder: Path, keystone: bool, simulated: i
         f"  Join token:  {folder / 'join-token'}",
     ]
     if simulated and not keystone:
-        quoted = shlex.quote(str(token_file))
-        lines.append(_TRY_NEXT.format(hosts=simulated, token_file=quoted, url=url))
+        image = folder / "simulation" / SAMPLE_IMAGE
+        paths = {"token_file": token_file, "image": image, "folder": folder, "program": sys.argv[0]}
+        quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
+        advice = _TRY_NEXT.format(hosts=simulated, url=url, **quoted).split("\n")
+        lines += [line for line in advice if mixed or " device program " not in line]
     print("\n".join(lines), flush=True)

@@ -1,18 +1,41 @@
-"""Hardware plugins. What a driver's author needs is named here; see docs/drivers.md."""
+"""Hardware plugins. What a driver's author needs is named here; see docs/writing-a-driver.md."""
 
-from accelyard.drivers.interface import Driver, DriverContext, Options
+from accelyard.drivers.interface import (
+    Cleaner,
+    Driver,
+    DriverContext,
+    Options,
+    Programmer,
+    Target,
+    Telemetry,
+)
+from accelyard.drivers.pci_core import Family, PciDriver
+from accelyard.drivers.sysfs import PciFunction
+from accelyard.drivers.tools import DriverError, Job
 from accelyard.model.errors import BadConfiguration
-from accelyard.model.hardware import Deployable, Device, Handle, Skipped
+from accelyard.model.hardware import Deployable, Device, Handle, Partition, Skipped
 from accelyard.model.pci import PciAddress
+from accelyard.model.readings import Readings
 
 __all__ = [
     "BadConfiguration",
+    "Cleaner",
     "Deployable",
     "Device",
     "Driver",
     "DriverContext",
+    "DriverError",
+    "Family",
     "Handle",
+    "Job",
     "Options",
+    "Partition",
     "PciAddress",
+    "PciDriver",
+    "PciFunction",
+    "Programmer",
+    "Readings",
     "Skipped",
+    "Target",
+    "Telemetry",
 ]

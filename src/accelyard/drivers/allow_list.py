@@ -2,22 +2,28 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
+from accelyard.drivers.interface import Options
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.model.errors import BadConfiguration, Invalid, quoted
 from accelyard.model.names import check_text
+from accelyard.model.pci import PciAddress
 
-_SELECTORS = ("vendor_id", "product_id", "address", "devname")
+T = TypeVar("T")
+Item = dict[str, object]
+
+SELECTORS = ("vendor_id", "product_id", "address", "devname")
 # Tags of Nova's, which Cyborg lets pass, so they may stand in a list that was copied over.
 _IGNORED = (
     *("managed", "trusted", "remote_managed", "live_migratable"),
     *("one_time_use", "resource_class", "traits"),
 )
-_KEYS = (*_SELECTORS, "physical_network", *_IGNORED)
+_KEYS = (*SELECTORS, "physical_network", *_IGNORED)
 # The fields of an address: how many hex digits each is written with, and its largest value.
 _FIELDS = {"domain": (4, 2**32 - 1), "bus": (2, 0xFF), "slot": (2, 0x1F), "function": (1, 7)}
 _HEX = re.compile(r"(?:0x)?([0-9a-f]{1,8})")
@@ -33,40 +39,61 @@ class Entry:
     interface: str | None
     physical_network: str | None
 
-    def matches(self, function: PciFunction) -> bool:
-        fields = dict(zip(_FIELDS, re.split("[:.]", str(function.address)), strict=True))
+    def matches(self, function: PciFunction, place: PciFunction | None = None) -> bool:
+        """With `place`, that function's address and interfaces stand for this one's."""
+        place = place or function
+        fields = dict(zip(_FIELDS, re.split("[:.]", str(place.address)), strict=True))
         return (
             self.vendor in (None, function.vendor)
             and self.product in (None, function.product)
             and all(pattern.match(fields[name]) for name, pattern in self.address.items())
-            and (not self.interface or (function.path / "net" / self.interface).exists())
+            and (not self.interface or (place.path / "net" / self.interface).exists())
         )
 
 
 def parse(values: Iterable[str], option: str) -> list[Entry]:
-    """Each value is a JSON object, or a list of them. A mistake never widens the selection."""
+    """A mistake never widens the selection."""
+    return parse_with(values, option, lambda raw: entry_of(checked(raw, _KEYS)))
+
+
+def parse_with(values: Iterable[str], option: str, make: Callable[[Item], T]) -> list[T]:
+    """Each value is a JSON object, or a list of them."""
     entries = []
     for value in values:
         try:
-            parsed = msgspec.json.decode(value, type=dict[str, object] | list[dict[str, object]])
-            entries += [_entry(item) for item in (parsed if isinstance(parsed, list) else [parsed])]
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            parsed = msgspec.json.decode(value, type=Item | list[Item])
+            entries += [make(item) for item in (parsed if isinstance(parsed, list) else [parsed])]
+        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
             shown = " ".join(value.split())[:200]
             raise BadConfiguration(f"{option}, entry {shown}: {error}") from None
     return entries
 
 
-def _entry(raw: dict[str, object]) -> Entry:
-    item = _with_known_keys(raw, _KEYS)
-    if not any(key in item for key in _SELECTORS):
-        raise Invalid(f"it would select everything; give one of {', '.join(_SELECTORS)}.")
+def checked(raw: Item, known: Iterable[str]) -> Item:
+    """With its keys tidied. Refuses an unknown key, and an entry that selects by nothing."""
+    item = _with_known_keys(raw, known)
+    if not any(key in item for key in SELECTORS):
+        usable = ", ".join(key for key in SELECTORS if key in known)
+        raise Invalid(f"it would select everything; give one of {usable}.")
+    return item
+
+
+def entry_of(item: Item) -> Entry:
     if "address" in item and "devname" in item:
         raise Invalid("give address or devname, not both.")
-    interface, network = (_name(item, key) for key in ("devname", "physical_network"))
+    interface, network = (word(item, key) for key in ("devname", "physical_network"))
     if "devname" in item and not re.fullmatch(r"(?!\.\.?$)[^/\s]+", interface or ""):
         raise Invalid("devname must be the name of a network interface.")
-    vendor, product = (_hex(item.get(key, "*"), key, 4, 0xFFFF) for key in _SELECTORS[:2])
+    vendor, product = (_hex(item.get(key, "*"), key, 4, 0xFFFF) for key in SELECTORS[:2])
     return Entry(vendor, product, _address(item.get("address", "*")), interface, network)
+
+
+def addresses(options: Options, section: str) -> list[PciAddress]:
+    """The option `device_addresses`."""
+    try:
+        return [PciAddress.parse(text) for text in options.words(section, "device_addresses") or ()]
+    except Invalid as error:
+        raise BadConfiguration(f"[{section}] device_addresses: {error}") from None
 
 
 def _with_known_keys(raw: dict[str, object], known: Iterable[str]) -> dict[str, object]:
@@ -87,7 +114,7 @@ def _text(value: object, key: str) -> str:
     return value.strip()
 
 
-def _name(item: dict[str, object], key: str) -> str | None:
+def word(item: dict[str, object], key: str) -> str | None:
     if item.get(key) is None:
         return None
     name = _text(item[key], key)

@@ -1,13 +1,14 @@
 """Any PCI function that the operator lists."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from accelyard.drivers import allow_list, sysfs
+from accelyard.drivers import allow_list
 from accelyard.drivers.allow_list import Entry
 from accelyard.drivers.interface import DriverContext
+from accelyard.drivers.pci_core import Family, PciDriver, unreadable
 from accelyard.drivers.sysfs import PciFunction
-from accelyard.model.hardware import Deployable, Device, Skipped
+from accelyard.model.hardware import Device, Skipped
 from accelyard.model.names import OWNER_TRAIT
 
 # Part of trait names that profiles already use, so the table cannot grow without changing them.
@@ -20,29 +21,33 @@ VENDOR_WORDS = {
     "19e5": "HUAWEI",
 }
 STORAGE_CLASS = "01"
+NETWORK_CLASS = "02"
 
 
-class GenericPciDriver:
+class GenericPciDriver(PciDriver):
+    family = Family(type="PCI", vendors=(), resource_class="CUSTOM_PCI", driver_name="PCI")
+
     def __init__(self, context: DriverContext) -> None:
-        self._context = context
+        super().__init__(context)
         values = context.options.repeated("pci", "passthrough_whitelist")
         self._entries = allow_list.parse(values, "[pci] passthrough_whitelist")
+        self._by_name = any(entry.interface for entry in self._entries)
 
-    def discover(self) -> Iterator[Device | Skipped]:
-        for function in sysfs.scan(self._context.root):
-            if matching := [entry for entry in self._entries if entry.matches(function)]:
-                if reason := function.why_never_offered() or _why_too_vague(function, matching):
-                    yield Skipped(str(function.address), reason)
-                else:
-                    yield self._device(function, matching)
+    def describe(self, function: PciFunction) -> Iterable[Device | Skipped]:
+        if matching := [entry for entry in self._entries if entry.matches(function)]:
+            reason = _why_too_vague(function, matching)
+            yield (
+                Skipped(str(function.address), reason) if reason else self._card(function, matching)
+            )
+        elif self._by_name and function.pci_class.startswith(NETWORK_CLASS) and function.is_on_vfio:
+            yield unreadable(function, "interface's name")
 
-    def _device(self, function: PciFunction, matching: list[Entry]) -> Device:
+    def _card(self, function: PciFunction, matching: list[Entry]) -> Device:
         word = VENDOR_WORDS.get(function.vendor)
         network = next(filter(None, (entry.physical_network for entry in matching)), None)
-        deployable = Deployable(
-            name=f"{self._context.host}_{function.address}",
+        deployable = self.deployable(
+            function,
             driver_name=word or function.vendor.upper(),
-            resource_class="CUSTOM_PCI",
             traits=(
                 OWNER_TRAIT,
                 *([f"CUSTOM_PCI_{word}"] if word else []),
@@ -50,17 +55,8 @@ class GenericPciDriver:
             ),
             handles=(function.handle(physical_network=network) if network else function.handle(),),
         )
-        return Device(
-            address=str(function.address),
-            type="PCI",
-            vendor=function.vendor,
-            product_id=function.product,
-            serial=function.serial,
-            model=function.product,
-            std_board_info=json.dumps({"product_id": function.product, "controller": None}),
-            vendor_board_info="miss_vb_info",
-            deployables=(deployable,),
-        )
+        board = json.dumps({"product_id": function.product, "controller": None})
+        return self.device(function, deployable, model=function.product, std_board_info=board)
 
 
 def _why_too_vague(function: PciFunction, matching: list[Entry]) -> str | None:

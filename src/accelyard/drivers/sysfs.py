@@ -1,13 +1,17 @@
 """PCI functions, read from sysfs. Links are never followed: in a capture they may dangle."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelyard.model.errors import Unavailable
 from accelyard.model.hardware import Handle
+from accelyard.model.names import MAX_NAME, printable
 from accelyard.model.pci import PciAddress
 
+_DEVICES = "sys/bus/pci/devices"
 _PCI_IDS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/pci.ids")
 
 
@@ -21,60 +25,127 @@ class PciFunction:
     pci_class: str
 
     def read(self, name: str) -> str | None:
-        return _read(self.path / name)
+        """None if the file is absent, or there and unreadable."""
+        return read(self.path / name)
+
+    def number(self, name: str) -> int | None:
+        return whole_number(self.read(name))
+
+    def handle(self, **extra: str) -> Handle:
+        return Handle("PCI", {**self.address.handle_info(), **extra})
+
+    @property
+    def kernel_driver(self) -> str | None:
+        return link(self.path / "driver")
+
+    @property
+    def is_on_vfio(self) -> bool:
+        """Then its vendor's files are gone, though it is well and probably in use."""
+        return "vfio" in (self.kernel_driver or "")
+
+    @property
+    def iommu_group(self) -> int | None:
+        return whole_number(link(self.path / "iommu_group"))
+
+    @property
+    def serial(self) -> str | None:
+        """Recent kernels show root the PCIe serial number."""
+        return mark(self.read("serial_number"))
+
+    @property
+    def is_bridge(self) -> bool:
+        # Subclass 80, "other", is not a real bridge: an NVSwitch is one, and is passed through.
+        return self.pci_class.startswith("06") and self.pci_class != "0680"
+
+    @property
+    def parent(self) -> "PciFunction | None":
+        """Of a virtual function."""
+        name = link(self.path / "physfn")
+        return _function(self.path.with_name(name)) if name else None
 
     @property
     def is_virtual_function(self) -> bool:
         return (self.path / "physfn").is_symlink()
 
-    @property
-    def serial(self) -> str | None:
-        """Recent kernels show root the PCIe serial number. Some cards leave it blank."""
-        serial = self.read("serial_number")
-        return serial if serial and serial.lower().strip("0f-") else None
+    def virtual_functions(self) -> list["PciFunction"]:
+        links = sorted(self.path.glob("virtfn*"), key=lambda one: (len(one.name), one.name))
+        found = (_function(self.path.with_name(name)) for name in filter(None, map(link, links)))
+        return list(filter(None, found))
 
-    def handle(self, **extra: str) -> Handle:
-        return Handle("PCI", {**self.address.handle_info(), **extra})
-
-    def why_never_offered(self) -> str | None:
-        """What rules out giving the whole function to a guest, whichever driver asks."""
-        # Subclass 80, "other", is not a real bridge: an NVSwitch is one, and is passed through.
-        if self.pci_class.startswith("06") and self.pci_class != "0680":
-            return "it is a bridge"
-        if self.read("boot_vga") == "1":
-            return "it is the host's boot display"
-        if (self.path / "virtfn0").is_symlink() or self.read("sriov_numvfs") not in (None, "0"):
-            return "it is split into virtual functions"
-        if any(self.path.glob("mdev_supported_types/*/devices/*")):
-            return "it is split into mediated devices"
-        return None
+    def interfaces(self) -> list[str]:
+        return sorted(path.name for path in self.path.glob("net/*"))
 
 
-def scan(root: Path) -> list[PciFunction]:
-    """In address order. A function that is unplugged while it is read is left out."""
-    if not (root / "sys").is_dir():
-        raise Unavailable(f"there is no sysfs at {root / 'sys'}")
-    folder = root / "sys/bus/pci/devices"
-    found = []
-    for path in folder.iterdir() if folder.exists() else ():
-        vendor, product, pci_class = (_read(path / name) for name in ("vendor", "device", "class"))
-        if vendor and product and pci_class:
-            ids = (f"{int(vendor, 16):04x}", f"{int(product, 16):04x}")
-            address = PciAddress.parse(path.name)
-            found.append(PciFunction(path, address, *ids, f"{int(pci_class, 16) >> 8:04x}"))
-    return sorted(found, key=lambda function: function.address)
+class PciBus:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._kept: list[PciFunction] | None = None
+
+    def functions(self) -> list[PciFunction]:
+        """In address order. A function that is unplugged while it is read is left out."""
+        if (kept := self._kept) is not None:
+            return list(kept)
+        if not (self._root / "sys").is_dir():
+            raise Unavailable(f"there is no sysfs at {self._root / 'sys'}")
+        folder = self._root / _DEVICES
+        found = filter(None, map(_function, folder.iterdir() if folder.exists() else ()))
+        return sorted(found, key=lambda function: function.address)
+
+    def function(self, address: str | PciAddress) -> PciFunction | None:
+        return _function(self._root / _DEVICES / str(PciAddress.parse(str(address))))
+
+    @contextmanager
+    def reusing(self, functions: list[PciFunction] | None) -> Iterator[None]:
+        """So that all the drivers of one pass share one scan."""
+        self._kept = functions
+        try:
+            yield
+        finally:
+            self._kept = None
 
 
-def product_names(root: Path, vendor: str) -> dict[str, str]:
-    """Product id -> name, from the host's pci.ids if it has one. For display only."""
-    text = next(filter(None, (_read(root / path) for path in _PCI_IDS)), "")
-    block = re.search(rf"^{vendor}  .*\n((?:[\t#].*\n)*)", text + "\n", re.MULTILINE)
-    return dict(re.findall(r"^\t([0-9a-f]{4})  (.+)", block[1] if block else "", re.MULTILINE))
+def listed_names(root: Path, vendor: str) -> tuple[str | None, dict[str, str]]:
+    """A vendor's name and its products', from the host's pci.ids if it has one. For display."""
+    text = next(filter(None, (read(root / path) for path in _PCI_IDS)), "")
+    block = re.search(rf"\n{vendor}  (.*)\n((?:[\t#].*\n)*)", f"\n{text}\n")
+    if not block:
+        return None, {}
+    return block[1], dict(re.findall(r"^\t([0-9a-f]{4})  (.+)", block[2], re.MULTILINE))
 
 
-def _read(path: Path) -> str | None:
-    """A sysfs file may be absent, or be there and fail to read."""
+def read(path: Path) -> str | None:
     try:
         return path.read_text(encoding="utf-8", errors="replace").strip()
     except OSError:
         return None
+
+
+def link(path: Path) -> str | None:
+    """The last part of what a link points to."""
+    try:
+        return path.readlink().name
+    except OSError:
+        return None
+
+
+def whole_number(text: str | None) -> int | None:
+    """Sysfs says -1 for unknown, and so that is None too."""
+    return int(text) if text and re.fullmatch("[0-9]{1,20}", text) else None
+
+
+def label(text: str | None) -> str | None:
+    return printable(text or "", MAX_NAME) or None
+
+
+def mark(text: str | None) -> str | None:
+    """A serial number. Some cards leave theirs blank, and those would all be one card."""
+    text = label(text)
+    return text if text and text.lower().strip("0f-") and text != "N/A" else None
+
+
+def _function(path: Path) -> PciFunction | None:
+    vendor, product, pci_class = (read(path / name) for name in ("vendor", "device", "class"))
+    if not (vendor and product and pci_class):
+        return None
+    ids = (f"{int(vendor, 16):04x}", f"{int(product, 16):04x}", f"{int(pci_class, 16) >> 8:04x}")
+    return PciFunction(path, PciAddress.parse(path.name), *ids)

@@ -42,6 +42,8 @@ class WorkState(StrEnum):
 STARTED = (WorkState.RUNNING, WorkState.UNKNOWN)
 WITH_AGENT = (WorkState.QUEUED, *STARTED)
 ACTIVE = (WorkState.BLOCKED, *WITH_AGENT)
+# Worth waiting for: each has a deadline.
+UNDER_WAY = (WorkState.BLOCKED, WorkState.QUEUED, WorkState.RUNNING)
 
 
 class Image(Struct, frozen=True, kw_only=True):

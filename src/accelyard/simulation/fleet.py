@@ -1,55 +1,144 @@
-"""The demo's hosts."""
+"""The demo's hosts. Between them they have every family of device, and all of it is made up."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from accelyard.agent.discovery import Discovery
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
+from accelyard.simulation import cards, drives, images, mediated
 from accelyard.simulation import machine as m
 from accelyard.simulation.machine import Card, Machine
+from accelyard.simulation.tools import Toolbox
 
 _BUSES = ("1a", "1b", "3d", "3e", "88", "89", "b1", "b2", "c1", "c2", "c3", "c4")
-_GPU, _PCI, _FAKE = "nvidia_gpu_driver", "pci_driver", "fake_driver"
-# Kind of host -> how many there are, their drivers and their cards.
+_PLACES = [f"0000:{bus}:00.0" for bus in _BUSES]
+SAMPLE_IMAGE = "nlb_400.gbs"
+
+
+def _nvidia(*models: Card) -> Callable[[Machine], None]:
+    def build(machine: Machine) -> None:
+        for index, (address, card) in enumerate(zip(_PLACES, models, strict=False)):
+            plug = Machine.plug if card in (m.NVSWITCH, m.QUICKASSIST) else cards.nvidia
+            plug(machine, address, card, numa_node=str(index * 2 // len(models)))
+
+    return build
+
+
+def _vdi(machine: Machine) -> None:
+    cards.nvidia(machine, _PLACES[0], m.T4)
+    mediated.add_type(machine, _PLACES[0], "nvidia-230", "GRID T4-4Q", 4)
+    machine.plug(_PLACES[1], Card("8086", "3e92", "0300"), driver="i915")
+    mediated.add_type(machine, _PLACES[1], "i915-GVTg_V5_4", "GVTg_V5_4", 2)
+
+
+def _amd(machine: Machine) -> None:
+    cards.kfd_card(machine, _PLACES[0], cards.MI308X, 192)
+    cards.kfd_card(machine, _PLACES[1], cards.MI308X, 192, partitions=4)
+
+
+def _ai_chips(machine: Machine) -> None:
+    for first in (0, 3):
+        cards.kfd_card(machine, _PLACES[first], cards.K100_AI, 64)
+        machine.plug(_PLACES[first + 1], cards.ASCEND_910B, driver="devdrv_device_driver")
+        machine.plug(_PLACES[first + 2], cards.GAUDI2, driver="habanalabs", status="operational")
+
+
+def _fpga(machine: Machine) -> None:
+    for address in _PLACES[:2]:
+        machine.plug(address, m.ALVEO_U250)
+
+
+def _programmable(machine: Machine) -> None:
+    cards.intel_fpga(machine, "0000:5e:00.0")
+    cards.intel_fpga(machine, "0000:86:00.0", in_tree=False, ports=1)
+    cards.alveo(machine, "0000:af:00.0")
+    machine.plug("0000:d8:00.0", cards.INSPUR_FPGA)
+
+
+def _network(machine: Machine) -> None:
+    cards.nic(machine, _PLACES[0], cards.XXV710, "eth2", ports=4)
+    cards.nic(machine, _PLACES[1], cards.AGILIO, "enp27s0np0", ports=4)
+    machine.plug(_PLACES[2], m.QUICKASSIST, driver="4xxx", **{"qat/state": "up"})
+    cards.split(machine, _PLACES[2], m.QUICKASSIST, 4)
+
+
+def _storage(machine: Machine) -> None:
+    drives.plug(machine, _PLACES[0])
+    drives.plug(machine, _PLACES[1], drives.INSPUR_SSD, number=1)
+
+
+class _Kind(NamedTuple):
+    hosts: int
+    drivers: str
+    build: Callable[[Machine], None]
+
+
 _MIXED = {
-    "train": (2, (_GPU,), [m.H100] * 8 + [m.NVSWITCH] * 4),
-    "batch": (2, (_GPU,), [m.A100] * 4),
-    "infer": (3, (_GPU,), [m.L40S] * 2 + [m.T4] * 2),
-    "edge": (1, (_GPU, _PCI), [m.T4, m.QUICKASSIST]),
-    "fpga": (2, (_PCI, _FAKE), [m.ALVEO_U250] * 2),
+    "train": _Kind(2, "nvidia_gpu", _nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)),
+    "batch": _Kind(2, "nvidia_gpu", _nvidia(*[m.A100] * 4)),
+    "infer": _Kind(3, "nvidia_gpu", _nvidia(m.L40S, m.L40S, m.T4, m.T4)),
+    "edge": _Kind(1, "nvidia_gpu pci", _nvidia(m.T4, m.QUICKASSIST)),
+    "fpga": _Kind(2, "pci fake", _fpga),
+    "accel": _Kind(1, "intel_fpga xilinx_fpga inspur_fpga", _programmable),
+    "vdi": _Kind(1, "nvidia_gpu mdev", _vdi),
+    "amd": _Kind(1, "amd_gpu", _amd),
+    "npu": _Kind(1, "hygon_dcu huawei_ascend intel_gaudi", _ai_chips),
+    "net": _Kind(1, "intel_nic netronome_nic intel_qat", _network),
+    "disk": _Kind(1, "nvme inspur_nvme_ssd", _storage),
 }
-_CONFIG = """\
+_CONFIG = f"""\
 [pci]
-passthrough_whitelist = {"vendor_id": "10ee"}
-passthrough_whitelist = {"vendor_id": "8086", "product_id": "4940"}
+passthrough_whitelist = {{"vendor_id": "10ee"}}
+passthrough_whitelist = {{"vendor_id": "8086", "product_id": "4940"}}
+[nvme]
+device_spec = {{"vendor_id": "8086"}}
+[mdev]
+device_spec = {{"address": "{_PLACES[1]}", "mdev_type": "i915-GVTg_V5_4"}}
+[x710_static]
+physical_device_mappings = physnet1:eth2
+[netronome]
+physical_device_mappings = physnet2:enp27s0np0
+"""
+_VGPU = f"""\
+[gpu_devices]
+enabled_vgpu_types = nvidia-230
+[vgpu_nvidia-230]
+device_addresses = {_PLACES[0]}
 """
 
 
 def demo_fleet(folder: Path, uniform_hosts: int | None) -> dict[str, Discovery]:
     """A mixed fleet, or else so many hosts of eight whole GPUs each, for benchmarks."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "agent.conf").write_text(_CONFIG)
-    config = Config([folder / "agent.conf"])
-    return {
-        name: Discovery(AgentSettings(name, drivers=drivers), config, root)
-        for name, drivers, root in _hosts(folder, uniform_hosts)
-    }
-
-
-def _hosts(folder: Path, uniform_hosts: int | None) -> Iterator[tuple[str, tuple[str, ...], Path]]:
     if uniform_hosts is not None:
-        root = _build(folder / "uniform", [m.A100] * 8)
-        yield from ((f"host{n:04d}", (_GPU,), root) for n in range(uniform_hosts))
-        return
-    for kind, (count, drivers, cards) in _MIXED.items():
+        root, config = _build(folder / "uniform", _nvidia(*[m.A100] * 8)), Config()
+        names = (f"host{n:04d}" for n in range(uniform_hosts))
+        return {name: _discovery(name, "nvidia_gpu", config, root) for name in names}
+    (folder / SAMPLE_IMAGE).write_bytes(images.gbs())
+    fleet = {}
+    for kind, (count, drivers, build) in _MIXED.items():
         for name in (f"demo-{kind}-{n}" for n in range(1, count + 1)):
-            yield name, drivers, _build(folder / name, cards)
+            root = _build(folder / name, build)
+            Toolbox(root).install()
+            (root / "agent.conf").write_text(_CONFIG + (_VGPU if build is _vdi else ""))
+            fleet[name] = _discovery(name, drivers, Config([root / "agent.conf"]), root)
+    return fleet
 
 
-def _build(root: Path, cards: list[Card]) -> Path:
-    machine = Machine(root)
-    machine.plug("0000:00:00.0", m.HOST_BRIDGE)
-    for index, card in enumerate(cards):
-        machine.plug(f"0000:{_BUSES[index]}:00.0", card, numa_node=str(index * 2 // len(cards)))
+def _discovery(host: str, drivers: str, config: Config, root: Path) -> Discovery:
+    names = tuple(f"{word}_driver" for word in drivers.split())
+    return Discovery(AgentSettings(host, drivers=names), config, root)
+
+
+def _build(root: Path, build: Callable[[Machine], None]) -> Path:
+    """Only once, so that a card keeps its image when the demo starts again."""
+    if not (built := root / m.OWN_FOLDER / "built").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        machine = Machine(root)
+        machine.plug("0000:00:00.0", m.HOST_BRIDGE)
+        build(machine)
+        m.write(built, "")
     return root

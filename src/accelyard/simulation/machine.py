@@ -1,5 +1,6 @@
 """A made-up sysfs tree, laid out as Linux lays out its own."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,8 @@ ALVEO_U250 = Card("10ee", "5005", "1200")
 QUICKASSIST = Card("8086", "4940", "0b40")
 HOST_BRIDGE = Card("8086", "09a2", "0600")
 
+# What the simulation keeps for itself, under a machine's root.
+OWN_FOLDER = "var/lib/simulation"
 _PCI_IDS = """\
 10de  NVIDIA Corporation
 \t1eb8  TU104GL [Tesla T4]
@@ -29,6 +32,11 @@ _PCI_IDS = """\
 \t2330  GH100 [H100 SXM5 80GB]
 \t26b9  AD102GL [L40S]
 """
+# The starts of the names that are there whichever driver is bound.
+_PCI_CORE = (
+    *("vendor", "device", "class", "driver", "numa_node", "iommu_group"),
+    *("sriov_", "virtfn", "physfn", "reset", "boot_vga"),
+)
 
 
 class Machine:
@@ -36,36 +44,93 @@ class Machine:
         self.root = root
         self._links = root / "sys/bus/pci/devices"
         self._links.mkdir(parents=True, exist_ok=True)
-        (root / "usr/share/misc").mkdir(parents=True, exist_ok=True)
-        (root / "usr/share/misc/pci.ids").write_text(_PCI_IDS)
+        write(root / "usr/share/misc/pci.ids", _PCI_IDS)
 
     def plug(self, address: str, card: Card, **files: str) -> Path:
-        """Replaces whatever is at the address. `files` are further attributes, such as a serial."""
+        """Replaces whatever is at the address. `files` are further attributes, such as a serial.
+
+        `driver` and `iommu_group` become links. By default the function has a group to itself.
+        """
         self.unplug(address)
-        folder = self._folder(address)
-        folder.mkdir(parents=True)
+        folder = self.folder(address)
+        _, bus, slot, function = PciAddress.parse(address)
+        self.join_group(folder, files.pop("iommu_group", str(bus << 8 | slot << 3 | function)))
+        self._bind(address, files.pop("driver", None))
         ids = {"vendor": card.vendor, "device": card.product, "class": f"{card.pci_class}00"}
         for name, text in {**{key: f"0x{id_}" for key, id_ in ids.items()}, **files}.items():
-            (folder / name).write_text(text + "\n")
-        (self._links / address).symlink_to(Path("../../..") / folder.relative_to(self.root / "sys"))
+            write(folder / name, text)
+        point(self._links / address, folder)
         return folder
 
     def unplug(self, address: str) -> None:
         (self._links / address).unlink(missing_ok=True)
-        shutil.rmtree(self._folder(address), ignore_errors=True)
+        shutil.rmtree(self.folder(address), ignore_errors=True)
 
-    def enable_virtual_functions(self, address: str, card: Card, count: int) -> list[str]:
+    def enable_virtual_functions(
+        self, address: str, card: Card, count: int, **files: str
+    ) -> list[str]:
         """They follow their parent on its bus, from function 4 on. Returns their addresses."""
         parent = PciAddress.parse(address)
-        folder = self._folder(address)
-        (folder / "sriov_numvfs").write_text(f"{count}\n")
+        folder = self.folder(address)
+        write(folder / "sriov_numvfs", count)
         addresses = []
         for index in range(count):
             slot, function = divmod(index + 4, 8)
             addresses.append(child := str(parent._replace(slot=slot, function=function)))
-            (self.plug(child, card) / "physfn").symlink_to(f"../{address}")
-            (folder / f"virtfn{index}").symlink_to(f"../{child}")
+            point(self.plug(child, card, **files) / "physfn", folder)
+            point(folder / f"virtfn{index}", self.folder(child))
         return addresses
 
-    def _folder(self, address: str) -> Path:
+    def start_guest(self, server: str, device: str) -> None:
+        """As libvirt does. `device` is a function's address, or a mediated device's UUID."""
+        folder = self.root / "sys/bus/mdev/devices" / device
+        if ":" in device:
+            folder = self.folder(device)
+            (hidden := self._hidden(server) / device).mkdir(parents=True)
+            for path in folder.iterdir():
+                if path.name == "driver" or not path.name.startswith(_PCI_CORE):
+                    path.rename(hidden / path.name)
+            self._bind(device, "vfio-pci")
+        process = self._process(server)
+        write(process / "comm", "qemu-system-x86")
+        write(process / "cmdline", f"qemu-system-x86_64\0-uuid\0{server}\0")
+        group = (folder / "iommu_group").readlink().name
+        (process / "fd").mkdir(exist_ok=True)
+        (process / "fd" / group).symlink_to(f"/dev/vfio/{group}")
+
+    def stop_guest(self, server: str) -> None:
+        shutil.rmtree(self._process(server))
+        for path in sorted(self._hidden(server).glob("*/*"), key=lambda one: one.name == "driver"):
+            path.replace(self.folder(path.parent.name) / path.name)
+        shutil.rmtree(self._hidden(server), ignore_errors=True)
+
+    def folder(self, address: str) -> Path:
         return self.root / "sys/devices" / f"pci{address.rpartition(':')[0]}" / address
+
+    def join_group(self, folder: Path, group: str) -> None:
+        """An empty name is a host without an IOMMU."""
+        if group:
+            point(folder / "iommu_group", self.root / "sys/kernel/iommu_groups" / group)
+
+    def _bind(self, address: str, driver: str | None) -> None:
+        if driver:
+            point(self.folder(address) / "driver", self.root / "sys/bus/pci/drivers" / driver)
+
+    def _hidden(self, server: str) -> Path:
+        return self.root / OWN_FOLDER / f"guest-{server}"
+
+    def _process(self, server: str) -> Path:
+        return self.root / "proc" / str(1000 + int(server[:5], 16))
+
+
+def write(path: Path, value: object) -> None:
+    """In one step, as sysfs seems to a reader."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (draft := path.with_name(f".{path.name}.{os.getpid()}")).write_text(f"{value}\n")
+    draft.replace(path)
+
+
+def point(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(os.path.relpath(target, link.parent))

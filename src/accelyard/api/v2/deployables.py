@@ -12,10 +12,9 @@ from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
 from accelyard.conductor import devices, work
 from accelyard.model.errors import Conflict, Invalid, Unavailable
 from accelyard.model.names import require_uuid
-from accelyard.model.work import WorkState
+from accelyard.model.work import UNDER_WAY, WorkState
 
 CHECK_S = 0.2
-_UNDER_WAY = (WorkState.BLOCKED, WorkState.QUEUED, WorkState.RUNNING)
 
 
 class _Image(Struct):
@@ -50,7 +49,7 @@ async def _program(call: Call, deployable_id: int, image: str) -> Response:
     args = (call.caller, call.token, deployable_id, image)
     attempt = await asyncio.to_thread(call.conductor.program, *args)
     uuid = attempt.uuid
-    while attempt.state in _UNDER_WAY:
+    while attempt.state in UNDER_WAY:
         if call.site.parking.closed:
             raise Unavailable(f"The server is stopping. The work goes on: /api/v1/work/{uuid}")
         await asyncio.sleep(CHECK_S)

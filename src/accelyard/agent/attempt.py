@@ -1,0 +1,185 @@
+"""One attempt on the host: find the device, wait until it is safe, and get leave to touch it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from accelyard.agent import guests
+from accelyard.agent.discovery import Discovery, Survey
+from accelyard.agent.image_cache import ImageCache
+from accelyard.agent.journal import Journal
+from accelyard.drivers import Deployable, Driver, DriverError, Handle, Job, PciAddress, Target
+from accelyard.model.errors import AccelyardError, Unauthenticated, Unavailable
+from accelyard.model.names import printable
+from accelyard.model.work import MAX_LOG, MAX_REASON, Order, Permit, Progress, Result
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+MAX_PAUSE_S = 5
+# For reading the card and reporting, after the tools' own time is up.
+MARGIN_S = 60
+
+
+class WorkLink(Protocol):
+    def progress(self, attempt: str, progress: Progress) -> Permit: ...
+    def finish(self, attempt: str, result: Result) -> None: ...
+    def image(self, attempt: str) -> Iterator[bytes]: ...
+
+
+class Dropped(Exception):
+    """The server no longer wants the work, or the agent is stopping."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all of a host's attempts share."""
+
+    discovery: Discovery
+    link: WorkLink
+    journal: Journal
+    images: ImageCache
+    stop: threading.Event
+
+
+class Site(NamedTuple):
+    driver: Driver
+    deployable: Deployable
+    target: Target
+
+
+class Attempt:
+    def __init__(self, bench: Bench, order: Order) -> None:
+        self.bench = bench
+        self.order = order
+        self.settings = bench.discovery.work
+        self._jobs: list[Job] = []
+        self._keep_open: tuple[int, ...] = ()
+        self._said: Progress | None = None
+        self._delay = 0.1
+
+    @property
+    def log(self) -> str:
+        return "".join(job.text for job in self._jobs)[-MAX_LOG:]
+
+    def job(self, seconds: float) -> Job:
+        tools = self.bench.discovery.context.tools
+        self._jobs.append(Job(tools, seconds, self.say, self._keep_open))
+        return self._jobs[-1]
+
+    def say(self, note: str, percent: int | None = None) -> None:
+        """Work that is under way goes on whether or not the server hears."""
+        progress = _progress(note, None if percent is None else max(0, min(int(percent), 100)))
+        if progress != self._said:
+            self._said = progress
+            with suppress(AccelyardError):
+                self.bench.link.progress(self.order.uuid, progress)
+
+    def pause(self, reason: str) -> None:
+        """Wait, a little longer each time, and tell the server what for."""
+        progress = _progress(f"waiting: {reason}")
+        if progress != self._said:
+            LOG.info("Work on %s is %s.", self.order.address, progress.note)
+        with suppress(Unavailable, Unauthenticated):
+            self._ask(progress)
+        self._rest()
+
+    def insist(self, call: Callable[[], T]) -> T:
+        """Until the server answers."""
+        while True:
+            with suppress(Unavailable, Unauthenticated):
+                return call()
+            self._rest()
+
+    def find_free(self) -> Site:
+        """Waits until our own drivers offer the device, and no guest has it open."""
+        while True:
+            found = self.guest() or self._locate(self.bench.discovery.survey())
+            if isinstance(found, str):
+                self.pause(found)
+            elif reason := self.guest(found.deployable if self._takes_all(found) else None):
+                self.pause(reason)
+            else:
+                return found
+
+    def guest(self, everywhere_on: Deployable | None = None) -> str | None:
+        """Who has the order's handle open, or any handle of that deployable."""
+        context, order = self.bench.discovery.context, self.order
+        handles = everywhere_on.handles if everywhere_on else (order.handle,)
+        names = [order.handle_uuid]
+        names += [str(PciAddress.from_handle_info(h.info)) for h in handles if h.type == "PCI"]
+        found = guests.open_devices(context.root, context.pci.functions())
+        return next((found[name] for name in names if name in found), None)
+
+    @contextmanager
+    def leave(self, site: Site, seconds: float) -> Iterator[Permit]:
+        """Inside it, and only there, the device may be touched."""
+        journal, order = self.bench.journal, self.order
+        one_piece = site.deployable.whole or site.deployable.programmable
+        with journal.lock(region_of(site) if one_piece else order.handle_uuid) as lock:
+            give_up_at = journal.entry(order.uuid).deadline or time.time() + seconds
+            while not lock.take():
+                if time.time() > give_up_at:
+                    lock.kill_holders()
+                self.pause("a tool that was started before the agent's restart is still running")
+            self._keep_open = (lock.descriptor,)
+            journal.amend(order.uuid, deadline=time.time() + seconds)
+            permit = self.insist(lambda: self._ask(Progress("starting", 0, seconds + MARGIN_S)))
+            if reason := self.guest(site.deployable if self._takes_all(site) else None):
+                raise DriverError(f"just as it was to begin, {reason}")
+            yield permit
+
+    def _ask(self, progress: Progress) -> Permit:
+        self._said = progress
+        permit = self.bench.link.progress(self.order.uuid, progress)
+        if not permit.wanted:
+            raise Dropped
+        return permit
+
+    def _rest(self) -> None:
+        self._delay = min(2 * self._delay, MAX_PAUSE_S)
+        if self.bench.stop.wait(self._delay):
+            raise Dropped
+
+    def _takes_all(self, site: Site) -> bool:
+        return self.order.kind == "program" or site.deployable.whole
+
+    def _locate(self, survey: Survey) -> Site | str:
+        order = self.order
+        if order.address not in survey.devices:
+            return _why_absent(survey, order.address)
+        driver, device = survey.devices[order.address]
+        for known, seen in ((order.serial, device.serial), (order.card_uuid, device.card_uuid)):
+            if known and seen and known != seen:
+                return f"another card ({seen}) is at its address"
+        for deployable in device.deployables:
+            for handle in deployable.handles:
+                # How many mediated devices fit may change, and which of them this is means nothing.
+                if handle.key == order.handle.key or _same_kind(handle, order):
+                    return Site(
+                        driver, deployable, Target(order.address, handle, order.handle_uuid)
+                    )
+        return "its driver no longer reports this handle"
+
+
+def region_of(site: Site) -> str:
+    """A name for files, made only of what our own driver said."""
+    return min(handle.key.split()[1] for handle in site.deployable.handles)
+
+
+def _same_kind(handle: Handle, order: Order) -> bool:
+    return handle.type == "MDEV" and handle.key.split()[:3] == order.handle.key.split()[:3]
+
+
+def _why_absent(survey: Survey, address: str) -> str:
+    drivers = survey.inventory.drivers
+    reasons = (skip.reason for one in drivers for skip in one.skipped if skip.address == address)
+    failures = (f"{one.name} failed: {one.error}" for one in drivers if one.error)
+    return next(reasons, None) or next(failures, "no driver reports the device")
+
+
+def _progress(note: str, percent: int | None = None) -> Progress:
+    return Progress(printable(note, MAX_REASON) or "working", percent)

@@ -1,0 +1,122 @@
+"""What the agent must still know after a crash. Each entry is on disk before it counts."""
+
+import fcntl
+import json
+import os
+import signal
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from accelyard.config.secret_files import make_private_folder, write_secret
+from accelyard.model.work import Result
+
+T = TypeVar("T")
+
+
+class Bitstream(Struct, frozen=True):
+    """An image that suits a card."""
+
+    path: str
+    sha256: str
+    # What the card shows once it is written.
+    function: str
+    uuid: str | None = None
+
+
+class Write(Struct, frozen=True):
+    """A write that may have begun. Whatever is unknown is None."""
+
+    before: str | None = None
+    previous: Bitstream | None = None
+    new: Bitstream | None = None
+
+
+class Entry(Struct, frozen=True):
+    # When the attempt's tools should have ended, on the wall clock.
+    deadline: float = 0
+    write: Write | None = None
+    result: Result | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def entry(self, attempt: str) -> Entry:
+        return self._load(f"attempt-{attempt}", Entry) or Entry()
+
+    def amend(self, attempt: str, **changes: object) -> None:
+        self._save(f"attempt-{attempt}", msgspec.structs.replace(self.entry(attempt), **changes))
+
+    def drop(self, attempt: str) -> None:
+        (self._folder / f"attempt-{attempt}").unlink(missing_ok=True)
+
+    def keep_only(self, attempts: Collection[str]) -> None:
+        for path in self._folder.glob("attempt-*"):
+            if path.name.removeprefix("attempt-") not in attempts:
+                path.unlink()
+
+    def last_written(self, region: str) -> Bitstream | None:
+        return self._load(f"region-{region}", Bitstream)
+
+    def note_written(self, region: str, bitstream: Bitstream) -> None:
+        self._save(f"region-{region}", bitstream)
+
+    def images_in_use(self) -> set[Path]:
+        """Those that a rollback would need."""
+        written = (self._load(path.name, Bitstream) for path in self._folder.glob("region-*"))
+        return {Path(bitstream.path) for bitstream in written if bitstream}
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator["DeviceLock"]:
+        make_private_folder(self._folder)
+        with (self._folder / f"lock-{name}").open("ab") as file:
+            try:
+                yield DeviceLock(file)
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Also for a daemon that a script left behind.
+
+    def _load(self, name: str, kind: type[T]) -> T | None:
+        """A damaged entry is as good as lost, and the device is read instead."""
+        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeError):
+            return msgspec.json.decode((self._folder / name).read_bytes(), type=kind)
+        return None
+
+    def _save(self, name: str, value: Struct) -> None:
+        make_private_folder(self._folder)
+        write_secret(self._folder / name, json.dumps(msgspec.to_builtins(value)))
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+class DeviceLock:
+    """Tools inherit it, so after a crash it shows whether one of them is still running."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.descriptor = file.fileno()
+        self._path = Path(file.name).resolve()
+
+    def take(self) -> bool:
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def kill_holders(self) -> None:
+        """Only the tools of an earlier agent can have the file open, and locked."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                for link in (process / "fd").iterdir():
+                    info = process / "fdinfo" / link.name
+                    ours = link.readlink() == self._path and int(process.name) != os.getpid()
+                    if ours and "FLOCK" in info.read_text():
+                        os.kill(int(process.name), signal.SIGKILL)

@@ -1,0 +1,76 @@
+"""Reach a running server, for the commands that are its clients."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import requests
+
+from accelyard.config.files import Config
+from accelyard.config.secret_files import read_secret
+from accelyard.config.settings import state_folder
+from accelyard.model.errors import AccelyardError, BadConfiguration, Unavailable
+
+URL_FILE = "server-url"
+TIMEOUT_S = (10, 120)
+
+
+class Login(NamedTuple):
+    url: str
+    token: Callable[[], str]
+    verify: bool | str = True
+
+
+class Client:
+    def __init__(self, state_dir: Path | None) -> None:
+        login = _login(state_dir)
+        self._url = login.url.strip().rstrip("/").removesuffix("/v2")
+        self._login = login
+        self._session = requests.Session()
+
+    def call(self, method: str, path: str, body: object = None, data: bytes | None = None) -> Any:
+        try:
+            answer = self._session.request(
+                method,
+                f"{self._url}/api/v1{path}",
+                json=body,
+                data=data,
+                headers={"X-Auth-Token": self._login.token()},
+                timeout=TIMEOUT_S,
+                verify=self._login.verify,
+                allow_redirects=False,  # The token would follow.
+            )
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"Cannot reach {self._url}: {type(error).__name__}.") from None
+        kind = Unavailable if answer.status_code >= 500 else AccelyardError
+        try:
+            if answer.status_code < 300:
+                return answer.json() if answer.content else None
+            raise kind(answer.json()["error"]["message"])
+        except (ValueError, LookupError, TypeError):
+            raise kind(
+                f"{self._url} does not answer as Accelyard does ({answer.status_code})."
+            ) from None
+
+
+def _login(state_dir: Path | None) -> Login:
+    """A state folder that is named wins, then our own variables, then OpenStack's."""
+    url, token = (os.environ.get(f"ACCELYARD_{name}", "").strip() for name in ("URL", "TOKEN"))
+    if not state_dir:
+        if url and token:
+            return Login(url, lambda: token)
+        if not token and (os.environ.get("OS_CLOUD") or os.environ.get("OS_AUTH_URL")):
+            from accelyard.cli.openstack_login import sign_in  # Large, and not always needed.
+
+            return sign_in(url)
+    folders = [state_folder(Config(), state_dir, name) for name in ("accelyard", "accelyard-demo")]
+    folder = next((folder for folder in folders if (folder / URL_FILE).exists()), None)
+    # The local admin token is never sent to a URL that came from elsewhere.
+    if folder and (state_dir or not url or url.rstrip("/") == read_secret(folder / URL_FILE)):
+        secret = token if token and not state_dir else read_secret(folder / "admin-token")
+        return Login(read_secret(folder / URL_FILE), lambda: secret)
+    raise BadConfiguration(
+        "Say where the server is: set ACCELYARD_URL and ACCELYARD_TOKEN, or OS_CLOUD, or source an "
+        "openrc, or give the --state-dir of a server on this machine."
+    )

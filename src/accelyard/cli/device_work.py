@@ -1,0 +1,108 @@
+"""Upload an image, and follow device work to its end."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
+
+from accelyard.cli.client import Client
+from accelyard.cli.options import Format
+from accelyard.cli.output import show
+from accelyard.model.errors import AccelyardError, Invalid, Unavailable, quoted
+from accelyard.model.names import as_uuid, printable
+from accelyard.model.work import UNDER_WAY
+
+CHECK_S = 0.2
+# The work goes on while the server restarts.
+OUTAGE_S = 120
+_COLUMNS = ("device", "kind", "image", "state", "uuid")
+
+
+def path(device: str, action: str) -> str:
+    if "/" in device or not device.strip(". "):
+        raise Invalid(f"Name a device by its UUID or as host:address, not {quoted(device)}.")
+    return f"/devices/{quote(device.strip(), safe=':')}/{action}"
+
+
+def image_name(client: Client, image: str) -> str:
+    """What the server is to be told. A local file is uploaded first."""
+    if "://" in image:
+        return image
+    try:
+        return _upload(client, Path(image).expanduser())
+    except OSError as error:
+        if as_uuid(image.strip()):
+            return image
+        raise Invalid(
+            f"{image} is no UUID or URL, and cannot be read as a file: {error.strerror}."
+        ) from None
+
+
+def follow(client: Client, started: list[dict[str, Any]], output: Format, *, wait: bool) -> None:
+    ended = [_await(client, work) for work in started] if wait else started
+    failed = [work for work in ended if wait and work["state"] != "done"]
+    if output != Format.TABLE or not failed:
+        show(ended, _COLUMNS, output)
+    for work in failed:
+        if work["log"]:
+            print(work["log"], file=sys.stderr)
+    if failed:
+        raise AccelyardError(
+            " ".join(f"Could not {one['kind']} {one['device']}: {one['reason']}." for one in failed)
+        )
+
+
+def _upload(client: Client, image: Path) -> str:
+    if image.exists() and not image.is_file():
+        raise Invalid(f"{image} is not a regular file.")
+    with image.open("rb") as file, _progress() as update:
+        sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+        facts = {"name": printable(image.name, 255) or "image", "sha256": sha256, "size": size}
+        upload = client.call("POST", "/images", facts)
+        file.seek(0)
+        for number, part in enumerate(iter(lambda: file.read(upload["part_size"]), b"")):
+            update(f"uploading {facts['name']}", 100 * file.tell() // size)
+            client.call("PUT", f"/images/{upload['uuid']}/parts/{number}", data=part)
+    return str(upload["uuid"])
+
+
+def _await(client: Client, work: dict[str, Any]) -> dict[str, Any]:
+    heard_at = time.monotonic()
+    with _progress() as update:
+        while work["state"] in UNDER_WAY:
+            update(work["note"] or "waiting for the host's agent", work["percent"])
+            time.sleep(CHECK_S)
+            try:
+                work, heard_at = client.call("GET", f"/work/{work['uuid']}"), time.monotonic()
+            except Unavailable as error:
+                if time.monotonic() > heard_at + OUTAGE_S:
+                    raise Unavailable(f"{error} The work, {work['uuid']}, may go on.") from None
+    return work
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int | None], None]]:
+    """A bar on a terminal, and elsewhere a line for each step."""
+    console, last = Console(stderr=True), ""
+    text = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), text, BarColumn(), TaskProgressColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("")
+
+        def update(note: str, percent: int | None) -> None:
+            nonlocal last
+            bar.update(task, description=note, completed=percent)
+            if note != last and not console.is_terminal:
+                print(note, file=sys.stderr, flush=True)
+            last = note
+
+        yield update

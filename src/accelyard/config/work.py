@@ -1,0 +1,86 @@
+"""The agent's options for programming and cleaning."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from accelyard.config.files import Config
+from accelyard.config.settings import max_image_size
+from accelyard.model import names
+from accelyard.model.errors import BadConfiguration, Invalid, quoted
+from accelyard.model.work import MAX_SECONDS
+
+RESET, BLANK, SCRIPT = STEPS = ("reset", "blank", "script")
+CLEANING_S = 900
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """What is done to a released handle of one class, after whatever its driver does."""
+
+    steps: tuple[str, ...] = ()
+    script: tuple[str, ...] = ()
+    timeout: int = CLEANING_S
+
+
+@dataclass(frozen=True)
+class WorkSettings:
+    # By resource class.
+    cleaning: dict[str, Cleaning]
+    blank_images: tuple[Path, ...]
+    program_timeout: int
+    max_image_size: int
+    cache_size: int
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        blanks = tuple(Path(name).absolute() for name in config.words("fpga", "blank_images") or ())
+        for path in blanks:
+            if not (path.is_file() and os.access(path, os.R_OK)):
+                raise BadConfiguration(f"[fpga] blank_images: cannot read {path}.")
+        return cls(
+            cleaning={
+                name.upper(): _cleaning(config, name, has_blank=bool(blanks))
+                for name in config.sections("cleaning_")
+            },
+            blank_images=blanks,
+            program_timeout=config.number("fpga", "program_timeout", 180, 1, 86400),
+            max_image_size=max_image_size(config),
+            cache_size=config.number("images", "cache_size_mib", 4096, low=0) << 20,
+        )
+
+
+def command_line(text: str, option: str) -> list[str]:
+    """Split as a shell would, though none is ever run."""
+    try:
+        program, *arguments = shlex.split(text)
+    except ValueError as error:
+        raise BadConfiguration(f"{option}: {error}.") from None
+    if not (found := shutil.which(program)):
+        raise BadConfiguration(f"{option}: {program} is not an executable file.")
+    return [str(Path(found).absolute()), *arguments]
+
+
+def _cleaning(config: Config, name: str, *, has_blank: bool) -> Cleaning:
+    section = f"cleaning_{name}"
+    try:
+        names.check_resource_class(name.upper())
+    except Invalid as error:
+        raise BadConfiguration(f"[{section}]: {error}") from None
+    steps = tuple(dict.fromkeys(map(str.lower, config.words(section, "steps") or ())))
+    script = config.text(section, "script")
+    if not steps:
+        raise BadConfiguration(f"[{section}] steps must list some of {', '.join(STEPS)}.")
+    for step in set(steps) - set(STEPS):
+        raise BadConfiguration(f"[{section}] steps: {quoted(step)} is not {' or '.join(STEPS)}.")
+    if (SCRIPT in steps) != bool(script):
+        raise BadConfiguration(f"[{section}]: the step `script` and the option go together.")
+    if BLANK in steps and not has_blank:
+        raise BadConfiguration(f"[{section}] steps: `blank` needs [fpga] blank_images.")
+    if RESET in steps and name.upper() == "VGPU":
+        raise BadConfiguration(f"[{section}] steps: a reset would hit the card's other holders.")
+    argv = tuple(command_line(script, f"[{section}] script")) if script else ()
+    return Cleaning(steps, argv, config.number(section, "timeout", CLEANING_S, 1, MAX_SECONDS // 4))

@@ -1,0 +1,77 @@
+"""The families that are little more than their ids and names."""
+
+import json
+from typing import Any
+
+from accelyard.drivers import sysfs
+from accelyard.drivers.pci_core import Family, IntelDriver, PciDriver, board_info, health
+from accelyard.drivers.sysfs import PciFunction
+
+
+class InspurFpgaDriver(PciDriver):
+    family = Family(
+        type="FPGA",
+        vendors=("1bd4",),
+        classes=("1200",),
+        resource_class="FPGA",
+        driver_name="INSPUR",
+        traits=("CUSTOM_FPGA_INSPUR", "CUSTOM_FPGA_PRODUCT_ID_{product}"),
+        vendor_name="Inspur",
+        vendor_board_info=board_info("fpga"),
+    )
+
+
+class AscendDriver(PciDriver):
+    family = Family(
+        type="AICHIP",
+        vendors=("19e5",),
+        classes=("1200",),
+        resource_class="CUSTOM_AICHIP",
+        driver_name="huawei",
+        traits=("CUSTOM_HUAWEI_{product}",),
+        vendor_name="Huawei",
+        product_names={"d802": "Ascend 910B"},
+        vendor_board_info="",
+    )
+
+    def details(self, function: PciFunction) -> dict[str, Any]:
+        board = {"device_id": function.product, "class": "Processing accelerators"}
+        return {"std_board_info": json.dumps(board)}
+
+
+class GaudiDriver(PciDriver):
+    family = Family(
+        type="AICHIP",
+        vendors=("1da3",),
+        resource_class="CUSTOM_AICHIP",
+        driver_name="HABANA",
+        traits=("CUSTOM_HABANA_{product}",),
+        vendor_name="Habana Labs",
+        product_names={
+            **{"0001": "Goya", "1000": "Gaudi", "1010": "Gaudi"},
+            **{"1020": "Gaudi2", "1060": "Gaudi3", "1063": "Gaudi3"},
+        },
+    )
+
+    def details(self, function: PciFunction) -> dict[str, Any]:
+        files = (function.path / "status", *function.path.glob("habanalabs/hl*/status"))
+        status = sysfs.label(next(filter(None, map(sysfs.read, files)), "").lower())
+        return health(status, well="operational")
+
+
+class QatDriver(IntelDriver):
+    family = Family(
+        type="QAT",
+        vendors=("8086",),
+        products=(
+            *("0435", "37c8", "19e2", "6f54", "18a0", "18ee"),
+            *("4940", "4942", "4944", "4946", "4948"),
+        ),
+        resource_class="CUSTOM_QAT",
+        driver_name="intel",
+        vendor_name="Intel QuickAssist",
+        by_virtual_function=True,
+    )
+
+    def details(self, function: PciFunction) -> dict[str, Any]:
+        return health(sysfs.label(function.read("qat/state")), well="up")

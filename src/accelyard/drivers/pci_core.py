@@ -1,0 +1,164 @@
+"""What all PCI drivers share. A family that differs only in ids and names is one `Family`."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from accelyard.drivers import sysfs
+from accelyard.drivers.interface import DriverContext
+from accelyard.drivers.sysfs import PciFunction
+from accelyard.model.hardware import Deployable, Device, DeviceType, Skipped
+from accelyard.model.names import OWNER_TRAIT
+
+_CLASS_NAMES = {
+    "0108": "Non-Volatile memory controller",
+    "0200": "Ethernet controller",
+    "0300": "VGA compatible controller",
+    "0302": "3D controller",
+    "0380": "Display controller",
+    "0b40": "Co-processor",
+    "1200": "Processing accelerators",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Ids are lower-case hex. An empty tuple matches anything."""
+
+    type: DeviceType
+    vendors: tuple[str, ...]
+    # The start of the PCI class: "03" is any display controller.
+    classes: tuple[str, ...] = ()
+    products: tuple[str, ...] = ()
+    resource_class: str
+    driver_name: str
+    # `{product}` stands for the product id in capitals.
+    traits: tuple[str, ...] = ()
+    # For a host whose pci.ids lacks them.
+    vendor_name: str | None = None
+    product_names: Mapping[str, str] = field(default_factory=dict)
+    # Offer each virtual function, where there are any, rather than the card.
+    by_virtual_function: bool = False
+    vendor_board_info: str = "miss_vb_info"
+
+    def matches(self, function: PciFunction) -> bool:
+        return (
+            (not self.vendors or function.vendor in self.vendors)
+            and function.pci_class.startswith(self.classes or "")
+            and (not self.products or function.product in self.products)
+        )
+
+
+class PciDriver:
+    """Set `family`. For more, override `describe`, and build with `device` and `deployable`."""
+
+    family: ClassVar[Family]
+
+    def __init__(self, context: DriverContext) -> None:
+        self.context = context
+        self._names: dict[str, tuple[str | None, dict[str, str]]] = {}
+
+    def discover(self) -> Iterator[Device | Skipped]:
+        for function in self.context.pci.functions():
+            if self.family.matches(function):
+                yield from self.describe(function)
+
+    def describe(self, function: PciFunction) -> Iterable[Device | Skipped]:
+        if self.family.by_virtual_function:
+            if not function.is_virtual_function:
+                parts = function.virtual_functions() or [function]
+                yield self.device(function, *map(self.deployable, parts), **self.details(function))
+        elif function.is_virtual_function:  # It may have the ids and the class of its card.
+            yield Skipped(str(function.address), "it is a virtual function, not a whole card")
+        else:
+            yield self.device(function, self.deployable(function), **self.details(function))
+
+    def details(self, function: PciFunction) -> dict[str, Any]:
+        """Further fields of the device, such as its memory or its health."""
+        return {}
+
+    def deployable(self, function: PciFunction, **changes: Any) -> Deployable:
+        """The whole function, as one unit. `changes` are other values for its fields."""
+        product = function.product.upper()
+        values = {
+            "name": f"{self._name_prefix()}_{function.address}",
+            "driver_name": self.family.driver_name,
+            "resource_class": self.family.resource_class,
+            "traits": [trait.format(product=product) for trait in self.family.traits],
+            "handles": (function.handle(),),
+            **changes,
+        }
+        values["traits"] = tuple(dict.fromkeys((*values["traits"], OWNER_TRAIT)))
+        return Deployable(**values)
+
+    def device(self, function: PciFunction, *deployables: Deployable, **changes: Any) -> Device:
+        """`changes` are other values for its fields."""
+        if function.vendor not in self._names:
+            self._names[function.vendor] = sysfs.listed_names(self.context.root, function.vendor)
+        vendor, products = self._names[function.vendor]
+        listed = products.get(function.product)
+        # pci.ids puts the name that people know in brackets, after the chip's.
+        known = listed and listed.rpartition("[")[2].removesuffix("]")
+        vendor = vendor or self.family.vendor_name or f"Vendor {function.vendor}"
+        model = f"{vendor} {listed or f'Device {function.product}'}"
+        model_name = changes.pop("model_name", None) or known
+        values = {
+            "address": str(function.address),
+            "type": self.family.type,
+            "vendor": function.vendor,
+            "product_id": function.product,
+            "model": model,
+            "model_name": model_name or self.family.product_names.get(function.product, model),
+            "serial": function.serial,
+            "numa_node": function.number("numa_node"),
+            "iommu_group": function.iommu_group,
+            "kernel_driver": function.kernel_driver,
+            "vendor_board_info": self.family.vendor_board_info,
+            "deployables": deployables,
+            **self._as_cyborg_shows(function),
+            **changes,
+        }
+        return Device(**values)
+
+    def _name_prefix(self) -> str:
+        return self.context.host
+
+    def _as_cyborg_shows(self, function: PciFunction) -> dict[str, Any]:
+        board = {"product_id": function.product, "controller": _CLASS_NAMES.get(function.pci_class)}
+        return {"std_board_info": json.dumps(board)}
+
+
+class IntelDriver(PciDriver):
+    """Cyborg's Intel drivers spell ids in their own way, and name providers after the machine."""
+
+    def _name_prefix(self) -> str:
+        return sysfs.read(self.context.root / "proc/sys/kernel/hostname") or self.context.host
+
+    def _as_cyborg_shows(self, function: PciFunction) -> dict[str, Any]:
+        return {
+            "vendor": f"0x{function.vendor}",
+            "model": "miss_model_info",
+            "std_board_info": json.dumps({"product_id": f"0x{function.product}"}),
+        }
+
+
+def board_info(kind: str) -> str:
+    return json.dumps({"vendor_info": f"{kind}_vb_info"})
+
+
+def unreadable(function: PciFunction, what: str) -> Skipped:
+    driver = function.kernel_driver or "no driver"
+    reason = f"its {what} cannot be read while it is bound to {driver}"
+    return Skipped(str(function.address), reason, unreadable=True)
+
+
+def in_mib(size: int | None) -> int | None:
+    return None if size is None else size >> 20
+
+
+def health(state: str | None, *, well: str) -> dict[str, Any]:
+    if state is None:
+        return {}
+    reason = None if state == well else f"its driver says: {state[:200]}"
+    return {"healthy": state == well, "health_reason": reason}

@@ -1,0 +1,103 @@
+"""Made-up cards with their kernel drivers' files, written from the drivers' documentation."""
+
+import json
+import uuid
+from pathlib import Path
+
+from accelyard.model.pci import PciAddress
+from accelyard.simulation import images
+from accelyard.simulation.machine import ALVEO_U250, QUICKASSIST, Card, Machine, write
+
+MI308X = Card("1002", "74a2", "1200")
+K100_AI = Card("1d94", "6210", "0b40")
+ARRIA10 = Card("8086", "09c4", "1200")
+INSPUR_FPGA = Card("1bd4", "a115", "1200")
+ASCEND_910B = Card("19e5", "d802", "1200")
+GAUDI2 = Card("1da3", "1020", "1200")
+XXV710 = Card("8086", "158b", "0200")
+AGILIO = Card("19ee", "4000", "0200")
+
+# Product -> what nvidia-smi calls it, and its memory in MiB.
+_NVIDIA = {
+    "1eb8": ("Tesla T4", 15360),
+    "20b2": ("NVIDIA A100-SXM4-80GB", 81920),
+    "26b9": ("NVIDIA L40S", 46068),
+    "2330": ("NVIDIA H100 80GB HBM3", 81559),
+}
+_VIRTUAL = {ARRIA10: "09c5", XXV710: "154c", AGILIO: "6003", QUICKASSIST: "4941"}
+
+
+def nvidia(machine: Machine, address: str, card: Card, mark: str = "", **files: str) -> Path:
+    """Cards with one `mark` have one UUID. Only the simulated nvidia-smi reads `simulated`."""
+    name, memory = _NVIDIA[card.product]
+    facts = {"name": name, "memory": memory, "uuid": f"GPU-{_unique(machine, address, mark)}"}
+    return machine.plug(address, card, driver="nvidia", simulated=json.dumps(facts), **files)
+
+
+def kfd_card(
+    machine: Machine, address: str, card: Card, gib: int, partitions: int = 1, **files: str
+) -> None:
+    """AMD's or Hygon's."""
+    unique = _unique(machine, address).int >> 64
+    if card.vendor == MI308X.vendor:
+        memory = {"mem_info_vram_total": str(gib << 30), "mem_info_vram_used": "0"}
+        files = {"driver": "amdgpu", "unique_id": f"{unique:x}", **memory, **files}
+        files |= {"gpu_busy_percent": "0", "hwmon/hwmon1/temp1_input": "38000"}
+    machine.plug(address, card, **{"driver": "hycu", **files})
+    nodes, place = machine.root / "sys/class/kfd/kfd/topology/nodes", PciAddress.parse(address)
+    write(nodes / "0/properties", "cpu_cores_count 64\nsimd_count 0")
+    for index in range(partitions):
+        node = nodes / str(len(list(nodes.iterdir())))
+        facts = {
+            **{"simd_count": 320 // partitions, "simd_per_cu": 4, "unique_id": unique},
+            **{"vendor_id": int(card.vendor, 16), "device_id": int(card.product, 16)},
+            **{"domain": place.domain, "location_id": place.bus << 8 | place.slot << 3 | index},
+        }
+        write(node / "properties", "\n".join(f"{name} {value}" for name, value in facts.items()))
+        write(node / "mem_banks/0/properties", f"size_in_bytes {(gib << 30) // partitions}")
+
+
+def intel_fpga(
+    machine: Machine, address: str, *, in_tree: bool = True, ports: int = 0, **files: str
+) -> list[str]:
+    """With an empty region. Returns the addresses of its ports."""
+    driver, top = ("dfl-pci", "fpga_region/region0")
+    region = f"{top}/dfl-fme.0/dfl-fme-region.0/fpga_region/region1/compat_id"
+    function = f"{top}/dfl-port.0/afu_id"
+    if not in_tree:
+        driver, top = ("intel-fpga-pci", "fpga/intel-fpga-dev.0")
+        region = f"{top}/intel-fpga-fme.0/pr/interface_id"
+        function = f"{top}/intel-fpga-port.0/afu_id"
+    folder = machine.plug(address, ARRIA10, driver=driver, **files)
+    write(folder / region, uuid.UUID(images.INTERFACE).hex)
+    found = split(machine, address, ARRIA10, ports, driver=driver) if ports else [address]
+    write(machine.folder(found[0]) / function, "0" * 32)
+    return found
+
+
+def alveo(machine: Machine, address: str, **files: str) -> str:
+    """Returns the address of its user function."""
+    machine.plug(address, ALVEO_U250._replace(product="5004"), driver="xclmgmt", **files)
+    user = str(PciAddress.parse(address)._replace(function=1))
+    files |= {"xclbinuuid": str(uuid.UUID(int=0)), "rom.u.0/VBNV": images.PLATFORM}
+    interface = uuid.UUID(images.INTERFACE).hex
+    machine.plug(user, ALVEO_U250, driver="xocl", interface_uuids=interface, **files)
+    return user
+
+
+def nic(
+    machine: Machine, address: str, card: Card, *interfaces: str, ports: int = 0, **files: str
+) -> list[str]:
+    """Returns the addresses of its virtual functions."""
+    files |= {f"net/{name}/operstate": "down" for name in interfaces}
+    machine.plug(address, card, driver="nfp" if card == AGILIO else "i40e", **files)
+    return split(machine, address, card, ports)
+
+
+def split(machine: Machine, address: str, card: Card, count: int, **files: str) -> list[str]:
+    virtual = card._replace(product=_VIRTUAL.get(card, card.product))
+    return machine.enable_virtual_functions(address, virtual, count, **files)
+
+
+def _unique(machine: Machine, address: str, mark: str = "") -> uuid.UUID:
+    return uuid.uuid5(uuid.NAMESPACE_OID, mark or f"{machine.root} {address}")

@@ -1,0 +1,54 @@
+"""A made-up NVMe drive. Its namespaces are small files, so a test can read what is left."""
+
+import json
+import shutil
+from pathlib import Path
+
+from accelyard.simulation.machine import Card, Machine, point, write
+
+P4510 = Card("8086", "0a54", "0108")
+INSPUR_SSD = Card("1bd4", "1001", "0108")
+CAPACITY = 1 << 16
+
+
+def plug(
+    machine: Machine,
+    address: str,
+    card: Card = P4510,
+    *,
+    number: int = 0,
+    abilities: str = "crypto block zeroes namespaces",
+    **files: str,
+) -> Path:
+    """Returns the node of its one namespace."""
+    name = f"nvme{number}"
+    facts = {"serial": f"SIM{address[5:7]}{number}", "model": "Made-up NVMe", "state": "live"}
+    files |= {f"nvme/{name}/{key}": value for key, value in facts.items()}
+    folder = machine.plug(address, card, driver="nvme", **files) / "nvme" / name
+    point(machine.root / "sys/class/nvme" / name, folder)
+    # What the simulated nvme-cli learns from the drive.
+    write(machine.root / "dev" / name, json.dumps({"abilities": abilities.split(), "sanitize": 0}))
+    return attach(machine.root, name, 1, CAPACITY)
+
+
+def attach(root: Path, controller: str, namespace: int, size: int) -> Path:
+    """A new namespace shows whatever the medium held."""
+    name = f"{controller}n{namespace}"
+    (node := root / "dev" / name).write_bytes(b"old data" * (size // 8))
+    folder = (root / "sys/class/nvme" / controller).resolve() / name
+    write(folder / "dev", f"259:{int(controller[4:]) * 16 + namespace}")
+    write(folder / "queue/logical_block_size", 512)
+    write(folder / "size", size // 512)
+    point(root / "sys/class/block" / name, folder)
+    return node
+
+
+def namespaces(root: Path, controller: str) -> list[Path]:
+    return sorted(root.glob(f"dev/{controller}n*"))
+
+
+def delete(root: Path, node: Path) -> None:
+    link = root / "sys/class/block" / node.name
+    shutil.rmtree(link.resolve())
+    link.unlink()
+    node.unlink()

@@ -1,0 +1,34 @@
+"""Made-up FPGA images: true headers before a meaningless payload. They suit the made-up cards."""
+
+import json
+import struct
+import uuid
+
+INTERFACE = "69528db6-eb31-577a-8c36-68f9faa081f6"
+NLB_400 = "d8424dc4-a4a3-c413-f89e-433683f9040b"
+PLATFORM = "xilinx_u250_gen3x16_xdma_4_1_202210_1"
+_PAYLOAD = b"made up " * 512
+
+
+def gbs(function: str = NLB_400, interface: str = INTERFACE, payload: bytes = _PAYLOAD) -> bytes:
+    clusters = [{"accelerator-type-uuid": function, "name": "made_up"}]
+    afu = {"interface-uuid": interface, "accelerator-clusters": clusters}
+    text = json.dumps({"version": 1, "afu-image": afu}).encode()
+    return b"XeonFPGA\xb7GBSv001" + struct.pack("<I", len(text)) + text + payload
+
+
+def signed(content: bytes = _PAYLOAD, kind: int = 2, action: int = 0) -> bytes:
+    """Behind Intel's signing header. The defaults mark a tenant's image."""
+    header = struct.pack("<IIBB", 0xB6EAFD19, len(content), kind, action)
+    return header.ljust(1024, b"\0") + content
+
+
+def xclbin(function: str = NLB_400, interface: str = INTERFACE, section: int = 0) -> bytes:
+    header = bytearray(496)
+    struct.pack_into("<8si", header, 0, b"xclbin2", -1)
+    struct.pack_into("<Q", header, 304, len(header) + len(_PAYLOAD))
+    names = (uuid.UUID(interface).bytes, PLATFORM.encode(), uuid.UUID(function).bytes)
+    struct.pack_into("<16s64s16s", header, 336, *names)
+    struct.pack_into("<I", header, 448, 1)
+    struct.pack_into("<I20xQQ", header, 456, section, len(header), len(_PAYLOAD))
+    return bytes(header) + _PAYLOAD

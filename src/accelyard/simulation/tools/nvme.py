@@ -1,0 +1,132 @@
+"""nvme-cli, and the two tools that overwrite a namespace."""
+
+import json
+import struct
+import sys
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+
+from accelyard.simulation import drives
+from accelyard.simulation.machine import write
+from accelyard.simulation.tools import Toolbox, give_up
+
+_CONTROLLER_ID = 7
+_DONE, _RUNNING, _FAILED = 1, 2, 3
+# Command -> its options, all of which take a number.
+_COMMANDS = {
+    "id-ctrl": (),
+    "sanitize-log": (),
+    "sanitize": ("sanact",),
+    "delete-ns": ("namespace-id",),
+    "create-ns": ("nsze", "ncap", "block-size"),
+    "attach-ns": ("namespace-id", "controllers"),
+    "ns-rescan": (),
+}
+
+
+def nvme(box: Toolbox, arguments: list[str]) -> None:
+    parser = ArgumentParser(prog="nvme")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for command, options in _COMMANDS.items():
+        one = commands.add_parser(command)
+        one.add_argument("device", type=Path)
+        one.add_argument("-o", "--output-format", choices=["binary"])
+        for option in options:
+            one.add_argument(f"--{option}", type=partial(int, base=0), required=True)
+    given = parser.parse_args(arguments)
+    drive = _Drive(box, given.device)
+    match given.command:
+        case "id-ctrl":
+            sys.stdout.buffer.write(drive.identity())
+        case "sanitize-log":
+            sys.stdout.buffer.write(drive.sanitize_log())
+        case "sanitize":
+            drive.require({4: "crypto", 2: "block"}.get(given.sanact))
+            start = partial(drive.save, sanitize=_RUNNING)
+            box.change("nvme", start, partial(drive.save, sanitize=_FAILED))
+        case "delete-ns":
+            drive.require("namespaces")
+            box.change("nvme", partial(drive.delete, given.namespace_id), lambda: None)
+        case "create-ns":
+            drive.create(given.nsze * given.block_size)
+        case "attach-ns":
+            if given.controllers != _CONTROLLER_ID:
+                give_up("NVMe status: Controller List Invalid")
+            drives.attach(box.root, given.device.name, given.namespace_id, drive.state["made"])
+
+
+def blkdiscard(box: Toolbox, arguments: list[str]) -> None:
+    parser = ArgumentParser(prog="blkdiscard")
+    parser.add_argument("-z", "--zeroout", action="store_true", required=True)
+    _overwrite(box, parser, arguments)
+
+
+def shred(box: Toolbox, arguments: list[str]) -> None:
+    parser = ArgumentParser(prog="shred")
+    parser.add_argument("-n", "--iterations", type=int)
+    parser.add_argument("-z", "--zero", action="store_true", required=True)
+    _overwrite(box, parser, arguments)
+
+
+class _Drive:
+    def __init__(self, box: Toolbox, node: Path) -> None:
+        self._root = box.root
+        self._node = _own(box, node)
+        self.state = json.loads(node.read_text())
+
+    def save(self, **changes: int) -> None:
+        self.state |= changes
+        write(self._node, json.dumps(self.state))
+
+    def require(self, ability: str | None) -> None:
+        if ability not in self.state["abilities"]:
+            give_up("NVMe status: Invalid Field in Command")
+
+    def identity(self) -> bytes:
+        data, has = bytearray(4096), self.state["abilities"].count
+        struct.pack_into("<H", data, 78, _CONTROLLER_ID)
+        struct.pack_into("<H", data, 256, 8 * has("namespaces"))
+        struct.pack_into("<Q", data, 280, drives.CAPACITY)
+        struct.pack_into("<I", data, 328, has("crypto") + 2 * has("block"))
+        struct.pack_into("<H", data, 520, 8 * has("zeroes"))
+        return bytes(data)
+
+    def sanitize_log(self) -> bytes:
+        """An erase is seen running once, and ends only then."""
+        status = self.state["sanitize"]
+        if status == _RUNNING:
+            for node in drives.namespaces(self._root, self._node.name):
+                _zero(node)
+            self.save(sanitize=_DONE | 0x100)
+        return struct.pack("<HH508x", 0x8000 if status == _RUNNING else 0xFFFF, status)
+
+    def delete(self, namespace: int) -> None:
+        for node in drives.namespaces(self._root, self._node.name):
+            if namespace == 0xFFFFFFFF or node.name.endswith(f"n{namespace}"):
+                drives.delete(self._root, node)
+
+    def create(self, size: int) -> None:
+        existing = drives.namespaces(self._root, self._node.name)
+        if size + sum(node.stat().st_size for node in existing) > drives.CAPACITY:
+            give_up("NVMe status: Namespace Insufficient Capacity")
+        self.save(made=size)
+        print(f"create-ns: Success, created nsid:{len(existing) + 1}")
+
+
+def _overwrite(box: Toolbox, parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("device", type=Path)
+    node = _own(box, parser.parse_args(arguments).device)
+    box.change(parser.prog, partial(_zero, node), partial(_zero, node, 2))
+
+
+def _own(box: Toolbox, node: Path) -> Path:
+    """A made-up tool must never reach a real drive."""
+    if node.parent.resolve() != (box.root / "dev").resolve() or not node.is_file():
+        give_up(f"{node}: No such device")
+    return node
+
+
+def _zero(node: Path, part: int = 1) -> None:
+    with node.open("r+b") as file:
+        file.write(bytes(node.stat().st_size // part))

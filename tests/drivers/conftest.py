@@ -1,0 +1,42 @@
+import pytest
+
+from accelyard.agent.discovery import Discovery
+from accelyard.config.files import Config
+from accelyard.config.settings import AgentSettings
+from accelyard.simulation.machine import Machine
+from accelyard.simulation.tools import Toolbox
+
+
+class Lone(Machine):
+    """A made-up host named c1, with no server."""
+
+    @property
+    def tools(self):
+        return Toolbox(self.root)
+
+    def discovery(self, drivers, config=""):
+        named = f"enabled_drivers = {drivers}" if drivers else ""
+        file = self.root.with_name("agent.conf")
+        file.write_text(f"[DEFAULT]\nhost = c1\n[agent]\n{named}\n{config}")
+        return Discovery(AgentSettings.read(loaded := Config([file])), loaded, self.root)
+
+    def find(self, driver, config=""):
+        (result,) = self.discovery(driver, config).run().drivers
+        assert result.error is None
+        return result
+
+    def offers(self, driver, config=""):
+        """Provider -> its class, its total and its traits, but for the one that all have."""
+        return {
+            one.name: (one.resource_class, one.total, *(t for t in one.traits if "OWNER" not in t))
+            for device in self.find(driver, config).devices
+            for one in device.deployables
+        }
+
+    def reasons(self, driver, config=""):
+        return {one.address[5:]: one.reason for one in self.find(driver, config).skipped}
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Lone(tmp_path / "root")
