@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.support.cloud import ARQS
-from tests.support.hardware import card
+from tests.support.hardware import address, card
 
 
 def attributes(cloud):
@@ -221,3 +221,26 @@ def test_whatever_hosts_report_no_address_has_two_holders(make_cloud, seed):
     for name, one in wanted.items():
         assert cloud.placement.stock(name) == {"PGPU": (len(one.handles), 0)}
         assert cloud.placement.provider(name)["traits"] == {"OWNER_CYBORG", *one.traits}
+
+
+def test_an_unhealthy_card_keeps_its_holder_and_gets_no_new_one(cloud):
+    host = cloud.add_host()
+    host.send(card("a", functions=(0, 1)))
+    arq = cloud.boot(host)
+
+    host.send(card("a", functions=(0, 1), healthy=False, health_reason="row remapping failed"))
+    cloud.settle()
+
+    assert (cloud.device(host)["state"], cloud.arq(arq["uuid"])) == ("unhealthy", arq)
+    assert cloud.placement.stock(host.deployable()) == {"PGPU": (2, 2)}
+    assert "row remapping failed" in cloud.bind(cloud.request(), host).text
+    host.send(card("a", functions=(0, 1)))
+    assert cloud.boot(host)["state"] == "Bound"
+
+
+def test_the_virtual_functions_of_a_held_card_are_not_offered(cloud):
+    host = cloud.add_host()
+    host.send(card("a"))
+    cloud.boot(host)
+    host.send(card("a", 2, parent_address=address(1)))
+    assert cloud.device(host, 2)["state"] == "conflict"

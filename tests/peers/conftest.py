@@ -3,17 +3,27 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from oslab.client import Client
+from accelyard.simulation import cards, mediated
+from accelyard.simulation.machine import T4, Machine
+from accelyard.simulation.tools import Toolbox
+from oslab.client import ApiError, Client
 from oslab.layout import HOSTS, Lab
 from tests.support.commands import Commands
+from tests.support.hardware import VGPU, VGPU_TYPE, address
 from tests.support.waiting import wait_for
 
 TOOLS = Path(__file__).parents[2] / "lab"
+HARDWARE = f"""
+[agent]
+enabled_drivers = fake_driver, nvidia_gpu_driver, intel_nic_driver, intel_fpga_driver
+[x710_static]
+physical_device_mappings = physnet1:eth2
+{VGPU}"""
 
 
 class RunningLab:
@@ -21,6 +31,7 @@ class RunningLab:
         self.folder = folder
         self.layout = Lab.load(folder)
         self.admin = self.login("admin")
+        self.machines = {}
 
     def login(self, user):
         return Client(self.layout.auth_url, user)
@@ -35,10 +46,24 @@ class RunningLab:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout) if "json" in args else done.stdout
 
-    def offering(self):
-        """The providers that have room for an FPGA."""
-        found = self.admin.get("placement", "/resource_providers?resources=FPGA:1")
-        return sorted(provider["name"] for provider in found["resource_providers"])
+    def offering(self, wanted="FPGA:1&required=CUSTOM_FAKE_DEVICE"):
+        """The providers that have room for it. Placement refuses a name that it does not know."""
+        with suppress(ApiError):
+            found = self.admin.get("placement", f"/resource_providers?resources={wanted}")
+            return sorted(provider["name"] for provider in found["resource_providers"])
+        return []
+
+    def add_machine(self, host):
+        """Each has vGPUs and two SmartNIC ports, and the first an FPGA."""
+        machine = self.machines[host] = Machine(self.folder / f"machine-{host}")
+        Toolbox(machine.root).install()
+        cards.nvidia(machine, address(1), T4)
+        mediated.add_type(machine, address(1), VGPU_TYPE, "GRID T4-8Q", 2)
+        cards.nic(machine, address(2), cards.XXV710, "eth2", ports=2)
+        if host == HOSTS[0]:
+            cards.intel_fpga(machine, address(3))
+        (file := machine.root / "agent.conf").write_text(HARDWARE)
+        return ("--root", machine.root, "--config-file", file)
 
 
 @pytest.fixture(scope="session")
@@ -50,8 +75,9 @@ def lab(request, tmp_path_factory):
     with closing(Commands(tmp_path_factory.mktemp("accelyard"))) as commands:
         lab.server = commands.start("serve", *config)
         for host in HOSTS:
-            own = ("--config-file", lab.folder / f"cyborg-{host}.conf")
+            own = ("--config-file", lab.folder / f"cyborg-{host}.conf", *lab.add_machine(host))
             commands.start("agent", *config, *own, "--state-dir", lab.folder / f"agent-{host}")
         assert lab.server.url
         wait_for(lambda: len(lab.offering()) == len(HOSTS), seconds=90)
+        wait_for(lambda: len(lab.offering("VGPU:1")) == len(HOSTS))
         yield lab

@@ -27,7 +27,8 @@ def test_devices_deployables_and_attributes(lab):
     def run(*args):
         return lab.openstack("accelerator", *args)
 
-    (device,) = (d["uuid"] for d in run("device", "list", *JSON) if d["hostname"] == "compute1")
+    fakes = (d for d in run("device", "list", *JSON) if d["vendor"] == "0xABCD")
+    (device,) = (d["uuid"] for d in fakes if d["hostname"] == "compute1")
     assert run("device", "show", device, *JSON)["type"] == "FPGA"
     run("device", "disable", device)
     wait_for(lambda: lab.offering() == ["compute2_FakeDevice"])

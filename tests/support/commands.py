@@ -32,6 +32,10 @@ class Daemon:
     def url(self):
         return self.wait_for_line(r"ready at (\S+)\n")[1]
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
     def stop(self):
         self.process.terminate()
         try:

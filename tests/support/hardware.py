@@ -1,6 +1,22 @@
-"""Devices for a report, in shapes that no built-in driver yields."""
+"""Devices for a report, in shapes that no built-in driver yields, and options for those that do."""
+
+import json
 
 from accelyard.drivers import Deployable, Device, Handle, PciAddress
+
+DRIVE = "CUSTOM_NVME_8086_0A54"
+VGPU_TYPE = "nvidia-233"
+VGPU = f"""
+[gpu_devices]
+enabled_vgpu_types = {VGPU_TYPE}
+[vgpu_{VGPU_TYPE}]
+device_addresses = 0000:01:00.0
+"""
+
+
+def drive_config(**spec):
+    entry = json.dumps({"vendor_id": "8086", **spec})
+    return f"enabled_drivers = nvme_driver\n[nvme]\ndevice_spec = {entry}"
 
 
 def address(bus, function=0):

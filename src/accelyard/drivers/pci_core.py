@@ -114,6 +114,7 @@ class PciDriver:
             "numa_node": function.number("numa_node"),
             "iommu_group": function.iommu_group,
             "kernel_driver": function.kernel_driver,
+            "parent_address": sysfs.link(function.path / "physfn"),
             "vendor_board_info": self.family.vendor_board_info,
             "deployables": deployables,
             **self._as_cyborg_shows(function),

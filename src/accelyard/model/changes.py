@@ -23,6 +23,7 @@ class DeviceFacts(Struct, frozen=True):
     memory_mib: int | None
     healthy: bool | None
     health_reason: str | None
+    parent_address: str | None = None
     partitions: tuple[Partition, ...] = ()
     warnings: tuple[str, ...] = ()
 

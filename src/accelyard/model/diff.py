@@ -110,7 +110,10 @@ def _presence(
         # A card's functions share a serial, so it has moved only if the other is not still there.
         shared = _marks(device) & _marks(other.facts)
         moved = shared and not shared & marks.get(other.address, set())
-        if moved or any(key in keys for _, _, key in held):
+        # As after a reboot that leaves a card's virtual functions off, or turns them on.
+        kin = other.address == device.parent_address or other.facts.parent_address == device.address
+        recut = kin and other.address not in marks
+        if moved or recut or any(key in keys for _, _, key in held):
             state = "held" if held else "disabled"
             return Presence.CONFLICT, f"it is the card that is {state} as {other.address}"
     return (Presence.CONFLICT, name_taken) if name_taken else (Presence.PRESENT, None)

@@ -132,13 +132,16 @@ class Device(Struct, frozen=True, kw_only=True):
     memory_mib: int | None = None
     healthy: bool | None = None
     health_reason: str | None = None
+    # If the device is a virtual function: its card's.
+    parent_address: str | None = None
     partitions: tuple[Partition, ...] = ()
     # What would stop or spoil its use.
     warnings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.address != (usual := str(PciAddress.parse(self.address))):
-            raise Invalid(f"Write the address {quoted(self.address)} as {usual}.")
+        for address in (self.address, *filter(None, [self.parent_address])):
+            if address != (usual := str(PciAddress.parse(address))):
+                raise Invalid(f"Write the address {quoted(address)} as {usual}.")
         texts = ("serial", "card_uuid", "model_name", "kernel_driver", "health_reason")
         for name in ("vendor", "product_id", "model", *texts):
             if (text := getattr(self, name)) is not None:

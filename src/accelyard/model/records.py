@@ -139,6 +139,8 @@ class Offer(Struct, frozen=True):
     address: str
     vendor: str
     model: str
+    healthy: bool | None
+    health_reason: str | None
     disabled: bool
     presence: str
     presence_reason: str | None
@@ -159,6 +161,10 @@ class Offer(Struct, frozen=True):
             return Withdrawal("error", self.fence)
         if self.disabled:
             return Withdrawal("disabled", "an operator disabled it")
+        if self.healthy is False:
+            return Withdrawal(
+                "unhealthy", self.health_reason or "its driver says it is not healthy"
+            )
         if self.silent_since:
             return Withdrawal(Presence.STALE, f"host {self.host_name} has stopped reporting")
         if self.left_to_nova:

@@ -19,6 +19,8 @@ _OFFERS = (
         deployables,
         deployable_id=deployables.c.id,
         device_uuid=devices.c.uuid,
+        healthy=devices.c.healthy,
+        health_reason=devices.c.health_reason,
         host_name=hosts.c.name,
         **{name: devices.c[name] for name in ("host_id", "address", "vendor", "model")},
         **{name: devices.c[name] for name in ("disabled", "presence", "presence_reason")},

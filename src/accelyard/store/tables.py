@@ -95,6 +95,7 @@ devices = _table(
     _required("presence", sa.String(32)),
     Column("presence_reason", sa.Text),
     Column("card_uuid", Name),
+    Column("parent_address", Name),
     Column("model_name", Name),
     Column("numa_node", sa.Integer),
     Column("iommu_group", sa.Integer),

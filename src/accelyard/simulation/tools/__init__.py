@@ -9,10 +9,12 @@ A plan tells a tool how to carry out its next change. Its words are taken in ord
 With no plan left, a tool just works. One whose plan lacks `work` and `fail` lies.
 """
 
+import os
 import shlex
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -48,8 +50,9 @@ class Toolbox:
         """The command line of each change that a tool was asked for."""
         return self._lines("changes")
 
-    def at_gate(self) -> bool:
-        return self._file("gate").exists()
+    def at_gate(self) -> int | None:
+        """The process id of the tool that is waiting there."""
+        return next(map(int, self._lines("gate")), None)
 
     def open_gate(self) -> None:
         self._file("gate").unlink()
@@ -79,14 +82,15 @@ class Toolbox:
                     give_up(f"{name}: a plan cannot say {word!r}", 2)
 
     def _wait_at_gate(self) -> None:
-        write(self._file("gate"), "")
+        write(self._file("gate"), os.getpid())
         deadline = time.monotonic() + _LONGEST_S
         while self.at_gate() and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def _lines(self, name: str) -> list[str]:
-        file = self._file(name)
-        return list(filter(None, file.read_text().splitlines())) if file.exists() else []
+        with suppress(FileNotFoundError):
+            return list(filter(None, self._file(name).read_text().splitlines()))
+        return []
 
     def _file(self, name: str) -> Path:
         return self.root / OWN_FOLDER / name

@@ -47,7 +47,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
         "devices": [
             *_columns(numa_node=sa.Integer, iommu_group=sa.Integer, kernel_driver=Name),
             *_columns(model_name=Name, memory_mib=sa.BigInteger, card_uuid=Name),
-            *_columns(healthy=sa.Boolean, health_reason=sa.Text),
+            *_columns(healthy=sa.Boolean, health_reason=sa.Text, parent_address=Name),
             *_columns(partitions=sa.JSON, warnings=sa.JSON, readings=sa.JSON, readings_at=Time),
         ],
         "deployables": [

@@ -1,0 +1,133 @@
+"""What an agent costs its host, and how soon it hears of work. Prints one JSON object.
+
+Usage: python bench/agentbench.py ROOT, where ROOT is an unpacked sysfs capture.
+"""
+
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from accelyard.agent.discovery import Discovery
+from accelyard.agent.link import HttpLink
+from accelyard.agent.loop import Agent
+from accelyard.cli.client import Client
+from accelyard.cli.device_work import image_name
+from accelyard.config.files import Config
+from accelyard.config.secret_files import read_secret
+from accelyard.config.settings import AgentSettings
+from accelyard.drivers.registry import BUILT_IN
+from accelyard.model.work import Poll, Result
+from accelyard.simulation import cards, images
+from accelyard.simulation.machine import Machine
+
+RUNS = 50
+IDLE_S = 10
+CONFIG = f"""\
+[DEFAULT]
+host = captured
+periodic_interval = 1
+[agent]
+enabled_drivers = {", ".join(name for name in BUILT_IN if name != "fake_driver")}
+[nvme]
+device_spec = {{"vendor_id": "8086"}}
+"""
+
+
+def spread(seconds: list[float]) -> dict[str, float]:
+    figures = {"first": seconds[0], "median": statistics.median(seconds), "most": max(seconds)}
+    return {name: round(1000 * value, 1) for name, value in figures.items()}
+
+
+def discovery_cpu(root: Path, file: Path) -> dict[str, object]:
+    config, spent = Config([file]), []
+    discovery = Discovery(AgentSettings.read(config), config, root)
+    for _ in range(RUNS):
+        began = time.process_time()
+        found = discovery.run()
+        spent.append(time.process_time() - began)
+    return {
+        "functions": len(found.occupants or ()),
+        "devices": sum(len(one.devices) for one in found.drivers),
+        "discovery_cpu_ms": spread(spent),
+    }
+
+
+def idle_memory(root: Path, file: Path, state: Path) -> float:
+    """In MB, after ten reports, with its poll parked."""
+    joining = (
+        "--server",
+        read_secret(state / "server-url"),
+        "--join-token-file",
+        state / "join-token",
+    )
+    options = ("--config-file", file, "--root", root, "--state-dir", state)
+    with running(state / "agent.log", "Reported", "agent", *joining, *options) as pid:
+        time.sleep(IDLE_S)
+        kib = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
+    return round(int(kib) * 1024 / 1e6, 1)
+
+
+def wake_times(state: Path) -> dict[str, float]:
+    """From just before an operator's call is sent, until the parked poll has its order."""
+    machine, client, waits = Machine(state / "root"), Client(state), []
+    cards.intel_fpga(machine, "0000:01:00.0")
+    (file := state / "image.gbs").write_bytes(images.gbs())
+    link = HttpLink(
+        "fpga",
+        state,
+        server_url=lambda: read_secret(state / "server-url"),
+        enrolment_token=lambda: read_secret(state / "join-token"),
+    )
+    Agent(Discovery(AgentSettings("fpga"), Config(), machine.root), link.send).report()
+    body = {"image": image_name(client, str(file))}
+    with ThreadPoolExecutor() as pool:
+        for _ in range(RUNS):
+            parked = pool.submit(link.poll, Poll([], 10))
+            time.sleep(random.uniform(0.2, 0.3))  # Anywhere in the server's cycle.
+            began = time.monotonic()
+            client.call("POST", "/devices/fpga:0000:01:00.0/program", body)
+            (order,) = parked.result()
+            waits.append(time.monotonic() - began)
+            link.finish(order.uuid, Result())
+    return spread(waits)
+
+
+@contextmanager
+def running(log: Path, ready: str, *arguments: str | Path) -> Iterator[int]:
+    argv = [Path(sys.executable).with_name("accelyard"), *arguments]
+    with log.open("w") as file, subprocess.Popen(argv, stdout=file, stderr=file) as process:
+        try:
+            deadline = time.monotonic() + 60
+            while ready not in log.read_text():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(log.read_text())
+                time.sleep(0.1)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def main(root: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        state = Path(scratch)
+        (file := state / "agent.conf").write_text(CONFIG)
+        figures = discovery_cpu(root, file)
+        with running(
+            state / "server.log", "ready at", "serve", "--port", "0", "--state-dir", state
+        ):
+            figures["idle_agent_rss_mb"] = idle_memory(root, file, state)
+            figures["wake_ms"] = wake_times(state)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)

@@ -1,0 +1,191 @@
+"""Real processes, killed with SIGKILL at each step. `host` is the agent together with its tool."""
+
+import os
+import signal
+from contextlib import closing
+
+import pytest
+
+from accelyard.simulation import cards, drives
+from accelyard.simulation.images import gbs
+from tests.support.cloud import Cloud, new_uuid
+from tests.support.fpga import OLD, ask_to_program, shown, trait, upload
+from tests.support.hardware import DRIVE, address, drive_config
+from tests.support.neighbours import FakeNova
+from tests.support.waiting import free_port, wait_for
+from tests.support.web import Web
+
+VICTIMS = ("agent", "host", "server")
+
+
+class Rig(Cloud):
+    def __init__(self, commands, folder, database_url, nova, web):
+        self._commands, self.web, self.due = commands, web, set()
+        self.url = f"http://127.0.0.1:{free_port()}"
+        allowed = f"[images]\nallowed_url_prefixes = {web.url}"
+        super().__init__(folder, database_url, None, nova, allowed)
+
+    def start(self):
+        options = ("--config-file", self.config_file, "--state-dir", self.folder)
+        self.server = self._commands.start("serve", "--port", self.url.split(":")[2], *options)
+        assert self.server.url
+
+    def user(self, *_, **__):
+        return self.admin
+
+    def start_agent(self):
+        self.agent = self._commands.start(
+            *("agent", "--server", self.url, "--join-token-file", self.folder / "join-token"),
+            *("--config-file", self.host.folder / "agent.conf", "--state-dir", self.host.folder),
+            *("--root", self.host.machine.root),
+        )
+
+    def crash(self, victim):
+        """Kills it, and starts it again."""
+        (self.server if victim == "server" else self.agent).kill()
+        if victim == "host" and (tool := self.host.tools.at_gate()):
+            os.kill(tool, signal.SIGKILL)
+        self.start() if victim == "server" else self.start_agent()
+
+    def crash_at_gate(self, victim):
+        wait_for(self.host.tools.at_gate)
+        self.crash(victim)
+        if victim == "agent":  # Nothing may touch the card while the orphan does.
+            wait_for(lambda: "is still running" in self.note())
+        if victim != "host":
+            assert "Bound" not in [arq["state"] for arq in self.arqs()]
+        self.host.tools.open_gate()
+
+    def crash_before_the_result_is_delivered(self, victim):
+        wait_for(self.host.tools.at_gate)
+        done = self.agent.output.count("is done")
+        self.server.kill()
+        self.host.tools.open_gate()
+        wait_for(lambda: self.agent.output.count("is done") > done)
+        if victim != "server":
+            self.crash(victim)
+        self.start()
+
+    def note(self):
+        return " ".join(work["note"] or "" for work in self.device(self.host)["work"])
+
+    def outcome(self, arq):
+        wait_for(lambda: self.state(arq["uuid"]) != "BindStarted", seconds=60)
+        assert self.device(self.host)["work"] == []
+        state = self.state(arq["uuid"])
+        self.due.add((arq["uuid"], "completed" if state == "Bound" else "failed"))
+        return state
+
+    def assert_nova_hears_the_same(self):
+        """Once, at the end: after a crash, events wait for the dead server's lease to lapse."""
+        wait_for(lambda: {(one["tag"], one["status"]) for one in self.nova.events} == self.due)
+
+
+@pytest.fixture
+def rig(commands, tmp_path, database_url):
+    with closing(FakeNova()) as nova, closing(Web()) as web:
+        yield Rig(commands, tmp_path, database_url, nova, web)
+
+
+def set_up(rig, config, plug):
+    host = rig.host = rig.add_host(config=config)
+    host.tools.install()
+    plugged = plug(host.machine, address(1))
+    rig.start_agent()
+    wait_for(rig.devices)
+    return host, plugged
+
+
+@pytest.mark.parametrize("victim", VICTIMS)
+def test_programming_ends_in_a_true_state_after_a_kill_at_any_step(rig, victim):
+    host, _ = set_up(rig, "enabled_drivers = intel_fpga_driver", cards.intel_fpga)
+
+    def idle_with(function):
+        wait_for(lambda: rig.device(host)["state"] == "available", seconds=60)
+        assert (shown(host.machine), trait(function) in rig.device(host)["traits"]) == (
+            function,
+            True,
+        )
+
+    rig.web.pages["/image"] = (200, {"Content-Length": len(gbs(OLD))}, gbs(OLD))
+    rig.web.hold_request = 2  # The first only looks.
+    assert ask_to_program(rig, host, f"{rig.web.url}/image").status_code == 202
+    wait_for(lambda: len(rig.web.asked) == 2)
+    rig.crash(victim)
+    rig.web.resume.set()
+    idle_with(OLD)
+
+    # The step, the tool's plans, and whether the write succeeds: as a rule, and if it dies too.
+    for step, plans, succeeds in [
+        ("before the agent hears", ["work"], (True, True)),
+        ("before the write", ["gate work"], (True, False)),
+        ("during the write", ["spoil gate work"], (True, False)),
+        ("after the write", ["work gate"], (True, True)),
+        ("during the rollback", ["spoil fail", "gate work"], (False, False)),
+        ("with the result in hand", ["gate work"], (True, True)),
+    ]:
+        before, function = shown(host.machine), new_uuid()
+        wish = {"resources:FPGA": "1", "accel:bitstream_id": upload(rig.admin, gbs(function))}
+        rig.add_profile(profile := step.replace(" ", "-"), wish)
+        host.tools.plan("fpgaconf", *plans)
+        writes = len(host.tools.changes())
+
+        if step == "before the agent hears":
+            rig.agent.kill()
+            arq = rig.boot(host, profile=profile)
+            if victim == "server":
+                rig.crash(victim)
+            rig.start_agent()
+        elif step == "with the result in hand":
+            arq = rig.boot(host, profile=profile)
+            rig.crash_before_the_result_is_delivered(victim)
+        else:
+            arq = rig.boot(host, profile=profile)
+            rig.crash_at_gate(victim)
+
+        written = succeeds[victim == "host"]
+        assert rig.outcome(arq) == ("Bound" if written else "BindFailed"), step
+        assert not written or len(host.tools.changes()) == writes + 1, step
+        rig.release(arq)
+        idle_with(function if written else before)
+    rig.assert_nova_hears_the_same()
+
+
+@pytest.mark.parametrize("victim", VICTIMS)
+def test_no_dirty_drive_is_bound_after_a_kill_at_any_step(rig, victim):
+    host, node = set_up(rig, drive_config(clear_action="zero"), drives.plug)
+    holder = rig.boot(host, profile=DRIVE)
+    assert rig.outcome(holder) == "Bound"
+    for step, plan in [
+        ("before the agent hears", "work"),
+        ("while a guest has it", "work"),
+        ("before the erase", "gate work"),
+        ("during the erase", "spoil gate work"),
+        ("after the erase", "work gate"),
+        ("with the result in hand", "gate work"),
+    ]:
+        node.write_bytes(b"s" * drives.CAPACITY)
+        host.tools.plan("blkdiscard", plan)
+        if step == "before the agent hears":
+            rig.agent.kill()
+        elif step == "while a guest has it":
+            host.machine.start_guest(guest := holder["instance_uuid"], address(1))
+
+        rig.release(holder)
+        holder = rig.boot(host, profile=DRIVE)
+        assert holder["state"] == "BindStarted", step
+        if step == "before the agent hears":
+            if victim == "server":
+                rig.crash(victim)
+            rig.start_agent()
+        elif step == "while a guest has it":
+            wait_for(lambda: "the guest" in rig.note())
+            rig.crash(victim)
+            host.machine.stop_guest(guest)
+        elif step == "with the result in hand":
+            rig.crash_before_the_result_is_delivered(victim)
+        else:
+            rig.crash_at_gate(victim)
+
+        assert (rig.outcome(holder), any(node.read_bytes())) == ("Bound", False), step
+    rig.assert_nova_hears_the_same()
