@@ -35,6 +35,8 @@ def test_an_operator_programs_the_demos_fpga(commands, tmp_path, database_url, m
         (("program", FPGA, "--image", tmp_path), "not a regular file"),
         (("program", "demo-train-1:1a:00.0", "--image", large), "cannot program"),
         (("program", "nowhere:1a:00.0", "--image", large), "There is no device"),
+        (("program", FPGA, "--image", "~nobody-at-all/x"), "cannot be read as a file"),
+        (("clean", "a:\udcff"), "host:address"),
         (("clean", "5e"), "host:address"),
         (("clean", FPGA), "needs no cleaning"),
         (("clean", "demo-disk-1:1a:00.0"), "only after it has failed"),

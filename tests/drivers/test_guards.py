@@ -89,3 +89,10 @@ def test_discover_says_what_would_stop_passthrough_and_what_it_passed_over(host,
     assert lines[1].startswith("warning: 0000:02:00.0: IOMMU group 7 holds 0000:02:00.1")
     assert "passed over 0000:03:00.0: it is the host's boot display" in lines[2]
     assert lines[3].startswith("conflict: pci_driver passed over 0000:04:00.0")
+
+
+def test_an_agent_in_a_container_of_its_own_does_not_take_a_card_for_unused(host):
+    host.plug(A, m.T4, driver="vfio-pci")
+    assert host.discovery(GPUS).run().guests == {}
+    m.point(link := host.root / "proc/self/ns/pid", link.with_name("pid:[4026532999]"))
+    assert "the host's own processes" in host.discovery(GPUS).run().guests[A]

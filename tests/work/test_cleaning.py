@@ -2,6 +2,8 @@
 
 import pytest
 
+from accelyard.agent.link import HttpLink
+from accelyard.model.names import provider_uuid
 from accelyard.simulation import drives, mediated
 from accelyard.simulation.images import gbs
 from accelyard.simulation.machine import T4, write
@@ -144,6 +146,12 @@ def test_a_dirty_drive_is_not_offered_from_another_slot(cloud):
     host.report()
     assert cloud.device(host, 2)["state"] == "conflict"
 
+    cloud.admin.call("POST", f"/api/v1/devices/a:{address(2)}/clean", {"force": True})
+    retry(cloud, host, assume_clean=True)
+    host.work()
+    host.report()
+    assert (cloud.device(host, 2)["state"], any(host.node.read_bytes())) == ("available", False)
+
 
 def test_after_an_evacuation_the_erase_waits_for_the_old_guest(cloud):
     host = drive_host(cloud)
@@ -259,3 +267,62 @@ def test_an_fpga_may_be_blanked(cloud, fpga_host, blank):
     cloud.release(cloud.boot(host, profile="FPGA"))
     host.work()
     assert (standing(cloud, host), shown(host.machine)) == (("available", 0), BLANK)
+
+
+def test_a_drive_that_two_drivers_match_is_erased_by_its_own(cloud):
+    both = drive_config().replace("nvme_driver", "nvme_driver, pci_driver")
+    host = drive_host(cloud)
+    host.start_agent(both + '\n[pci]\npassthrough_whitelist = {"product_id": "0a54"}')
+    arq = cloud.boot(host, profile=DRIVE)
+    host.machine.start_guest(arq["instance_uuid"], address(1))
+    assert host.discovery.run().drivers[1].devices == ()
+    host.machine.stop_guest(arq["instance_uuid"])
+
+    cloud.release(arq)
+    host.start_agent(
+        "device_wait = 1\nenabled_drivers = pci_driver\n[cleaning_custom_pci]\nsteps = reset\n"
+        '[pci]\npassthrough_whitelist = {"product_id": "0a54"}'
+    )
+    host.work()
+
+    host.start_agent(both)
+    host.report()
+    assert standing(cloud, host) == ("error", 1)
+    assert "another driver reports it" in cloud.device(host)["reason"]
+
+
+def test_a_card_is_not_clean_because_its_cleaning_was_taken_out_of_the_configuration(cloud):
+    host = cloud.add_host(gpus=1, config="[cleaning_pgpu]\nsteps = reset")
+    cloud.release(cloud.boot(host))
+    host.start_agent("")
+    host.work()
+    assert standing(cloud, host) == ("error", 1)
+
+
+def test_a_drive_is_looked_at_again_once_the_server_has_given_leave(cloud):
+    host, ask = drive_host(cloud), HttpLink.progress
+
+    def swap_meanwhile(attempt, progress):
+        if progress.begin_for_s:
+            write(host.machine.root / "sys/class/nvme/nvme0/serial", "ANOTHER")
+        return ask(host.link, attempt, progress)
+
+    host.link.progress = swap_meanwhile
+    cloud.release(cloud.boot(host, profile=DRIVE))
+    host.work()
+    assert host.tools.changes() == []
+
+    cloud.set_status(host, "enable")  # This accepts the newcomer.
+    host.report()
+    assert "another card (ANOTHER)" in cloud.device(host)["reason"]
+    retry(cloud, host)
+    host.work()
+    assert standing(cloud, host) == ("available", 0)
+
+
+def test_a_failed_cleaning_closes_the_whole_region(cloud, fpga_host, blank):
+    host = fpga_host(cloud, f"{blank}[cleaning_fpga]\nsteps = reset, blank", ports=2)
+    host.provider = lambda bus: provider_uuid(f"{host.name}_{host.ports[0]}")
+    cloud.release(cloud.boot(host, profile="FPGA"))
+    host.work()
+    assert "cleaning failed" in fault(cloud.bind(cloud.request("FPGA"), host))

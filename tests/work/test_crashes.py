@@ -102,10 +102,8 @@ def test_programming_ends_in_a_true_state_after_a_kill_at_any_step(rig, victim):
 
     def idle_with(function):
         wait_for(lambda: rig.device(host)["state"] == "available", seconds=60)
-        assert (shown(host.machine), trait(function) in rig.device(host)["traits"]) == (
-            function,
-            True,
-        )
+        assert shown(host.machine) == function
+        wait_for(lambda: trait(function) in rig.device(host)["traits"], seconds=20)
 
     rig.web.pages["/image"] = (200, {"Content-Length": len(gbs(OLD))}, gbs(OLD))
     rig.web.hold_request = 2  # The first only looks.

@@ -1,5 +1,6 @@
 """Programming on bind and on request, with the real drivers and the simulated tools."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -9,7 +10,7 @@ from accelyard.model.errors import NotFound
 from accelyard.model.names import provider_uuid
 from accelyard.model.work import MAX_WAIT_S, Poll, Result
 from accelyard.simulation.images import gbs, signed, xclbin
-from accelyard.simulation.machine import T4
+from accelyard.simulation.machine import T4, write
 from tests.support.cloud import ARQS, fault, new_uuid, operations
 from tests.support.fpga import BLANK, EMPTY, NEW, OLD, ask_to_program, program, shown, trait, upload
 from tests.support.hardware import address
@@ -279,3 +280,60 @@ def test_a_parked_poll_is_answered_when_work_comes(cloud, fpga_host):
         assert not wait([parked], 0.3).done
         work = ask_to_program(cloud, host, gbs(NEW)).json()["uuid"]
         assert [order.uuid for order in parked.result(20)] == [work]
+
+
+@pytest.fixture
+def two_ports(cloud, fpga_host):
+    host = fpga_host(cloud, ports=2)
+    host.provider = lambda bus=1: provider_uuid(f"{host.name}_{host.ports[0]}")
+    return host
+
+
+@pytest.mark.parametrize("first_leaves", [False, True])
+@pytest.mark.parametrize(("plan", "state"), [("work", "Bound"), ("fail", "BindFailed")])
+def test_two_servers_that_want_one_image_share_its_write(
+    cloud, two_ports, plan, state, first_leaves
+):
+    two_ports.tools.plan("fpgaconf", plan)
+    profile = profile_for(cloud, gbs(NEW))
+    first, second = (cloud.boot(two_ports, profile=profile) for _ in range(2))
+    if first_leaves:
+        cloud.release(first)
+    two_ports.work()
+    assert (cloud.state(second["uuid"]), len(two_ports.tools.changes())) == (state, 1)
+
+
+def test_a_server_that_chose_a_card_for_its_function_gets_no_other(cloud, two_ports):
+    program(cloud, two_ports, gbs(OLD))
+    cloud.add_profile("old", {"resources:FPGA": "1", f"trait:{trait(OLD)}": "required"})
+    for profiles in itertools.permutations(["old", profile_for(cloud, gbs(NEW))]):
+        wanted = operations("a", two_ports.provider(), new_uuid())
+        patch = {cloud.request(profile): wanted for profile in profiles}
+        assert "being changed" in fault(cloud.alpha.call("PATCH", ARQS, patch))
+    cloud.release(cloud.boot(two_ports, profile="old"))
+
+    program(cloud, two_ports, gbs(NEW))
+
+    assert "no longer has" in fault(cloud.bind(cloud.request("old"), two_ports))
+
+
+def test_a_region_with_a_port_that_nova_has_is_not_ours(cloud, two_ports):
+    spec = f'[pci]\ndevice_spec = {{"address": "{two_ports.ports[1]}"}}'
+    write(two_ports.machine.root / "etc/nova/nova.conf", spec)
+    two_ports.report()
+    assert ask_to_program(cloud, two_ports, gbs(NEW)).status_code == 409
+
+
+def test_a_function_id_that_a_guest_has_put_there_is_not_trusted(cloud, fpga_host):
+    host = fpga_host(cloud)
+    program(cloud, host, gbs(OLD))
+    next(host.machine.root.rglob("afu_id")).write_text(NEW.replace("-", ""))
+    program(cloud, host, gbs(NEW))
+    assert len(host.tools.changes()) == 2
+
+
+def test_an_alveo_that_shows_no_image_is_unchanged_by_a_write_that_fails_at_once(cloud, fpga_host):
+    host = fpga_host(cloud, xilinx=True)
+    next(host.machine.root.rglob("xclbinuuid")).write_text("")
+    host.tools.plan("xrt-smi", "fail")
+    assert "the card is unchanged" in program(cloud, host, xclbin(NEW))["reason"]

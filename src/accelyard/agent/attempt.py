@@ -15,6 +15,7 @@ from accelyard.agent.journal import Journal
 from accelyard.drivers import Deployable, Driver, DriverError, Handle, Job, PciAddress, Target
 from accelyard.model.errors import AccelyardError, Unauthenticated, Unavailable
 from accelyard.model.names import printable
+from accelyard.model.protocol import DriverResult
 from accelyard.model.work import MAX_LOG, MAX_REASON, Order, Permit, Progress, Result
 
 LOG = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Attempt:
         self._keep_open: tuple[int, ...] = ()
         self._said: Progress | None = None
         self._delay = 0.1
+        self._takes_all = order.kind == "program"
 
     @property
     def log(self) -> str:
@@ -95,23 +97,30 @@ class Attempt:
             self._rest()
 
     def find_free(self) -> Site:
-        """Waits until our own drivers offer the device, and no guest has it open."""
-        while True:
-            found = self.guest() or self._locate(self.bench.discovery.survey())
-            if isinstance(found, str):
-                self.pause(found)
-            elif reason := self.guest(found.deployable if self._takes_all(found) else None):
-                self.pause(reason)
-            else:
-                return found
+        """Waits until our own drivers offer the device, and no guest has it open.
 
-    def guest(self, everywhere_on: Deployable | None = None) -> str | None:
-        """Who has the order's handle open, or any handle of that deployable."""
+        Only a guest is waited for without end.
+        """
+        give_up_at = time.monotonic() + self.settings.device_wait
+        while isinstance(found := self._free_site(), str):
+            if self.guest():
+                give_up_at = time.monotonic() + self.settings.device_wait
+            elif time.monotonic() > give_up_at:
+                raise DriverError(f"it was not ready in {self.settings.device_wait} s: {found}")
+            self.pause(found)
+        return found
+
+    def guest(self, *, anywhere: bool = False) -> str | None:
+        """Who has the order's handle open; for work on all of a card, any function of it."""
         context, order = self.bench.discovery.context, self.order
-        handles = everywhere_on.handles if everywhere_on else (order.handle,)
-        names = [order.handle_uuid]
-        names += [str(PciAddress.from_handle_info(h.info)) for h in handles if h.type == "PCI"]
-        found = guests.open_devices(context.root, context.pci.functions())
+        functions, names = context.pci.functions(), [order.handle_uuid]
+        if order.handle.type == "PCI":
+            names.append(str(PciAddress.from_handle_info(order.handle.info)))
+        if (anywhere or self._takes_all) and (card := context.pci.function(order.address)):
+            # Offered or not: a port that Nova has is on the same region.
+            slot = (one for one in functions if one.address[:3] == card.address[:3])
+            names += [str(one.address) for one in (*slot, *card.virtual_functions())]
+        found = guests.open_devices(context.root, functions)
         return next((found[name] for name in names if name in found), None)
 
     @contextmanager
@@ -128,9 +137,10 @@ class Attempt:
             self._keep_open = (lock.descriptor,)
             journal.amend(order.uuid, deadline=time.time() + seconds)
             permit = self.insist(lambda: self._ask(Progress("starting", 0, seconds + MARGIN_S)))
-            if reason := self.guest(site.deployable if self._takes_all(site) else None):
-                raise DriverError(f"just as it was to begin, {reason}")
-            yield permit
+            if isinstance(reason := self._free_site(), str):  # The permit may have taken long.
+                raise DriverError(f"just as it was to begin: {reason}")
+            with self.bench.discovery.working_on(order.address):
+                yield permit
 
     def _ask(self, progress: Progress) -> Permit:
         self._said = progress
@@ -144,8 +154,11 @@ class Attempt:
         if self.bench.stop.wait(self._delay):
             raise Dropped
 
-    def _takes_all(self, site: Site) -> bool:
-        return self.order.kind == "program" or site.deployable.whole
+    def _free_site(self) -> Site | str:
+        found = self.guest() or self._locate(self.bench.discovery.survey())
+        if isinstance(found, Site) and found.deployable.whole:
+            self._takes_all = True
+        return self.guest() or found
 
     def _locate(self, survey: Survey) -> Site | str:
         order = self.order
@@ -154,7 +167,9 @@ class Attempt:
         driver, device = survey.devices[order.address]
         for known, seen in ((order.serial, device.serial), (order.card_uuid, device.card_uuid)):
             if known and seen and known != seen:
-                return f"another card ({seen}) is at its address"
+                raise DriverError(f"another card ({seen}) is at its address")
+        if order.driver not in (one.name for one in survey.inventory.drivers if _has(one, order)):
+            return f"it was {order.driver}'s, and another driver reports it now"
         for deployable in device.deployables:
             for handle in deployable.handles:
                 # How many mediated devices fit may change, and which of them this is means nothing.
@@ -168,6 +183,10 @@ class Attempt:
 def region_of(site: Site) -> str:
     """A name for files, made only of what our own driver said."""
     return min(handle.key.split()[1] for handle in site.deployable.handles)
+
+
+def _has(result: DriverResult, order: Order) -> bool:
+    return any(device.address == order.address for device in result.devices)
 
 
 def _same_kind(handle: Handle, order: Order) -> bool:

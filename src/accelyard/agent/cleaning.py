@@ -17,6 +17,8 @@ def clean(attempt: Attempt) -> Result:
     site = attempt.find_free()
     deployable = site.deployable
     plan = attempt.settings.cleaning.get(deployable.resource_class, Cleaning())
+    if not (deployable.cleaning or plan.steps):
+        raise DriverError("the agent's configuration no longer says how to clean it")
     own_time = min(deployable.cleaning_timeout or CLEANING_S, MAX_SECONDS // 2)
     seconds = (own_time if deployable.cleaning else 0) + (plan.timeout if plan.steps else 0)
     with attempt.leave(site, seconds) as permit:
@@ -62,7 +64,7 @@ def _blank(attempt: Attempt, site: Site, job: Job) -> Result:
     blank = next(region.blanks(), None)
     if blank is None:
         raise DriverError("none of [fpga] blank_images can be written to this card")
-    while reason := attempt.guest(site.deployable):
+    while reason := attempt.guest(anywhere=True):
         job.progress(f"waiting: {reason}")
         job.sleep(1)
     failure = region.write(blank, job)

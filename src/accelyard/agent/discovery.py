@@ -4,9 +4,9 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -62,6 +62,7 @@ class Discovery:
         }
         self._passes: dict[str, _Pass] = {}
         self._lock = threading.Lock()
+        self._in_work: list[str] = []
         self._last: tuple[float, Survey] | None = None
 
     def run(self) -> Inventory:
@@ -79,6 +80,15 @@ class Discovery:
                     self._last = began, self._survey(functions)
             return self._last[1]
 
+    @contextmanager
+    def working_on(self, address: str) -> Iterator[None]:
+        """Our own erase claims a drive, and that must not count as the host using it."""
+        self._in_work.append(address)
+        try:
+            yield
+        finally:
+            self._in_work.remove(address)
+
     def _survey(self, functions: list[PciFunction] | None) -> Survey:
         limit = self._settings.driver_timeout
         deadline = time.monotonic() + limit + _GRACE_S
@@ -87,7 +97,11 @@ class Discovery:
         self._passes |= {n: _start(one) for n, one in self._drivers.items() if n not in stuck}
         running = [one.readings for name, one in self._passes.items() if name not in stuck]
         wait(running, deadline - time.monotonic())
-        guards = cache(lambda: Guards(self.context.root, functions or [], self._nova.selection()))
+        guards = cache(
+            lambda: Guards(
+                self.context.root, functions or [], self._nova.selection(), self._in_work
+            )
+        )
         results: list[DriverResult] = []
         readings: dict[str, Readings] = {}
         for name, current in self._passes.items():
@@ -161,6 +175,10 @@ def _start(driver: Driver) -> _Pass:
 def _result(name: str, found: list[Device | Skipped], earlier: list[DriverResult]) -> DriverResult:
     """Where two drivers find one device, the one that is named first keeps it."""
     owners = {c: one.name for one in earlier for device in one.devices for c in device.claims()}
+    # One that a driver cannot read just now, as while a guest has it, is still that driver's.
+    owners |= {
+        f"address {s.address}": one.name for one in earlier for s in one.skipped if s.unreadable
+    }
     devices: list[Device] = []
     conflicts: list[Skipped] = []
     for device in (one for one in found if isinstance(one, Device)):

@@ -1,7 +1,7 @@
 """What is never offered, whichever driver asks, and what would stop passthrough."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +19,10 @@ _STORAGE = "01"
 class Guards:
     """For one pass over the host."""
 
-    def __init__(self, root: Path, functions: list[PciFunction], nova: Selection) -> None:
+    def __init__(
+        self, root: Path, functions: list[PciFunction], nova: Selection, in_work: Collection[str]
+    ) -> None:
+        self._in_work = in_work
         self._root = root
         self._functions = {function.address: function for function in functions}
         self._nova = nova
@@ -51,7 +54,8 @@ class Guards:
                 kept.append(handle)
         if len(kept) == len(deployable.handles):
             return deployable
-        return replace(deployable, handles=tuple(kept)) if kept and not deployable.whole else None
+        one_piece = deployable.whole or deployable.programmable
+        return replace(deployable, handles=tuple(kept)) if kept and not one_piece else None
 
     def _function(self, handle: Handle) -> PciFunction | None:
         real = handle.type != "TEST_PCI"
@@ -70,7 +74,7 @@ class Guards:
             return "it is split into virtual functions"
         if any(function.path.glob("mdev_supported_types/*/devices/*")):
             return "it is split into mediated devices"
-        if function.pci_class.startswith(_STORAGE):
+        if function.pci_class.startswith(_STORAGE) and str(function.address) not in self._in_work:
             return drives.why_in_use(self._root, function)
         return None
 

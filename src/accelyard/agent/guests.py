@@ -2,20 +2,27 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from accelyard.drivers import sysfs
 from accelyard.drivers.sysfs import PciFunction
 
-_HIDDEN = "it is bound to VFIO, and only an agent that runs as root can see whether a guest has it"
+_HIDDEN = (
+    "it is bound to VFIO, and only an agent that runs as root, among the host's own processes, "
+    "can see whether a guest has it"
+)
+# The kernel gives the first PID namespace this number.
+_HOSTS_PROCESSES = "pid:[4026531836]"
 
 
 def mediated_devices(root: Path) -> dict[str, str]:
     """UUID -> the parent's address and the type."""
-    return {
-        path.name: f"{path.readlink().parent.name} {sysfs.link(path / 'mdev_type')}"
-        for path in _mediated(root)
-    }
+    found = {}
+    for path in _mediated(root):
+        with suppress(FileNotFoundError):  # It has just been removed.
+            found[path.name] = f"{path.readlink().parent.name} {sysfs.link(path / 'mdev_type')}"
+    return found
 
 
 def open_devices(root: Path, functions: Iterable[PciFunction]) -> dict[str, str]:
@@ -50,7 +57,7 @@ def _mediated(root: Path) -> list[Path]:
 def _openers(root: Path) -> tuple[dict[str | None, str], bool]:
     """Node under /dev/vfio -> who has it open; and whether some process could not be read."""
     found: dict[str | None, str] = {}
-    hidden = False
+    hidden = sysfs.link(root / "proc/self/ns/pid") not in (None, _HOSTS_PROCESSES)
     for process in sorted(root.glob("proc/[0-9]*")):
         try:
             for descriptor in (process / "fd").iterdir():

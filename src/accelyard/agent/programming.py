@@ -62,11 +62,11 @@ class Region:
                 yield self.fit(Cached(path, digest_of(path)))
 
     def load(self, new: Bitstream) -> Result:
-        before, previous = self._shown(), self._journal.last_written(self._name)
-        if previous and previous.function != before:  # A guest or a reboot has changed the card.
-            previous = None
+        before, written = self._shown(), self._journal.last_written(self._name)
+        # If they differ, a guest or a reboot has changed the card.
+        previous = written if written and written.function == before else None
         # Two images may give one function id, and only our own record tells them apart.
-        if before == new.function and (previous is None or previous.sha256 == new.sha256):
+        if before == new.function and (written is None or written.sha256 == new.sha256):
             self._attempt.job(0).log("The card already shows this image, so nothing was written.")
             return self.holding(new)
         write = Write(before, previous, new)

@@ -61,11 +61,20 @@ class Worker:
             result = journal.entry(order.uuid).result or self._perform(attempt)
             with suppress(AccelyardError, OSError):  # A full disk must not keep it from the server.
                 journal.amend(order.uuid, result=result)
-            with suppress(AccelyardError):  # So that Placement has the new traits with the news.
-                self._report()
-            attempt.insist(lambda: self._bench.link.finish(order.uuid, result))
+            attempt.insist(lambda: self._deliver(order, result))
         if not self._bench.stop.is_set():
             journal.drop(order.uuid)
+
+    def _deliver(self, order: Order, result: Result) -> None:
+        """A report goes first, so that Placement has the new traits with the news."""
+        reported = False
+        with suppress(AccelyardError):
+            self._report()
+            reported = True
+        self._bench.link.finish(order.uuid, result)
+        if not reported:
+            with suppress(AccelyardError):
+                self._report()
 
     def _perform(self, attempt: Attempt) -> Result:
         order = attempt.order

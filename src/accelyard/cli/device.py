@@ -60,6 +60,9 @@ def clean(
             "--assume-clean", help="Clean nothing: take your word that it is clean, or gone."
         ),
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Clean a free device though it counts as clean.")
+    ] = False,
     no_wait: NoWait = False,
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
@@ -69,7 +72,9 @@ def clean(
     from accelyard.cli.client import Client
 
     client = Client(state_dir)
-    answer = client.call("POST", device_work.path(device, "clean"), {"assume_clean": assume_clean})
+    answer = client.call(
+        "POST", device_work.path(device, "clean"), {"assume_clean": assume_clean, "force": force}
+    )
     if assume_clean and output == Format.TABLE:
         print(f"{device} counts as clean.")
     else:

@@ -26,7 +26,7 @@ _COLUMNS = ("device", "kind", "image", "state", "uuid")
 
 
 def path(device: str, action: str) -> str:
-    if "/" in device or not device.strip(". "):
+    if "/" in device or not device.strip(". ") or not device.strip().isprintable():
         raise Invalid(f"Name a device by its UUID or as host:address, not {quoted(device)}.")
     return f"/devices/{quote(device.strip(), safe=':')}/{action}"
 
@@ -36,7 +36,7 @@ def image_name(client: Client, image: str) -> str:
     if "://" in image:
         return image
     try:
-        return _upload(client, Path(image).expanduser())
+        return _upload(client, Path(image))
     except OSError as error:
         if as_uuid(image.strip()):
             return image

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from accelyard.model.errors import Conflict
-from accelyard.model.profiles import Group, relies_on_function
+from accelyard.model.profiles import Group, functions_required
 from accelyard.model.records import Offer
 from accelyard.model.upkeep import HandleState, Upkeep
 from accelyard.model.work import Source
@@ -29,6 +29,7 @@ class Allotment:
         self._upkeep = upkeep
         self._free = upkeep.takeable(offer)
         self._taken: list[tuple[str, HandleState]] = []
+        self._relied_on: list[str] = []
 
     def take(self, instance_uuid: str, group: Group, source: Source | None) -> HandleState:
         offer = self.offer
@@ -42,8 +43,9 @@ class Allotment:
         handle = self._free.pop(0)
         if source:
             self._claim_region(Programming(instance_uuid, source, handle.id), shared=shared)
-        elif relies_on_function(group) and offer.programmable and self._upkeep.work:
-            raise BindFailed(f"The function that is loaded on {offer.name} is being changed.")
+        elif offer.programmable:
+            self._relied_on += functions_required(group)
+        self._check_function()
         self._taken.append((instance_uuid, handle))
         return handle
 
@@ -55,6 +57,15 @@ class Allotment:
             if self.programming or self._upkeep.wait(self.offer, handle)
         }
 
+    def _check_function(self) -> None:
+        """Nova chose the card by its traits, and it may have been written since."""
+        if self._relied_on and (self.programming or self._upkeep.work):
+            raise BindFailed(f"The function that is loaded on {self.offer.name} is being changed.")
+        loaded = (self.offer.function_id or "").replace("-", "").upper()
+        for trait in self._relied_on:
+            if not trait.replace("_", "").endswith(loaded.replace("_", "")):
+                raise BindFailed(f"Deployable {self.offer.name} no longer has {trait}.")
+
     def _claim_region(self, wanted: Programming, *, shared: bool) -> None:
         offer = self.offer
         if self.programming and self.programming[:2] != wanted[:2]:
@@ -63,6 +74,9 @@ class Allotment:
             # Even if we wrote this very image: a guest or a reboot may have changed the card.
             self.programming = self.programming or wanted
             return
+        last = next(reversed(self._upkeep.work), None)
+        if last and last.instance_uuid and last.source and last.source.image == wanted.source.image:
+            return  # It shares that write, and its fate.
         loaded = offer.bitstream_id and offer.bitstream_id == wanted.source.image.uuid
         if self._upkeep.work or not loaded:
             raise BindFailed(

@@ -44,6 +44,20 @@ def soil(conn: Connection, offer: Offer, handle_id: int) -> str:
     return work.add(conn, "clean", offer, handle_id)
 
 
+def sharing_a_write(conn: Connection, deployable_id: int) -> list[str]:
+    """The instances that wait for an image there, and have no work of their own for it."""
+    owners = {one.instance_uuid for one in work.active_on(conn, [deployable_id])}
+    return [
+        uuid
+        for uuid in arqs.waiting_instances(conn, deployable_id)
+        if uuid not in owners
+        and any(
+            row.deployable_id == deployable_id and needs_programming(row.group)
+            for row in arqs.rows_of_instance(conn, uuid)
+        )
+    ]
+
+
 def _has_aftermath(row: ArqRow) -> bool:
     # Placement counted a missing handle only for its holder.
     waiting = row.state == ArqState.BIND_STARTED
@@ -57,6 +71,7 @@ def _abandon_programming(conn: Connection, row: ArqRow, offer: Offer) -> None:
         return
     for one in work.active_on(conn, [offer.deployable_id]):
         if one.instance_uuid == row.instance_uuid:
-            work.update(conn, one.id, instance_uuid=None)
-            if one.state not in STARTED:
+            heir = next(iter(sharing_a_write(conn, offer.deployable_id)), None)
+            work.update(conn, one.id, instance_uuid=heir)
+            if one.state not in STARTED and not heir:
                 work.close(conn, one, "the bind that asked for it has ended")

@@ -71,7 +71,8 @@ def program(
     return attempts.get(conn, uuid)
 
 
-def retry_cleaning(conn: Connection, caller: Caller, device: str) -> list[Work]:
+def retry_cleaning(conn: Connection, caller: Caller, device: str, *, force: bool) -> list[Work]:
+    """With `force`, also free handles that count as clean."""
     found = _locked(conn, device)
     upkeep = work.upkeep(conn, found)
     started = [
@@ -79,7 +80,7 @@ def retry_cleaning(conn: Connection, caller: Caller, device: str) -> list[Work]:
         for offer in found
         for handle in upkeep[offer.deployable_id].handles
         if not handle.held
-        and (handle.error or (offer.fence and offer.cleaning and not handle.dirty))
+        and (handle.error or ((force or offer.fence) and offer.cleaning and not handle.dirty))
     ]
     if started:
         history.record(conn, caller, "device.clean", found[0].device_uuid)
@@ -90,6 +91,8 @@ def retry_cleaning(conn: Connection, caller: Caller, device: str) -> list[Work]:
         raise Conflict(f"Device {device} is already being cleaned.")
     if not any(offer.cleaning for offer in found):
         raise Invalid(f"Device {device} needs no cleaning: none is built in or configured for it.")
+    if force:
+        raise Conflict(f"Device {device} has a holder, who must release it first.")
     raise Conflict(f"Cleaning is retried only after it has failed, and that of {device} has not.")
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 from sqlalchemy import Connection
 
 from accelyard.conductor import waiting
+from accelyard.conductor.release import sharing_a_write
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.errors import NotFound, quoted
 from accelyard.model.names import as_uuid, printable
@@ -131,6 +132,7 @@ def _end(
     history.record(conn, None, action, one.device_uuid, detail)
     if failure and one.instance_uuid:
         reason = f"programming {one.subject} failed: {failure}"
-        waiting.resolve(conn, one.instance_uuid, rules, reason)
+        for instance_uuid in {one.instance_uuid, *sharing_a_write(conn, one.deployable_id)}:
+            waiting.resolve(conn, instance_uuid, rules, reason)
     for instance_uuid in arqs.waiting_instances(conn, one.deployable_id):
         waiting.resolve(conn, instance_uuid, rules)

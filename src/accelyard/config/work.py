@@ -32,6 +32,8 @@ class WorkSettings:
     cleaning: dict[str, Cleaning]
     blank_images: tuple[Path, ...]
     program_timeout: int
+    # How long work waits for a device that is absent, or that the host is using.
+    device_wait: int
     max_image_size: int
     cache_size: int
 
@@ -39,7 +41,7 @@ class WorkSettings:
     def read(cls, config: Config) -> Self:
         blanks = tuple(Path(name).absolute() for name in config.words("fpga", "blank_images") or ())
         for path in blanks:
-            if not (path.is_file() and os.access(path, os.R_OK)):
+            if not (os.access(path, os.R_OK) and path.is_file()):
                 raise BadConfiguration(f"[fpga] blank_images: cannot read {path}.")
         return cls(
             cleaning={
@@ -48,6 +50,7 @@ class WorkSettings:
             },
             blank_images=blanks,
             program_timeout=config.number("fpga", "program_timeout", 180, 1, 86400),
+            device_wait=config.number("agent", "device_wait", 600, 1, 86400),
             max_image_size=max_image_size(config),
             cache_size=config.number("images", "cache_size_mib", 4096, low=0) << 20,
         )

@@ -104,6 +104,6 @@ def _user_function(functions: list[PciFunction]) -> PciFunction:
 
 
 def _loaded(user: PciFunction) -> str | None:
-    """With nothing loaded, the driver may print `(null)` in place of zeros."""
+    """With nothing loaded, the driver may print nothing, or `(null)`, in place of zeros."""
     text = user.read("xclbinuuid")
-    return "0" * 32 if text == "(null)" else as_id(text)
+    return "0" * 32 if text in ("", "(null)") else as_id(text)

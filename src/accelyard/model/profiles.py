@@ -88,11 +88,12 @@ def needs_programming(group: Group) -> bool:
     return bool(wishes(group))
 
 
-def relies_on_function(group: Group) -> bool:
-    """Whether it chose a card for what is loaded on it."""
-    return any(
-        k.startswith(f"trait:{FUNCTION_TRAIT}") and v == "required" for k, v in group.items()
-    )
+def functions_required(group: Group) -> list[str]:
+    """The traits by which it chose a card for what is loaded on it."""
+    start = f"trait:{FUNCTION_TRAIT}"
+    return [
+        key[6:] for key, value in group.items() if key.startswith(start) and value == "required"
+    ]
 
 
 def _clean_group(raw: RawGroup) -> Group:

@@ -131,6 +131,7 @@ class Offer(Struct, frozen=True):
     whole: bool
     programmable: bool
     bitstream_id: str | None
+    function_id: str | None
     # Why it is kept from everyone, after programming that could not be undone.
     fence: str | None
     cleaning: str | None

@@ -25,6 +25,8 @@ class Upkeep(Struct):
 
     handles: list[HandleState]
     work: list[Work]
+    # Its handles share what a failed cleaning may have left.
+    one_piece: bool
 
     @property
     def held(self) -> bool:
@@ -32,8 +34,9 @@ class Upkeep(Struct):
 
     def obstacle(self, handle: HandleState) -> Withdrawal | None:
         """Why it is no use to wait for this handle."""
-        if handle.error:
-            return Withdrawal("error", f"cleaning failed: {handle.error}")
+        for one in self.handles if self.one_piece else [handle]:
+            if one.error:
+                return Withdrawal("error", f"cleaning failed: {one.error}")
         for work in self._work_on(handle):
             if work.state == WorkState.UNKNOWN:
                 return Withdrawal("error", work.reason or "the outcome of its work is unknown")

@@ -98,6 +98,7 @@ class Order(Struct, frozen=True, kw_only=True):
 
     uuid: Uuid
     kind: Kind
+    driver: str
     address: str
     serial: str | None
     card_uuid: str | None

@@ -34,7 +34,7 @@ _WITH_AGENTS = sa.select(work.c.host_id, work.c.uuid).where(work.c.state.in_(WIT
 _ORDERS = (
     sa.select(
         *(work.c.uuid, work.c.kind, work.c.state, work.c.source),
-        *(devices.c.address, devices.c.serial, devices.c.card_uuid),
+        *(devices.c.driver, devices.c.address, devices.c.serial, devices.c.card_uuid),
         *(handles.c.type, handles.c.info, handles.c.uuid.label("handle_uuid")),
     )
     .select_from(
@@ -51,7 +51,7 @@ _ORDERS = (
 
 def upkeep(conn: Connection, offers: Collection[Offer]) -> dict[int, Upkeep]:
     """By deployable id. Where no work is possible, this costs one query."""
-    found = {offer.deployable_id: Upkeep([], []) for offer in offers}
+    found = {offer.deployable_id: Upkeep([], [], offer.is_one_piece) for offer in offers}
     busy = {offer.deployable_id for offer in offers if offer.is_one_piece}
     for handle in (HandleState(*row) for row in conn.execute(_HANDLES, {"many": list(found)})):
         found[handle.deployable_id].handles.append(handle)
@@ -87,6 +87,7 @@ def orders(conn: Connection, host_id: int) -> list[Order]:
         Order(
             uuid=row.uuid,
             kind=row.kind,
+            driver=row.driver,
             address=row.address,
             serial=row.serial,
             card_uuid=row.card_uuid,

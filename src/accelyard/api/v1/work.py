@@ -10,6 +10,7 @@ from starlette.responses import Response
 from accelyard.api.call import Call, integer, json_response
 from accelyard.api.v1.fleet import utc
 from accelyard.conductor import upkeep, uploads, work
+from accelyard.model.errors import Invalid
 from accelyard.model.protocol import Sha256
 from accelyard.model.work import Work
 
@@ -21,6 +22,7 @@ class _Program(Struct, forbid_unknown_fields=True):
 
 class _Clean(Struct, forbid_unknown_fields=True):
     assume_clean: bool = False
+    force: bool = False
 
 
 class _Upload(Struct, forbid_unknown_fields=True):
@@ -43,11 +45,15 @@ def program(call: Call) -> Awaitable[Response]:
 
 def clean(call: Call) -> Response:
     call.query()
-    started = []
-    if call.body.strip() and call.json(_Clean).assume_clean:
+    started, body = [], call.json(_Clean) if call.body.strip() else _Clean()
+    if body.assume_clean and body.force:
+        raise Invalid("Give assume_clean or force, not both.")
+    if body.assume_clean:
         call.db.write(upkeep.assume_clean, call.caller, call.path["device"])
     else:
-        started = call.db.write(upkeep.retry_cleaning, call.caller, call.path["device"])
+        started = call.db.write(
+            upkeep.retry_cleaning, call.caller, call.path["device"], force=body.force
+        )
     call.conductor.publish_soon()
     return json_response({"work": [_render(one) for one in started]}, 202)
 
