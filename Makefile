@@ -3,9 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 LAB_PORT_BASE ?= 21000
+KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
-.PHONY: constraints clean
+.PHONY: test-kubernetes constraints clean
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -17,13 +18,13 @@ test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: $(READY)
-	$(BIN)/ruff check . lab/openstack lab/boot-server
-	$(BIN)/ruff format --check . lab/openstack lab/boot-server
+	$(BIN)/ruff check . lab/openstack lab/boot-server lab/kubernetes
+	$(BIN)/ruff format --check . lab/openstack lab/boot-server lab/kubernetes
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 ## Everything against real peers. docs/testing.md says what must be installed.
-test-peers: test-databases test-openstack
+test-peers: test-databases test-openstack test-kubernetes
 
 test-databases: $(READY)
 	$(BIN)/pytest -q -n 2 --database postgresql
@@ -37,6 +38,10 @@ test-openstack: $(READY)
 	$(BIN)/pytest -q --lab "$$lab" tests/field_cases tests/conductor; \
 	$(BIN)/pytest -q --lab "$$lab" tests/peers; \
 	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
+
+## Real Kubernetes control planes and Prometheus, which the tests start. It needs micromamba.
+test-kubernetes: $(READY)
+	KUBERNETES_PORT_BASE=$(KUBERNETES_PORT_BASE) $(BIN)/pytest -q tests/kubernetes_lab
 
 ## The drivers on sysfs captures of real machines: make test-captures CAPTURES=FOLDER
 test-captures: $(READY)

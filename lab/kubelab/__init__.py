@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane and Prometheus on loopback, without a kubelet."""
