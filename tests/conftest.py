@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import databases
 from tests.support.cloud import Cloud
 from tests.support.commands import Commands
+from tests.support.followed import Followed
 from tests.support.neighbours import FakeNova, PlacementFront
 
 settings.register_profile(
@@ -70,6 +71,30 @@ def make_cloud(request, database_url, tmp_path):
 @pytest.fixture
 def cloud(make_cloud):
     return make_cloud()
+
+
+@pytest.fixture
+def fake_cluster(tmp_path):
+    with closing(Followed(tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def follow(fake_cluster, make_cloud):
+    """Starts a server that follows the fake cluster, with these options for it."""
+
+    def start(options="", *, alone=True):
+        config = f"[kubernetes]\nclusters = a\n{fake_cluster.section(options)}"
+        fake_cluster.seen_by(make_cloud(config, alone=alone))
+        fake_cluster.wait_for_state("ok")
+        return fake_cluster
+
+    return start
+
+
+@pytest.fixture
+def cluster(follow):
+    return follow()
 
 
 @pytest.fixture

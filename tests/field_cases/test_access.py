@@ -84,7 +84,7 @@ def _rules(pattern):
 
 READ = {"device_profile:get_all", "device_profile:get_one", "arq:get_all", "arq:get_one"}
 WRITE = {"arq:create", "arq:update", "arq:delete"}
-HARDWARE = _rules(":(device|deployable|attribute|host|work):get_")
+HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster):get_")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from starlette.routing import compile_path
 
 from accelyard.api.call import Call
 from accelyard.api.errors import MethodNotAllowed, NoSuchRoute
-from accelyard.api.v1 import agents, fleet, health, work
+from accelyard.api.v1 import agents, clusters, fleet, health, telemetry, work
 from accelyard.api.v2 import arqs, attributes, deployables, devices, profiles, versions
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.model.errors import quoted
@@ -65,6 +65,9 @@ ROUTES = (
     Route("DELETE", "/v2/attributes/{uuid}", attributes.delete, "cyborg:attribute:delete"),
     Route("GET", "/healthz", health.check, PUBLIC),
     Route("GET", "/api/v1/devices", fleet.devices, "accelyard:device:get_all"),
+    Route("GET", "/api/v1/devices/{device}/telemetry", telemetry.show, "accelyard:device:get_all"),
+    Route("GET", "/api/v1/pools", clusters.pools, "accelyard:device:get_all"),
+    Route("GET", "/api/v1/clusters", clusters.index, "accelyard:cluster:get_all"),
     Route("GET", "/api/v1/hosts", fleet.hosts, "accelyard:host:get_all"),
     Route("POST", "/api/v1/devices/{device}/program", work.program, "cyborg:deployable:program"),
     Route("POST", "/api/v1/devices/{device}/clean", work.clean, "cyborg:device:clean"),

@@ -57,6 +57,7 @@ ACTIONS = {
         for action in actions.split()
     },
     "accelyard:device:get_all": "rule:project_manager_api or rule:admin_api",
+    "accelyard:cluster:get_all": "rule:project_manager_api or rule:admin_api",
     "accelyard:host:get_all": "rule:project_manager_api or rule:admin_api",
     "accelyard:work:get_one": "rule:project_manager_api or rule:admin_api",
     "accelyard:image:create": "rule:admin_api",

@@ -100,7 +100,7 @@ def list_enrolments(
 
     columns = ("name", "enrolment", "last_seen_at", "problems")
     with _database(config_files, state_dir) as db:
-        show([_row(host, columns) for host in db.read(fleet.host_page)], columns, output)
+        show([_row(host, columns) for host in db.read(fleet.agent_hosts)], columns, output)
 
 
 @enrolment_app.command("revoke")

@@ -12,8 +12,10 @@ from accelyard.auth import local
 from accelyard.auth.gate import Gate
 from accelyard.auth.identity import Identity
 from accelyard.auth.policy import Policy
+from accelyard.conductor.follower import Source
 from accelyard.conductor.images import Images
 from accelyard.conductor.service import Conductor
+from accelyard.config.clusters import ClusterSettings, read_clusters
 from accelyard.config.files import Config
 from accelyard.config.settings import ServerSettings, database_url
 from accelyard.openstack.glance import Glance
@@ -37,6 +39,7 @@ class Service:
         login = settings.glance_login
         glance = Glance(config, login, as_user=settings.keystone) if login else None
         web = Web(settings.image_url_prefixes)
+        clusters = [_cluster(one) for one in read_clusters(config)]
         for section, peer in (("placement", placement), ("nova", nova)):
             if keystone and not peer:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
@@ -48,6 +51,7 @@ class Service:
             placement,
             nova,
             Images(self.db, glance, web, settings.max_image_size),
+            clusters,
             bind_deadline=settings.bind_deadline,
             host_grace_period=settings.host_grace_period,
             missing_device_retention=settings.missing_device_retention,
@@ -78,3 +82,12 @@ def _keystone(config: Config) -> Identity:
     from accelyard.auth.keystone import KeystoneIdentity  # Large, and not needed when alone.
 
     return KeystoneIdentity(config)
+
+
+def _cluster(settings: ClusterSettings) -> Source:
+    from accelyard.kubernetes.watch import Cluster  # Large, and not needed without clusters.
+    from accelyard.telemetry.source import Telemetry
+
+    prometheus = settings.prometheus
+    telemetry = Telemetry(prometheus, settings.metrics_file) if prometheus else None
+    return Source(Cluster(settings), telemetry, settings.telemetry_interval)

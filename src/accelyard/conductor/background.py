@@ -32,6 +32,8 @@ class Job:
     every_replica: bool = False
     # Only a shortcut. Polling is the guarantee, since the work may come from another replica.
     wake: threading.Event = field(default_factory=threading.Event)
+    # Called when the server stops, after the last step.
+    close: Callable[[], None] = lambda: None
 
 
 class Background:
@@ -55,6 +57,9 @@ class Background:
         for job, thread in self._threads:
             job.wake.set()
             thread.join(max(deadline - time.monotonic(), 0))
+        for job in self._jobs:
+            with suppress(AccelyardError):
+                job.close()
         if self._leading():
             with suppress(AccelyardError):
                 self._db.write(leases.give_up, LEASE, self._owner)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from accelyard.conductor import clusters
+from accelyard.conductor.clusters import CardSummary, NodeSummary
 from accelyard.conductor.readings import FRESH_FOR
 from accelyard.model.caller import Caller
 from accelyard.model.hardware import is_trait_key
@@ -13,7 +15,7 @@ from accelyard.model.names import OWNER_TRAIT
 from accelyard.model.records import AttributeRecord, DeviceDetails, Holder, Host, Offer, Withdrawal
 from accelyard.model.upkeep import Upkeep
 from accelyard.model.work import Work
-from accelyard.store import devices, holds, hosts, offers, work
+from accelyard.store import devices, holds, hosts, offers, twins, work
 from accelyard.store.database import utcnow
 
 
@@ -31,6 +33,8 @@ class DeviceSummary(Struct, frozen=True):
     # Empty unless they are fresh.
     readings: dict[str, float | None]
     work: list[Work]
+    # The UUIDs of the clusters' devices that are the same card.
+    twins: list[str]
 
 
 def traits_of(attributes: Iterable[AttributeRecord]) -> set[str]:
@@ -38,14 +42,28 @@ def traits_of(attributes: Iterable[AttributeRecord]) -> set[str]:
     return {OWNER_TRAIT, *(one.value for one in attributes if is_trait_key(one.key))}
 
 
-def device_page(conn: Connection, caller: Caller, after: int, limit: int) -> list[DeviceSummary]:
+def device_page(
+    conn: Connection, caller: Caller, after: int, limit: int
+) -> list[tuple[int, DeviceSummary | CardSummary]]:
+    ids = devices.id_page(conn, after, limit)
+    found: dict[int, DeviceSummary | CardSummary] = {
+        one.offer.device_id: one for one in _agent_devices(conn, caller, ids)
+    }
+    others = [device_id for device_id in ids if device_id not in found]
+    found |= {one.record.id: one for one in clusters.cards(conn, caller, others)}
+    return sorted(found.items())
+
+
+def _agent_devices(conn: Connection, caller: Caller, device_ids: list[int]) -> list[DeviceSummary]:
     by_device: dict[int, list[Offer]] = defaultdict(list)
-    for offer in offers.of_device_page(conn, after, limit):
+    for offer in offers.of_devices(conn, device_ids):
         by_device[offer.device_id].append(offer)
     ids = [offer.deployable_id for group in by_device.values() for offer in group]
     attributes = devices.attributes_of(conn, ids)
     details = devices.details_of(conn, list(by_device))
     upkeep = work.upkeep(conn, [offer for group in by_device.values() for offer in group])
+    shared = [group[0].device_uuid for group in by_device.values() if group[0].in_cluster]
+    same = twins.named_by(conn, shared) if shared else {}
     fresh_since = utcnow() - FRESH_FOR
     holders: dict[int, list[Holder]] = defaultdict(list)
     for holder in holds.holders(conn, ids):
@@ -63,13 +81,25 @@ def device_page(conn: Connection, caller: Caller, after: int, limit: int) -> lis
         )
         usual = ("allocated" if taken >= slots else "available", None)
         state, reason = _why_unusable(current, upkeep) or usual
+        if held and reason and reason == group[0].in_cluster:  # The cluster runs in its holder.
+            state, reason = "allocated", None
         traits = traits_of(one for offer in current for one in attributes[offer.deployable_id])
         seen = [holder for holder in held if caller.sees(holder.project_id)]
         card = details[group[0].device_id]
         fresh = card.readings if card.readings_at and card.readings_at > fresh_since else None
         pending = [one for offer in group for one in upkeep[offer.deployable_id].work]
         return DeviceSummary(
-            group[0], state, reason, sorted(traits), slots, taken, seen, card, fresh or {}, pending
+            group[0],
+            state,
+            reason,
+            sorted(traits),
+            slots,
+            taken,
+            seen,
+            card,
+            fresh or {},
+            pending,
+            same.get(group[0].device_uuid, []),
         )
 
     return [summarise(by_device[device_id]) for device_id in sorted(by_device.keys() & details)]
@@ -90,5 +120,11 @@ def _why_unusable(current: list[Offer], upkeep: Mapping[int, Upkeep]) -> Withdra
     return hindrances[0] if hindrances and all(hindrances) else None
 
 
-def host_page(conn: Connection, after: int = 0, limit: int | None = None) -> list[Host]:
-    return hosts.page(conn, after, limit)
+def agent_hosts(conn: Connection) -> list[Host]:
+    return hosts.page(conn)
+
+
+def host_page(conn: Connection, after: int, limit: int) -> list[tuple[int, Host | NodeSummary]]:
+    found: dict[int, Host | NodeSummary] = {one.id: one for one in hosts.page(conn, after, limit)}
+    found |= {one.id: one for one in clusters.node_page(conn, after, limit)}
+    return sorted(found.items())[:limit]

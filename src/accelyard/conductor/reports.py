@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from accelyard.conductor import guests
+from accelyard.conductor import guests, twins
 from accelyard.model.changes import AddDevice, Change, SetPresence
 from accelyard.model.diff import Diff, diff_host
 from accelyard.model.errors import Unauthenticated
@@ -40,6 +40,8 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
     after = (seen.fqdn, seen.provider_name, seen.drivers_named)
     if diff.changes or strangers_changed or before != after:
         hosts.mark_changed(conn, host_id)
+    if diff.changes or host.fqdn != seen.fqdn:
+        twins.reconcile_host(conn, host_id)
     hosts.mark_seen(conn, [host_id])
     return hosts.get(conn, host_id)
 

@@ -1,6 +1,6 @@
 """The conductor as front ends see it: a database, and reconcilers that can be woken."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -8,9 +8,11 @@ from accelyard.conductor import (
     binding,
     enrolment,
     events,
+    follower,
     ownership,
     reports,
     retirement,
+    twins,
     upkeep,
     uploads,
     work,
@@ -21,6 +23,7 @@ from accelyard.conductor.images import Images
 from accelyard.conductor.liveness import Liveness
 from accelyard.conductor.publisher import Publisher
 from accelyard.conductor.readings import AgentReadings
+from accelyard.conductor.timelines import Timelines
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.caller import Caller
 from accelyard.model.errors import AccelyardError
@@ -43,6 +46,7 @@ class Conductor:
         placement: Placement | None,
         nova: Nova | None,
         images: Images,
+        clusters: Sequence[follower.Source],
         *,
         bind_deadline: float,
         host_grace_period: float,
@@ -72,6 +76,13 @@ class Conductor:
             jobs.append(Job("nova", partial(events.deliver, db, nova), POLL_S))
         retire = partial(retirement.retire_missing, db, placement, missing_device_retention)
         jobs.append(Job("retirement", lambda _: retire(), 10))
+        for source in clusters:
+            jobs += follower.Follower(db, source, missing_device_retention).jobs
+        self.timelines = Timelines(db, {one.cluster.name: one.telemetry for one in clusters})
+        names = [one.cluster.name for one in clusters]
+        forget = partial(retirement.forget_clusters, db, names, missing_device_retention)
+        jobs.append(Job("clusters", lambda _: forget(), 60, close=self.timelines.close))
+        jobs.append(Job("twins", lambda _: twins.audit(db), 60))
         self._jobs = {job.name: job for job in jobs}
         self.background = Background(db, jobs)
 

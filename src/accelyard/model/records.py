@@ -145,6 +145,8 @@ class Offer(Struct, frozen=True):
     disabled: bool
     presence: str
     presence_reason: str | None
+    # Where a Kubernetes cluster offers the same card.
+    in_cluster: str | None
     host_id: int
     host_name: str
     provider_name: str | None
@@ -168,6 +170,8 @@ class Offer(Struct, frozen=True):
             )
         if self.silent_since:
             return Withdrawal(Presence.STALE, f"host {self.host_name} has stopped reporting")
+        if self.in_cluster:
+            return Withdrawal(Presence.CONFLICT, self.in_cluster)
         if self.left_to_nova:
             return Withdrawal("not_offered", self.left_to_nova)
         return None

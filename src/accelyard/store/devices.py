@@ -15,12 +15,17 @@ from accelyard.model.records import (
     ListQuery,
 )
 from accelyard.store.database import utcnow
+from accelyard.store.hosts import HAS_AGENT
 from accelyard.store.rows import MANY, apply_query, select_record
 from accelyard.store.tables import attributes, deployables, devices, hosts
 
 # Cyborg files a device under its compute node's name, which is what Nova binds with.
 _HOSTNAME = sa.func.coalesce(hosts.c.root_name, hosts.c.name)
-_DEVICES = select_record(DeviceRecord, devices, hostname=_HOSTNAME).join_from(devices, hosts)
+_DEVICES = (
+    select_record(DeviceRecord, devices, hostname=_HOSTNAME)
+    .join_from(devices, hosts)
+    .where(HAS_AGENT)
+)
 _DEPLOYABLES = select_record(DeployableRecord, deployables)
 _ATTRIBUTES = select_record(AttributeRecord, attributes).order_by(attributes.c.id)
 
@@ -40,6 +45,17 @@ _DEPLOYABLE_COLUMNS = {
 def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     rows = conn.execute(apply_query(_DEVICES, query, _DEVICE_COLUMNS))
     return [DeviceRecord(*row) for row in rows]
+
+
+def id_page(conn: Connection, after: int, limit: int) -> list[int]:
+    """Of agents and clusters alike."""
+    statement = sa.select(devices.c.id).where(devices.c.id > after).order_by(devices.c.id)
+    return list(conn.scalars(statement.limit(limit)))
+
+
+def id_of(conn: Connection, uuid: str) -> int | None:
+    found: int | None = conn.scalar(sa.select(devices.c.id).where(devices.c.uuid == uuid))
+    return found
 
 
 def details_of(conn: Connection, device_ids: Collection[int]) -> dict[int, DeviceDetails]:

@@ -11,7 +11,10 @@ from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
 from accelyard.store.tables import hosts, uptime
 
-_ALL = select_record(Host, hosts)
+# The other rows are Kubernetes nodes, which neither enrol, report nor reach Placement.
+HAS_AGENT = hosts.c.cluster_id.is_(None)
+
+_ALL = select_record(Host, hosts).where(HAS_AGENT)
 _BY_ID = _ALL.where(hosts.c.id == bindparam("host"))
 _BY_CREDENTIAL = _ALL.where(hosts.c.credential_hash == bindparam("hash"))
 _UPDATE = hosts.update().where(hosts.c.id == bindparam("host"))
@@ -57,7 +60,7 @@ def sharing_short_name(conn: Connection, name: str) -> list[Host]:
 
 
 def ids(conn: Connection) -> list[int]:
-    return list(conn.scalars(sa.select(hosts.c.id).order_by(hosts.c.id)))
+    return list(conn.scalars(sa.select(hosts.c.id).where(HAS_AGENT).order_by(hosts.c.id)))
 
 
 def add(conn: Connection, name: str, credential_hash: str) -> None:

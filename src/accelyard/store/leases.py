@@ -15,11 +15,14 @@ _NOW = {
         "mysql": "UTC_TIMESTAMP(6)",
     }.items()
 }
+_RENEW = leases.update().where(
+    leases.c.name == sa.bindparam("lease"), leases.c.owner == sa.bindparam("by")
+)
 
 
 def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:
     """Take or renew the lease, unless another owner's is still running."""
-    now: datetime = conn.execute(_NOW[conn.dialect.name]).scalar_one()
+    now = _now(conn)
     values = {"owner": owner, "expires_at": now + timedelta(seconds=seconds)}
     free = (leases.c.owner == owner) | (leases.c.expires_at < now)
     if conn.execute(leases.update().where(leases.c.name == name, free).values(values)).rowcount:
@@ -30,5 +33,20 @@ def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:
     return True
 
 
+def renew(conn: Connection, name: str, owner: str, seconds: float) -> bool:
+    """False if anyone else has had the lease since, even if it is free again."""
+    values = {"lease": name, "by": owner, "expires_at": _now(conn) + timedelta(seconds=seconds)}
+    return bool(conn.execute(_RENEW, values).rowcount)
+
+
+def running(conn: Connection) -> set[str]:
+    return set(conn.scalars(sa.select(leases.c.name).where(leases.c.expires_at >= _now(conn))))
+
+
 def give_up(conn: Connection, name: str, owner: str) -> None:
     conn.execute(leases.delete().where(leases.c.name == name, leases.c.owner == owner))
+
+
+def _now(conn: Connection) -> datetime:
+    now: datetime = conn.execute(_NOW[conn.dialect.name]).scalar_one()
+    return now

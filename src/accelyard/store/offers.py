@@ -24,6 +24,7 @@ _OFFERS = (
         host_name=hosts.c.name,
         **{name: devices.c[name] for name in ("host_id", "address", "vendor", "model")},
         **{name: devices.c[name] for name in ("disabled", "presence", "presence_reason")},
+        in_cluster=devices.c.in_cluster,
         **{name: hosts.c[name] for name in ("provider_name", "root_name", "silent_since")},
     )
     .select_from(deployables.join(devices).join(hosts))
@@ -70,11 +71,8 @@ def on_host(conn: Connection, host_id: int) -> list[Offer]:
     return [Offer(*row) for row in conn.execute(_OFFERS.where(devices.c.host_id == host_id))]
 
 
-def of_device_page(conn: Connection, after: int, limit: int) -> list[Offer]:
-    """Every deployable of the next `limit` devices."""
-    page = sa.select(devices.c.id).where(devices.c.id > after).order_by(devices.c.id).limit(limit)
-    rows = conn.execute(_OFFERS.where(devices.c.id.in_(conn.scalars(page).all())))
-    return [Offer(*row) for row in rows]
+def of_devices(conn: Connection, device_ids: Collection[int]) -> list[Offer]:
+    return [Offer(*row) for row in conn.execute(_OFFERS.where(devices.c.id.in_(device_ids)))]
 
 
 def update(conn: Connection, deployable_id: int, **values: Any) -> None:

@@ -75,6 +75,9 @@ hosts = _table(
     # Raised by every change that Placement must hear of.
     _required("revision", sa.BigInteger, default=0),
     _required("unpublished", sa.Boolean, default=False, index=True),
+    # Set for a Kubernetes node, which has no agent.
+    Column("cluster_id", Id, index=True),
+    Column("node", Document),
     _required("created_at", Time),
 )
 
@@ -107,6 +110,15 @@ devices = _table(
     Column("warnings", Document),
     Column("readings", Document),
     Column("readings_at", Time),
+    # Of a cluster's card: what the cluster says, what exporters add, and how to know it again.
+    Column("card", Document),
+    Column("identity", Document),
+    Column("signals", Document),
+    Column("id_key", Name, index=True),
+    Column("place_key", Name, index=True),
+    # Of a cluster's card, the agent's device that is the same card; of that, where else it is.
+    Column("twin_uuid", Uuid, index=True),
+    Column("in_cluster", sa.Text),
     *_times(),
     sa.UniqueConstraint("host_id", "address"),
 )
@@ -190,6 +202,14 @@ holds = _table(
     Column("ended_at", Time),
     # When to ask Placement whose the instance is. NULL once there is no doubt.
     Column("verify_at", Time, index=True),
+    # A pod's hold has no handle. It has its node's id instead, which is NULL once it has ended.
+    Column("node_id", Id, index=True),
+    Column("cluster", Name),
+    Column("namespace", Name),
+    Column("share", Document),
+    Column("fraction", sa.Double),
+    # The holder of ours that its cluster runs in, whose own hold already counts the card.
+    Column("within_uuid", Uuid),
 )
 
 arqs = _table(
@@ -245,6 +265,31 @@ image_parts = _table(
     _required("number", sa.Integer),
     _required("data", sa.LargeBinary().with_variant(mysql.MEDIUMBLOB(), "mysql")),
     sa.UniqueConstraint("image_id", "number"),
+)
+
+clusters = _table(
+    "clusters",
+    _required("name", Name, unique=True),
+    _required("followed_at", Time),
+    Column("heard_at", Time),
+    Column("stale_reason", sa.Text),
+    _required("problems", sa.JSON, default=[]),
+    Column("telemetry_at", Time),
+    _required("telemetry_problems", sa.JSON, default=[]),
+)
+
+# Device plugins' resources. They are not devices: Kubernetes does not say which cards they are.
+pools = _table(
+    "pools",
+    _required("uuid", Uuid, unique=True),
+    _required("host_id", Id, ForeignKey(hosts.c.id)),
+    _required("resource", Name),
+    _required("pool", sa.JSON),
+    _required("presence", sa.String(32)),
+    Column("presence_reason", sa.Text),
+    Column("readings", Document),
+    *_times(),
+    sa.UniqueConstraint("host_id", "resource"),
 )
 
 outbox = _table(

@@ -1,0 +1,37 @@
+# All that Accelyard needs of a cluster: to list and watch four kinds of object.
+# docs/kubernetes.md shows how to make a kubeconfig for this account.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: accelyard
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: accelyard-reader
+  namespace: accelyard
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: accelyard-reader
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: accelyard-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: accelyard-reader
+subjects:
+  - kind: ServiceAccount
+    name: accelyard-reader
+    namespace: accelyard

@@ -1,0 +1,77 @@
+"""/api/v1/devices/{device}/telemetry"""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable
+from concurrent.futures import Future
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from accelyard.api.call import Call, integer, json_response
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.observations import Period, Timeline
+from accelyard.model.readings import Readings
+
+DEFAULT_SPAN_S = 3600
+DEFAULT_POINTS = 120
+MIN_DEFAULT_STEP_S = 15
+MAX_POINTS = 2000
+_AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def show(call: Call) -> Awaitable[Response]:
+    period = _period(call.query("since", "until", "step"))
+    return _render(period, call.conductor.timelines.ask(call.caller, call.path["device"], period))
+
+
+async def _render(period: Period, asked: Future[Timeline]) -> Response:
+    timeline = await asyncio.wrap_future(asked)
+    return json_response(
+        {
+            "since": datetime.fromtimestamp(period.start, UTC),
+            "until": datetime.fromtimestamp(period.end, UTC),
+            "step": period.step,
+            "points": _points(timeline.card),
+            "containers": [
+                {**asdict(one), "container": one.container or None, "points": _points(points)}
+                for one, points in timeline.workloads.items()
+            ],
+        }
+    )
+
+
+def _points(points: list[tuple[datetime, Readings]]) -> list[dict[str, object]]:
+    return [{"at": at, **asdict(readings)} for at, readings in points]
+
+
+def _period(query: dict[str, str]) -> Period:
+    now = math.ceil(time.time())
+    end = _moment(query["until"], "until", now) if "until" in query else now
+    start = _moment(query["since"], "since", now) if "since" in query else end - DEFAULT_SPAN_S
+    if not 0 <= start < end:
+        raise Invalid("since must be before until, and not before 1970.")
+    usual = max(math.ceil((end - start) / DEFAULT_POINTS), MIN_DEFAULT_STEP_S)
+    step = integer(query.get("step", usual), "step", low=1)
+    if step < (least := math.ceil((end - start) / MAX_POINTS)):
+        raise Invalid(f"A period has at most {MAX_POINTS} steps: make step {least} or more.")
+    return Period(start, end, step)
+
+
+def _moment(text: str, name: str, now: int) -> int:
+    text = text.strip()
+    if match := _AGO.fullmatch(text.lower()):
+        return now - int(match[1]) * _SECONDS[match[2]]
+    try:
+        # In a query string, the + of a time zone arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text.upper()))
+        return int(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp())
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"{name} must be a time such as 2026-01-31T12:00:00Z, or an age such as 6h or 30d, "
+            f"not {quoted(text)}."
+        ) from None

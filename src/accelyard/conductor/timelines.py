@@ -1,0 +1,69 @@
+"""A card's readings over a period. Any replica can answer: Prometheus keeps them, not we."""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC
+from typing import TYPE_CHECKING
+
+import msgspec
+from sqlalchemy import Connection
+
+from accelyard.conductor import clusters as views
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Conflict, NotFound, Unavailable, quoted
+from accelyard.model.names import as_uuid
+from accelyard.model.observations import Period, Subject, Timeline
+from accelyard.model.readings import Readings
+from accelyard.store import clusters, devices
+from accelyard.store.database import Database
+
+if TYPE_CHECKING:
+    from accelyard.telemetry.source import Telemetry
+
+THREADS = 4
+MAX_WAITING = 32
+
+
+class Timelines:
+    def __init__(self, db: Database, sources: Mapping[str, "Telemetry | None"]) -> None:
+        self._db = db
+        self._sources = sources
+        # Apart from the API's threads, so that a slow Prometheus holds up nothing else.
+        self._pool = ThreadPoolExecutor(THREADS, "timeline")
+        self._room = threading.Semaphore(MAX_WAITING)
+
+    def ask(self, caller: Caller, device: str, period: Period) -> Future[Timeline]:
+        found = self._db.read(_find, device, period)
+        if isinstance(found, Timeline):
+            done: Future[Timeline] = Future()
+            done.set_result(found)
+            return done
+        cluster, subject = found
+        if not (source := self._sources.get(cluster)):
+            raise Conflict(
+                f"Cluster {cluster} has no prometheus_url, so its cards are not measured."
+            )
+        if not self._room.acquire(blocking=False):
+            raise Unavailable("Too many questions are waiting for Prometheus; try again.")
+        asked = self._pool.submit(source.timeline, subject, period, workloads=caller.sees(None))
+        asked.add_done_callback(lambda _: self._room.release())
+        return asked
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _find(conn: Connection, device: str, period: Period) -> tuple[str, Subject] | Timeline:
+    """Where to ask. For an agent's card it is the answer itself: only its last reading is kept."""
+    device_id = devices.id_of(conn, as_uuid(device) or "")
+    if device_id is not None:
+        for record in clusters.cards(conn, [device_id]):
+            if cluster := views.by_id(conn).get(record.cluster_id):
+                return cluster.name, Subject(record.node, record.card, record.identity)
+        for card in devices.details_of(conn, [device_id]).values():
+            at = card.readings_at and card.readings_at.replace(tzinfo=UTC, microsecond=0)
+            if at and period.start <= at.timestamp() <= period.end:
+                return Timeline([(at, msgspec.convert(card.readings, Readings))])
+            return Timeline()
+    raise NotFound(f"There is no device {quoted(device)}.")

@@ -1,0 +1,112 @@
+"""A Node, reduced to what it says of accelerators. Labels never decide whether it has any."""
+
+from collections.abc import Collection
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from accelyard.kubernetes import capacity, registers, values, vendors
+from accelyard.kubernetes.objects import Node
+from accelyard.model.clusters import MAX_CARDS, Card, NodeFacts, Pool, Problem
+from accelyard.model.errors import Invalid
+from accelyard.model.selector import Selector
+
+T = TypeVar("T", Card, Pool)
+
+_CORDON = "hami.io/device-cordon"
+_SYSTEM = (
+    *("architecture", "operatingSystem", "osImage"),
+    *("kernelVersion", "kubeletVersion", "containerRuntimeVersion"),
+)
+
+
+class NodeView(Struct, frozen=True):
+    node: str
+    selected: bool
+    facts: NodeFacts
+    cards: tuple[Card, ...]
+    pools: tuple[Pool, ...]
+    problems: tuple[Problem, ...]
+
+
+def decode(node: Node, selector: Selector, pool_resources: Collection[str]) -> NodeView:
+    problems: list[Problem] = []
+    cards, spoken_for = _registered(node, problems)
+    registered = {card.vendor for card in cards.values()}
+    for row in vendors.COUNTED:
+        resource = capacity.find(row.resource, node.status.capacity)
+        if resource and resource not in {*spoken_for, *pool_resources}:
+            try:
+                if row.vendor not in registered:
+                    found = capacity.counted_cards(node, resource, row)
+                    cards |= {one.local_id: _judged(one, node, [resource]) for one in found}
+            except Invalid as error:
+                problems.append(Problem(f"The capacity {resource} cannot be read: {error}."))
+    pools = []
+    for resource, amount in sorted(node.status.capacity.items()):
+        vendor = vendors.vendor_of_pool(resource)
+        if resource in pool_resources:
+            vendor = vendor or vendors.vendor_of_domain(resource)
+        if vendor and amount != "0" and resource not in spoken_for and resource not in cards:
+            try:
+                pools.append(_judged(capacity.pool(node, resource, vendor), node, [resource]))
+            except Invalid as error:
+                problems.append(Problem(f"The capacity {resource} cannot be read: {error}."))
+    if len(cards) > MAX_CARDS:
+        problems.append(Problem(f"Only {MAX_CARDS} of the node's {len(cards)} cards are listed."))
+    return NodeView(
+        node.metadata.name,
+        selector.matches(node.metadata.labels),
+        _facts(node),
+        tuple(cards.values())[:MAX_CARDS],
+        tuple(pools),
+        tuple(problems),
+    )
+
+
+def _registered(node: Node, problems: list[Problem]) -> tuple[dict[str, Card], set[str]]:
+    """The cards in annotations, and the resources that count their slots."""
+    annotations = node.metadata.annotations
+    cordoned = {one.strip() for one in annotations.get(_CORDON, "").split(",")}
+    cards: dict[str, Card] = {}
+    resources: set[str] = set()
+    for key, value in sorted(annotations.items()):
+        family = vendors.family_of(key, node.status.capacity)
+        # An upgrade leaves the annotation with the old prefix behind.
+        if not family or (key.startswith("4pd.io/") and f"hami{key[3:]}" in annotations):
+            continue
+        found, faults = registers.decode(node.metadata.name, key, value, family)
+        problems += faults
+        resources.update(family.resources)
+        for card in found:
+            if card.local_id in cordoned:
+                card = replace(card, closed=f"it is named in {_CORDON}")
+            card = _judged(card, node, family.resources)
+            # Two plugins may list one card, when one scheduler has replaced another.
+            if card.local_id not in cards or cards[card.local_id].stale:
+                cards[card.local_id] = card
+    return cards, resources
+
+
+def _judged(thing: T, node: Node, resources: Collection[str]) -> T:
+    """By the allocatable count, not by HAMi's handshake, which stays old on a healthy node."""
+    counts = {name: node.status.allocatable.get(name) for name in resources}
+    if {count for count in counts.values() if count} == {"0"}:
+        name = next(name for name, count in counts.items() if count)
+        return replace(thing, stale=f"its device plugin offers no {name}")
+    return thing
+
+
+def _facts(node: Node) -> NodeFacts:
+    status = node.status
+    addresses = (one.address for one in status.addresses if one.type == "InternalIP")
+    system = ((name, values.optional_text(status.node_info.get(name))) for name in _SYSTEM)
+    return NodeFacts(
+        ready=next(
+            (one.status == "True" for one in status.conditions if one.type == "Ready"), None
+        ),
+        schedulable=not node.spec.unschedulable,
+        address=values.optional_text(next(addresses, None)),
+        system={name: value for name, value in system if value},
+    )

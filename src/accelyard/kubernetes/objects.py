@@ -1,0 +1,187 @@
+"""The few fields that we read of Kubernetes' objects. The JSON decoder skips all others."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class _Object(Struct, frozen=True, kw_only=True, rename="camel", gc=False):
+    pass
+
+
+class Meta(_Object, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    creation_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Condition(_Object, frozen=True):
+    type: str = ""
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Address(_Object, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class NodeSpec(_Object, frozen=True):
+    unschedulable: bool = False
+
+
+class NodeStatus(_Object, frozen=True):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    node_info: dict[str, object] = {}
+
+
+class Node(_Object, frozen=True):
+    metadata: Meta
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ClaimUse(_Object, frozen=True):
+    name: str = ""
+    request: str = ""
+
+
+class Resources(_Object, frozen=True):
+    limits: dict[str, str] = {}
+    claims: tuple[ClaimUse, ...] = ()
+
+
+class Container(_Object, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+
+class PodClaim(_Object, frozen=True):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
+class PodSpec(_Object, frozen=True):
+    node_name: str = ""
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+
+
+class Terminated(_Object, frozen=True):
+    exit_code: int = 0
+
+
+class ContainerState(_Object, frozen=True):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(_Object, frozen=True):
+    name: str = ""
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(_Object, frozen=True):
+    phase: str = "Pending"
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+
+
+class Pod(_Object, frozen=True):
+    metadata: Meta
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+
+class Taint(_Object, frozen=True):
+    key: str = ""
+    effect: str = ""
+
+
+class CounterUse(_Object, frozen=True):
+    counter_set: str = ""
+
+
+class SliceDevice(_Object, frozen=True):
+    name: str = ""
+    # Each value has one key, which names its type.
+    attributes: dict[str, dict[str, object]] = {}
+    capacity: dict[str, dict[str, object]] = {}
+    consumes_counters: tuple[CounterUse, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    allow_multiple_allocations: bool = False
+    # In v1beta1 all but the name is in here.
+    basic: "SliceDevice | None" = None
+
+
+class SlicePool(_Object, frozen=True):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(_Object, frozen=True):
+    driver: str = ""
+    node_name: str = ""
+    pool: SlicePool = SlicePool()
+    devices: tuple[SliceDevice, ...] | None = None
+
+
+class ResourceSlice(_Object, frozen=True):
+    metadata: Meta
+    spec: SliceSpec = SliceSpec()
+
+
+class Result(_Object, frozen=True):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+    consumed_capacity: dict[str, str] = {}
+
+
+class Results(_Object, frozen=True):
+    results: tuple[Result, ...] = ()
+
+
+class Requirement(_Object, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(_Object, frozen=True):
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(_Object, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class Allocation(_Object, frozen=True):
+    devices: Results = Results()
+    node_selector: NodeSelector = NodeSelector()
+
+
+class Consumer(_Object, frozen=True):
+    uid: str = ""
+
+
+class ClaimStatus(_Object, frozen=True):
+    allocation: Allocation = Allocation()
+    reserved_for: tuple[Consumer, ...] = ()
+
+
+class ResourceClaim(_Object, frozen=True):
+    metadata: Meta
+    status: ClaimStatus = ClaimStatus()

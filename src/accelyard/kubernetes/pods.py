@@ -1,0 +1,143 @@
+"""A Pod, reduced to what it holds."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from accelyard.kubernetes import allocations, values, vendors
+from accelyard.kubernetes.objects import Container, Pod, Terminated
+from accelyard.model.clusters import Problem, Share
+
+FINISHED = ("Succeeded", "Failed")
+
+
+class ClaimUser(Struct, frozen=True):
+    claim: str
+    container: str
+    # Empty if the container takes all of the claim's devices.
+    request: str
+
+
+class PodView(Struct, frozen=True):
+    node: str
+    # What all of its shares have in common.
+    blank: Share
+    # From annotations.
+    shares: tuple[Share, ...]
+    annotated: bool
+    # Extended resources, as the scheduler counts them. Empty until the pod is bound.
+    limits: dict[str, int]
+    claim_users: tuple[ClaimUser, ...]
+    problems: tuple[Problem, ...]
+
+    def problem(self, message: str) -> Problem:
+        return Problem(message, f"{self.blank.namespace}/{self.blank.pod}")
+
+
+def decode(pod: Pod) -> PodView | None:
+    """None if it can hold nothing. Pending and terminating pods do hold their devices."""
+    meta, spec = pod.metadata, pod.spec
+    # The annotation is written before the pod is bound, and the card is taken from then on.
+    node = next(filter(None, map(meta.annotations.get, vendors.NODE_KEYS)), spec.node_name)
+    if not node or pod.status.phase in FINISHED:
+        return None
+    keys = {key: word for key in meta.annotations if (word := vendors.allocation_word(key))}
+    if not keys and vendors.OLD_ALLOCATED in meta.annotations:
+        keys = {vendors.OLD_ALLOCATED: "vgpu"}
+    limits = _limits(pod) if spec.node_name else {}
+    if not (keys or limits or spec.resource_claims):
+        return None
+    blank = Share(
+        target="",
+        holder=meta.uid,
+        namespace=meta.namespace,
+        pod=meta.name,
+        phase=values.optional_text(pod.status.phase),
+        since=_since(pod),
+    )
+    if spec.node_name and spec.node_name != node:
+        # A copy of another pod, annotations and all. It cannot be using that node's cards.
+        node, keys = spec.node_name, {}
+    shares, faults = _shares(pod, keys, blank)
+    name = f"{meta.namespace}/{meta.name}"
+    problems = tuple(Problem(f"In a pod's annotations, {fault}.", name) for fault in faults[:3])
+    return PodView(node, blank, shares, bool(keys), limits, _claim_users(pod), problems)
+
+
+def _shares(pod: Pod, keys: dict[str, str], blank: Share) -> tuple[tuple[Share, ...], list[str]]:
+    init = {one.name for one in pod.spec.init_containers if not _is_sidecar(one)}
+    statuses = pod.status.init_container_statuses
+    succeeded = {one.name for one in statuses if one.state.terminated == Terminated(exit_code=0)}
+    initialised = pod.status.phase == "Running" or init <= succeeded
+    shares: dict[tuple[str | None, str], Share] = {}
+    faults = []
+    for key, word in sorted(keys.items()):
+        grants, found = allocations.decode(pod, key, word)
+        faults += found
+        for grant in grants:
+            name = grant.container.name if grant.container else None
+            if initialised and name in init:
+                continue
+            # A container may have two MIG instances of one card.
+            share = shares.get((name, grant.card)) or replace(blank, slots=0)
+            shares[name, grant.card] = replace(
+                share,
+                target=grant.card,
+                container=name,
+                init=name in init,
+                slots=share.slots + 1,
+                memory_mib=(share.memory_mib or 0) + grant.memory_mib,
+                cores=(share.cores or 0) + grant.cores,
+                mig_profile=grant.mig_profile,
+            )
+    return tuple(shares.values()), faults
+
+
+def _limits(pod: Pod) -> dict[str, int]:
+    """The most that it needs at any one time. A sidecar runs beside all that start after it."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in pod.spec.init_containers:
+        if _is_sidecar(container):
+            running += _extended(container)
+        else:
+            peak |= running + _extended(container)
+    for container in pod.spec.containers:
+        running += _extended(container)
+    return dict(peak | running)
+
+
+def _extended(container: Container) -> Counter[str]:
+    limits = container.resources.limits.items()
+    return Counter({name: values.quantity(size) or 0 for name, size in limits if "/" in name})
+
+
+def _is_sidecar(container: Container) -> bool:
+    return container.restart_policy == "Always"
+
+
+def _claim_users(pod: Pod) -> tuple[ClaimUser, ...]:
+    # A claim that was made from a template is named in the status.
+    entries = (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
+    claims = {one.name: one.resource_claim_name for one in entries}
+    return tuple(
+        ClaimUser(claim, container.name, use.request)
+        for container in (*pod.spec.init_containers, *pod.spec.containers)
+        for use in container.resources.claims
+        if (claim := claims.get(use.name))
+    )
+
+
+def _since(pod: Pod) -> datetime | None:
+    """When it was given its place. Kubernetes' own word comes before an annotation's."""
+    placed = (one for one in pod.status.conditions if one.type == "PodScheduled")
+    moment = next((one.last_transition_time for one in placed if one.status == "True"), None)
+    moment = moment or pod.status.start_time
+    for key in vendors.TIME_KEYS:
+        if not moment and (seconds := values.optional_number(pod.metadata.annotations.get(key))):
+            moment = datetime.fromtimestamp(seconds, UTC)
+    # The API server writes UTC. A pod's owner can write any time, but not one before the pod's.
+    times = [one.replace(tzinfo=None) for one in (moment, pod.metadata.creation_timestamp) if one]
+    return max(times) if moment else None

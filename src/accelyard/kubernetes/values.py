@@ -1,0 +1,75 @@
+"""Numbers, quantities and text out of annotations, where anyone may have written anything."""
+
+import re
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+
+from accelyard.model import names
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.pci import PciAddress
+
+T = TypeVar("T")
+
+MAX_NUMBER = 2**31 - 1
+MIB = 1 << 20
+
+_QUANTITY = re.compile(r"\+?([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(.{0,4})")
+_SUFFIXES = {
+    **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
+    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
+}
+
+
+def number(text: str | int, what: str) -> int:
+    digits = str(text).strip()
+    if digits.isascii() and digits.isdigit() and len(digits) <= 10 and int(digits) <= MAX_NUMBER:
+        return int(digits)
+    raise Invalid(f"its {what} is {quoted(text)}, not a whole number from 0 to {MAX_NUMBER}")
+
+
+def optional_number(text: object) -> int | None:
+    with suppress(Invalid):
+        return number(str(text), "")
+    return None
+
+
+def quantity(text: object, unit: int = 1) -> int | None:
+    """In whole units. The API server respells quantities: 1000 reads `1k`, `40960Mi` `40Gi`."""
+    if not (match := _QUANTITY.fullmatch(str(text))):
+        return None
+    if re.fullmatch(r"[eE][+-]?[0-9]{1,2}", match[2]):
+        amount = float(match[1] + match[2])
+    elif match[2] in _SUFFIXES:
+        amount = float(match[1]) * _SUFFIXES[match[2]]
+    else:
+        return None
+    return whole if (whole := round(amount / unit)) <= MAX_NUMBER else None
+
+
+def text(value: str, what: str) -> str:
+    if found := optional_text(value):
+        return found
+    raise Invalid(f"its {what} is {quoted(value)}, not 1 to {names.MAX_NAME} printable characters")
+
+
+def optional_text(value: object) -> str | None:
+    """None for what could not be stored or shown."""
+    found = value.strip() if isinstance(value, str) else ""
+    return found if 0 < len(found) <= names.MAX_NAME and found.isprintable() else None
+
+
+def pci_address(value: object) -> str | None:
+    with suppress(Invalid):
+        return str(PciAddress.parse(str(value)))
+    return None
+
+
+def from_json(source: str | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(source, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Invalid(str(error)[:200]) from None
+    except RecursionError:
+        raise Invalid("it is nested too deeply") from None

@@ -1,0 +1,159 @@
+"""Who makes what, and under which names Kubernetes shows it. A vendor is rows in these tables."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+_REGISTER = re.compile(r"(?:hami|4pd)\.io/node-(?:(.+)-register|register-(.+))")
+_ALLOCATED = re.compile(r"hami\.io/(.+?)(?:-devices-allocated|(?<=kunlun)-allocated)")
+
+VOLCANO_REGISTER = "volcano.sh/node-vgpu-register"
+VOLCANO_ALLOCATED = "volcano.sh/vgpu-ids-new"
+# Until February 2024: one key for all vendors.
+OLD_ALLOCATED = "4pd.io/vgpu-ids-new"
+NODE_KEYS = ("hami.io/vgpu-node", "volcano.sh/vgpu-node", "4pd.io/vgpu-node")
+TIME_KEYS = ("hami.io/vgpu-time", "volcano.sh/vgpu-time", "4pd.io/vgpu-time")
+METAX_REGISTER = "metax-tech.com/node-gpu-devices"
+ENFLAME_REGISTER = "enflame.com/gcu-drs-capacity"
+
+
+class Family(NamedTuple):
+    """Cards that a plugin lists in a node's annotation."""
+
+    vendor: str
+    # A pattern for the word in the annotation's key.
+    words: str
+    # The resources that count their slots. `{}` is the word.
+    resources: tuple[str, ...] = ()
+    source: str = "hami"
+
+
+FAMILIES = (
+    Family("nvidia", "nvidia", ("nvidia.com/gpu",)),
+    Family("hygon", "dcu|hcu", ("hygon.com/{}num",)),
+    Family("ascend", "Ascend.*", ("huawei.com/{}",)),
+    Family("cambricon", "mlu", ("cambricon.com/vmlu", "cambricon.com/mlunum")),
+    Family("iluvatar", "(MR|BI)-.*", ("iluvatar.ai/{}-vgpu",)),
+    Family("kunlun", "xpu", ("kunlunxin.com/vxpu",)),
+    Family("amd", "amd", ("amd.com/gpu",)),
+    Family("biren", "biren", ("birentech.com/gpu",)),
+    Family("vastai", "va", ("vastaitech.com/va",)),
+)
+_IRREGULAR = {
+    VOLCANO_REGISTER: Family("nvidia", "", ("volcano.sh/vgpu-number", "nvidia.com/gpu"), "volcano"),
+    METAX_REGISTER: Family("metax", "", ("metax-tech.com/sgpu", "metax-tech.com/gpu")),
+    ENFLAME_REGISTER: Family("enflame", "", ("enflame.com/drs-gcu", "enflame.com/gcu")),
+}
+
+
+class Counted(NamedTuple):
+    """Cards that HAMi works out from a node's capacity, and names `<node>-<stem>-<index>`."""
+
+    vendor: str
+    stem: str
+    # A pattern for the resource, and how much of it one card has.
+    resource: str
+    per_card: int = 1
+    slots: int = 1
+    cores: int | None = None
+    # The resource for memory, and its unit in MiB. For other cards HAMi's figure is a dummy.
+    memory: tuple[str, int] | None = None
+    # The resource that counts cores, where pods are given single ones, as a bit mask.
+    core_resource: str | None = None
+
+
+# fmt: off
+COUNTED = (
+    Counted("cambricon", "cambricon-mlu", r"cambricon\.com/mlu\w*\.smlu\.vcore", 100, 100, 100,
+            (r"cambricon\.com/mlu\w*\.smlu\.vmemory", 256)),
+    Counted("mthreads", "mthreads", r"mthreads\.com/sgpu-core", 16, 100, 16,
+            (r"mthreads\.com/sgpu-memory", 512)),
+    Counted("iluvatar", "iluvatar", r"iluvatar\.ai/vcuda-core", 100, 100, 100,
+            (r"iluvatar\.ai/vcuda-memory", 256)),
+    Counted("metax", "metax", r"metax-tech\.com/gpu", cores=100),
+    Counted("kunlun", "kunlun", r"kunlunxin\.com/xpu", cores=100),
+    Counted("enflame", "GCU", r"enflame\.com/gcu", cores=100),
+    Counted("aws", "AWSNeuron", r"aws\.amazon\.com/neuron",
+            core_resource=r"aws\.amazon\.com/neuroncore"),
+)
+# fmt: on
+NEURON_WORD = "aws-neuron"
+
+# Resources of plain device plugins, which give counts and nothing else.
+POOLS = {
+    "nvidia": r"nvidia\.com/(gpu|mig-[\w.-]+?)(\.shared)?",
+    "amd": r"amd\.com/gpu",
+    "intel": r"gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi",
+    "google": r"google\.com/tpu",
+    "ascend": r"huawei\.com/Ascend\w+(-\d+)?",
+    "hygon": r"hygon\.com/[dh]cu",
+    "cambricon": r"cambricon\.com/mlu\d*",
+    "iluvatar": r"iluvatar\.(ai|com)/gpu",
+    "mthreads": r"mthreads\.com/gpu",
+    "biren": r"birentech\.com/gpu",
+    "vastai": r"vastaitech\.com/va",
+}
+_POOL = re.compile("|".join(f"(?P<{vendor}>{pattern})" for vendor, pattern in POOLS.items()))
+
+# Drivers call themselves `gpu.nvidia.com`, `gaudi.intel.com`. Others publish networks and CPUs.
+_DRA_DRIVER = re.compile(r"(?:.*[.-])?(?:gpu|npu|tpu|dcu|mlu|fpga|gaudi|neuron)\.(.+)")
+_DOMAINS = {
+    "huawei": "ascend",
+    "metax-tech": "metax",
+    "kunlunxin": "kunlun",
+    "birentech": "biren",
+    "vastaitech": "vastai",
+    "amazon": "aws",
+    "volcano": "nvidia",
+    "habana": "intel",
+}
+# Words in the keys of allocations that do not start with their vendor's name.
+_ALLOCATION_WORDS = {"vgpu": "nvidia", "dcu": "hygon", "hcu": "hygon", "xpu": "kunlun"}
+
+
+def family_of(key: str, capacity: Collection[str]) -> Family | None:
+    """A word that no row knows is read all the same: its resource or the word names the vendor."""
+    if not (match := _REGISTER.fullmatch(key)):
+        return _IRREGULAR.get(key)
+    word = match[1] or match[2]
+    rows = [
+        row._replace(resources=tuple(name.format(word) for name in row.resources))
+        for row in FAMILIES
+    ]
+    by_word = (row for row in rows if re.fullmatch(row.words, word))
+    by_resource = (
+        row
+        for row, general in zip(rows, FAMILIES, strict=True)
+        if row != general and row.resources[0] in capacity
+    )
+    return next(by_word, None) or next(by_resource, Family(word.lower(), word))
+
+
+def allocation_word(key: str) -> str | None:
+    """None if this annotation of a pod is no allocation."""
+    if key == VOLCANO_ALLOCATED:
+        return "vgpu"
+    match = _ALLOCATED.fullmatch(key)
+    return match[1] if match else None
+
+
+def vendor_of_word(word: str) -> str:
+    known = (row.vendor for row in FAMILIES if re.fullmatch(row.words, word))
+    return _ALLOCATION_WORDS.get(word) or next(known, word.lower().partition("-")[0])
+
+
+def vendor_of_domain(name: str) -> str:
+    """Of a resource such as `huawei.com/Ascend910`, or of a bare domain."""
+    label = name.partition("/")[0].split(".")[-2:][0]
+    return _DOMAINS.get(label, label)
+
+
+def vendor_of_pool(resource: str) -> str | None:
+    match = _POOL.fullmatch(resource)
+    return match.lastgroup if match else None
+
+
+def vendor_of_driver(driver: str) -> str | None:
+    """None if this DRA driver's devices are not accelerators."""
+    match = _DRA_DRIVER.fullmatch(driver)
+    return vendor_of_domain(match[1]) if match else None

@@ -1,0 +1,100 @@
+"""Clusters as they are stored, and the one rule for the state of a cluster's card or pool."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from accelyard.model.clusters import Amount, Card, NodeFacts, Pool, Problem, Share
+from accelyard.model.observations import Identity, Signals
+from accelyard.model.readings import Readings
+from accelyard.model.records import Presence
+
+LOADING = "It is being loaded."
+UNFOLLOWED = "No server is following it."
+
+
+class Cluster(Struct, frozen=True):
+    id: int
+    name: str
+    # When its inventory was last known to be true.
+    heard_at: datetime | None
+    stale_reason: str | None
+    problems: list[Problem]
+    telemetry_at: datetime | None
+    telemetry_problems: list[str]
+    followed: bool = False
+
+    @property
+    def why_stale(self) -> str | None:
+        return self.stale_reason if self.followed else UNFOLLOWED
+
+
+class NodeNotes(Struct, frozen=True, omit_defaults=True):
+    facts: NodeFacts | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+class NodeRecord(Struct, frozen=True):
+    id: int
+    name: str
+    cluster_id: int
+    notes: NodeNotes
+
+
+class _Listed(Struct, frozen=True):
+    id: int
+    uuid: str
+    cluster_id: int
+    host_id: int
+    node: str
+    presence: str
+    presence_reason: str | None
+
+
+class CardRecord(_Listed, frozen=True):
+    card: Card
+    identity: Identity | None
+    readings: Readings | None
+    readings_at: datetime | None
+    signals: Signals | None
+    # The agent's device that is the same card.
+    twin_uuid: str | None
+
+
+class PoolRecord(_Listed, frozen=True):
+    pool: Pool
+    # Of the cards that exporters see on its node, by serial or UUID.
+    readings: dict[str, Readings] | None
+
+
+class PodHold(Struct, frozen=True):
+    id: int
+    host_id: int
+    device_uuid: str
+    started_at: datetime
+    share: Share
+
+
+def state_of(
+    record: CardRecord | PoolRecord, cluster: Cluster, taken: Amount
+) -> tuple[str, str | None]:
+    """With the reason. What can take one more pod is available."""
+    thing = record.card if isinstance(record, CardRecord) else record.pool
+    if reason := cluster.why_stale:
+        return Presence.STALE, f"cluster {cluster.name} is stale. {reason.removesuffix('.')}"
+    if record.presence != Presence.PRESENT:
+        return record.presence, record.presence_reason
+    if isinstance(thing, Card) and thing.healthy is False:
+        return "unhealthy", thing.health_reason
+    if thing.stale:
+        return Presence.STALE, thing.stale
+    if thing.closed:
+        return "not_offered", thing.closed
+    if isinstance(thing, Card):
+        limits = (thing.slots, thing.memory_mib, thing.cores)
+    else:
+        limits = (thing.allocatable, None, None)
+    full = any(
+        limit is not None and used >= limit for used, limit in zip(taken, limits, strict=True)
+    )
+    return "allocated" if full else "available", None

@@ -1,0 +1,131 @@
+"""Prometheus' HTTP API. Every query is one metric's name with equality matchers."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+import requests
+from msgspec import Meta, Struct
+
+from accelyard.config.clusters import PrometheusSettings
+from accelyard.config.secret_files import read_secret
+from accelyard.model.errors import Unavailable, quoted
+from accelyard.model.observations import Period
+
+MAX_BYTES = 128 << 20
+
+_Sample = tuple[Annotated[float, Meta(ge=0, lt=2**37)], str]
+
+
+class Series(Struct, gc=False):
+    labels: dict[str, str] = msgspec.field(name="metric")
+    value: _Sample | None = None
+    values: list[_Sample] = []
+
+    def points(self) -> dict[float, float]:
+        """By time. An instant query's one value is at 0. What is not finite is left out."""
+        samples = [(0.0, self.value[1])] if self.value else self.values
+        try:
+            return {at: value for at, text in samples if math.isfinite(value := float(text))}
+        except ValueError:
+            return {}
+
+    def label(self, *names: str | None) -> str:
+        """A scrape that has a label of its own renames the exporter's to `exported_<name>`."""
+        for name in filter(None, names):
+            if value := self.labels.get(f"exported_{name}") or self.labels.get(name):
+                return value if len(value) <= 255 and value.isprintable() else ""
+        return ""
+
+
+class _Data(Struct):
+    result: list[Series]
+
+
+class _Answer(Struct):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] = []
+
+
+class Prometheus:
+    """For one round of queries, in one thread."""
+
+    def __init__(self, settings: PrometheusSettings) -> None:
+        self.warnings: set[str] = set()
+        self._settings = settings
+        self._session = session = requests.Session()
+        if settings.username:
+            session.auth = (settings.username.encode(), settings.password.encode())  # type: ignore[assignment]
+        elif settings.token_file:
+            session.auth = _Bearer(read_secret(settings.token_file))
+        if settings.cert_file:
+            cert, key = str(settings.cert_file), settings.key_file
+            session.cert = (cert, str(key)) if key else cert
+
+    def close(self) -> None:
+        self._session.close()
+
+    def query(
+        self, metric: str, match: Iterable[tuple[str, str]], period: Period | None
+    ) -> list[Series]:
+        # PromQL reads JSON's escapes, so a value cannot end its string.
+        pairs = (*self._settings.labels, *match)
+        matchers = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in pairs)
+        query = {"query": f"{metric}{{{matchers}}}", "timeout": str(self._settings.timeout)}
+        if period:
+            query |= {name: str(getattr(period, name)) for name in ("start", "end", "step")}
+        status, body = self._get("query_range" if period else "query", query)
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            advice = "credentials" if status in (401, 403) else "prometheus_url"
+            raise Unavailable(
+                f"Prometheus answered {status}, and not in its own format: check the {advice}."
+            ) from None
+        if answer.status != "success" or answer.data is None:
+            raise Unavailable(f"Prometheus answered {status} for {metric}: {quoted(answer.error)}.")
+        self.warnings.update(answer.warnings)
+        return answer.data.result
+
+    def _get(self, call: str, query: dict[str, str]) -> tuple[int, bytes]:
+        settings = self._settings
+        body = bytearray()
+        try:
+            with self._session.get(
+                f"{settings.url}/api/v1/{call}",
+                params=query,
+                timeout=settings.timeout,
+                # Here, since the environment's authorities would win over the session's.
+                verify=str(settings.ca_file) if settings.ca_file else True,
+                stream=True,
+                allow_redirects=False,
+            ) as answer:
+                for chunk in answer.iter_content(1 << 20):
+                    body += chunk
+                    if len(body) > MAX_BYTES:
+                        raise Unavailable(f"Prometheus sent more than {MAX_BYTES >> 20} MiB.")
+                return answer.status_code, bytes(body)
+        except requests.Timeout:
+            raise Unavailable("Prometheus does not answer.") from None
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"Cannot reach Prometheus: {_root_cause(error)}.") from None
+
+
+class _Bearer(requests.auth.AuthBase):
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+
+def _root_cause(error: BaseException) -> str:
+    """The outer messages repeat the URL, and differ from one call to the next."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return " ".join(str(error).split())[:200].rstrip(".")

@@ -1,0 +1,118 @@
+"""The metric table: `metrics.toml`, with an operator's changes."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from accelyard.config.files import MAX_BYTES
+from accelyard.model.errors import BadConfiguration, Invalid, quoted
+from accelyard.model.readings import Readings
+
+MAX_ROWS = 64
+READINGS = Readings.__struct_fields__
+SIGNALS = ("healthy", "last_xid")
+
+_MEMORY = {"MiB": 1, "bytes": 2**-20, "KiB": 2**-10, "GiB": 2**10}
+# The first unit of each is the default.
+_UNITS: dict[str, dict[str, float]] = {
+    "utilization_percent": {"percent": 1, "ratio": 100},
+    "memory_used_mib": _MEMORY,
+    "memory_total_mib": _MEMORY,
+    "temperature_c": {"C": 1, "mC": 1e-3},
+    "power_w": {"W": 1, "mW": 1e-3, "uW": 1e-6},
+}
+
+# Names go into queries as they are, so nothing else may pass for one.
+Metric = Annotated[str, Meta(pattern=r"\A[A-Za-z_:][A-Za-z0-9_:]{0,254}\Z")]
+Label = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,254}\Z")]
+
+
+class Formula(Struct, frozen=True, forbid_unknown_fields=True):
+    metric: Metric
+    # Metrics to add to it. All of them must have a value.
+    plus: Annotated[tuple[Metric, ...], Meta(max_length=8)] = ()
+    unit: str | None = None
+    match: dict[Label, str] = {}
+
+    def scale(self, reading: str) -> float:
+        units = {name.lower(): scale for name, scale in _UNITS.get(reading, {}).items()}
+        if self.unit and self.unit.lower() not in units:
+            known = " or ".join(_UNITS.get(reading, ["no unit"]))
+            raise Invalid(f"{reading} takes {known}, not {quoted(self.unit)}")
+        return units[self.unit.lower()] if self.unit else 1
+
+
+# Of several, the first that has a value counts.
+Choice = Metric | Formula | Annotated[tuple[Metric | Formula, ...], Meta(max_length=8)]
+
+
+class Exporter(Struct, frozen=True, forbid_unknown_fields=True):
+    vendor: str
+    # Its value is a card's serial or UUID.
+    id_label: Label
+    node_labels: tuple[Label, ...] = ("node",)
+    # With the node, it finds a card whose serial or UUID the cluster does not tell.
+    index_label: Label | None = None
+    model_label: Label | None = None
+    address_label: Label | None = None
+    # Series that have it are of a part of the card.
+    part_label: Label | None = None
+    namespace_label: Label = "namespace"
+    pod_label: Label | None = None
+    container_label: Label = "container"
+    utilization_percent: Choice = ()
+    memory_used_mib: Choice = ()
+    memory_total_mib: Choice = ()
+    temperature_c: Choice = ()
+    power_w: Choice = ()
+    # 1 is good.
+    healthy: Choice = ()
+    last_xid: Choice = ()
+
+    def __post_init__(self) -> None:
+        for reading, formula in self.formulas():
+            formula.scale(reading)
+
+    def formulas(self) -> Iterator[tuple[str, Formula]]:
+        for reading in (*READINGS, *SIGNALS):
+            choice = getattr(self, reading)
+            for one in choice if isinstance(choice, tuple) else [choice]:
+                yield reading, Formula(one) if isinstance(one, str) else one
+
+
+def load(changes: Path | None) -> list[Exporter]:
+    """A row of the operator's adds to the table, or replaces single keys of the row so named."""
+    rows = _read(Path(__file__).with_name("metrics.toml"))
+    for name, row in (_read(changes) if changes else {}).items():
+        rows[name] = rows.get(name, {}) | row
+    if len(rows) > MAX_ROWS:
+        raise BadConfiguration(f"{changes} makes the metric table longer than {MAX_ROWS} rows.")
+    exporters = []
+    for name, row in rows.items():
+        try:
+            exporter = msgspec.convert(row, Exporter)
+        except msgspec.ValidationError as error:
+            raise BadConfiguration(f"{changes}, [{name}]: {error}.") from None
+        exporters.append(msgspec.structs.replace(exporter, vendor=exporter.vendor.strip().lower()))
+    return exporters
+
+
+def _read(path: Path) -> dict[str, dict[str, Any]]:
+    if path.stat().st_size > MAX_BYTES:
+        raise BadConfiguration(f"{path} is longer than {MAX_BYTES >> 20} MiB.")
+    try:
+        rows = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise BadConfiguration(f"{path} is not UTF-8 text: save it as UTF-8.") from None
+    except ValueError as error:
+        raise BadConfiguration(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise BadConfiguration(f"{path} is nested too deeply.") from None
+    for name, row in rows.items():
+        if not isinstance(row, dict):
+            raise BadConfiguration(f"{path}: {quoted(name)} must stand under a [row]'s name.")
+    return {name.lower(): {k.lower(): v for k, v in row.items()} for name, row in rows.items()}

@@ -1,0 +1,180 @@
+"""A Kubernetes API server and a Prometheus, as far as a reader sees them, and able to fail."""
+
+import json
+import re
+import threading
+import uuid
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+
+class StreamingServer:
+    """`answer(path, query, headers)` gives a status, and bytes or an iterator of them."""
+
+    def __init__(self):
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                url = urlsplit(self.path)
+                status, body = outer.answer(url.path, dict(parse_qsl(url.query)), self.headers)
+                with suppress(ConnectionError):
+                    self.send_response(status)
+                    self.end_headers()
+                    for chunk in [body] if isinstance(body, bytes) else body:
+                        self.wfile.write(chunk)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def write_kubeconfig(self, path, **user):
+        path.write_text(
+            f"current-context: it\nclusters:\n- name: it\n  cluster:\n    server: {self.url}\n"
+            "contexts:\n- name: it\n  context: {cluster: it, user: it}\n"
+            f"users:\n- name: it\n  user: {json.dumps(user)}\n"
+        )
+        return path
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def _json(value):
+    return json.dumps(value, ensure_ascii=False).encode() + b"\n"
+
+
+class FakeKubernetes(StreamingServer):
+    def __init__(self):
+        self.token = "reader-secret"
+        self.dra_versions = ["v1"]
+        self.page_size = 500
+        self.calls = []
+        # Kind in the plural -> name -> object.
+        self._objects = {name: {} for name in ("nodes", "pods", "resourceslices", "resourceclaims")}
+        self._events = []
+        self._oldest = 0
+        self._epoch = 0
+        self._failure = None
+        self._changed = threading.Condition()
+        super().__init__()
+
+    def put(self, *items):
+        """Create or replace. Returns the uid of the last."""
+        with self._changed:
+            for item in items:
+                kind, name = f"{item['kind'].lower()}s", item["metadata"]["name"]
+                old = self._objects[kind].get(name)
+                uid = old["metadata"]["uid"] if old else str(uuid.uuid4())
+                self._objects[kind][name] = self._record(
+                    kind, "MODIFIED" if old else "ADDED", item, uid
+                )
+        return uid
+
+    def delete(self, kind, name):
+        with self._changed:
+            item = self._objects[f"{kind}s"].pop(name)
+            self._record(f"{kind}s", "DELETED", item, item["metadata"]["uid"])
+
+    def unseen(self, change):
+        """Make a change whose events are forgotten before any watch gets them."""
+        with self._changed:
+            change()
+            self._oldest = len(self._events)
+            self._end_watches()
+
+    def fail(self, status=503, pattern="."):
+        with self._changed:
+            self._failure = (status, pattern)
+            self._end_watches()
+
+    def recover(self):
+        self._failure = None
+
+    def close(self):
+        self.fail()
+        super().close()
+
+    def answer(self, path, query, headers):
+        self.calls.append((path, query))
+        if headers["Authorization"] != f"Bearer {self.token}":
+            return 401, _json({"message": "Unauthorized"})
+        with self._changed:
+            if self._failure and re.search(self._failure[1], path):
+                return self._failure[0], _json({"message": "planted failure"})
+            if path == "/apis/resource.k8s.io" and self.dra_versions:
+                return 200, _json({"versions": [{"version": one} for one in self.dra_versions]})
+            base, _, kind = path.rpartition("/")
+            if base != "/api/v1" and base.rpartition("/")[2] not in self.dra_versions:
+                return 404, b"404 page not found"
+            if "watch" in query:
+                return 200, self._watch(kind, int(query["resourceVersion"]), self._epoch)
+            start = int(query.get("continue", 0))
+            end = start + min(int(query["limit"]), self.page_size)
+            items = list(self._objects[kind].values())
+            more = {"continue": str(end)} if items[end:] else {}
+            meta = {"resourceVersion": str(len(self._events)), **more}
+            return 200, _json({"metadata": meta, "items": items[start:end]})
+
+    def _record(self, kind, event, item, uid):
+        version = {"uid": uid, "resourceVersion": str(len(self._events) + 1)}
+        item = {**item, "metadata": item["metadata"] | version}
+        self._events.append((kind, _json({"type": event, "object": item})))
+        self._changed.notify_all()
+        return item
+
+    def _end_watches(self):
+        self._epoch += 1
+        self._changed.notify_all()
+
+    def _watch(self, kind, sent, epoch):
+        if sent < self._oldest:
+            yield _json({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
+            return
+        while True:
+            with self._changed:
+                while sent == len(self._events) and epoch == self._epoch:
+                    self._changed.wait()
+                if epoch != self._epoch:
+                    return
+                new, sent = self._events[sent:], len(self._events)
+            yield from (line for its_kind, line in new if its_kind == kind)
+            yield _json(
+                {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(sent)}}}
+            )
+
+
+class FakePrometheus(StreamingServer):
+    """It knows only a metric's name with equality matchers."""
+
+    def __init__(self):
+        self.series = []
+        self.queries = []
+        self.authorization = None
+        self.failure = None
+        super().__init__()
+
+    def add(self, metric, value, **labels):
+        self.series.append((metric, labels, str(value)))
+
+    def answer(self, path, query, headers):
+        self.queries.append(query["query"])
+        if self.failure or headers["Authorization"] != self.authorization:
+            return self.failure or (401, b"<html>Unauthorized</html>")
+        metric, matchers = re.fullmatch(r"(\w+)\{(.*)\}", query["query"]).groups()
+        pairs = re.findall(r'(\w+)=("(?:[^"\\]|\\.)*")', matchers)
+        assert ",".join(map("=".join, pairs)) == matchers
+        result = []
+        for name, labels, value in self.series:
+            if name == metric and all(labels.get(k) == json.loads(v) for k, v in pairs):
+                samples = {"value": [1767225600.5, value]}
+                if path == "/api/v1/query_range":
+                    times = range(int(query["start"]), int(query["end"]) + 1, int(query["step"]))
+                    samples = {"values": [[at, value] for at in times]}
+                result.append({"metric": {"__name__": name, **labels}, **samples})
+        return 200, _json({"status": "success", "data": {"result": result}})
