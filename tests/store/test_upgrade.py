@@ -1,6 +1,14 @@
-"""Data that an earlier release stored."""
+"""Data that the first release stored.
 
+`schema-0001.json` was made by running commit cd4dce8: its rows, its API's answers for them, and
+its agent's report. Never make it again with later code.
+"""
+
+import json
 from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
@@ -11,57 +19,111 @@ from alembic.runtime.migration import MigrationContext
 
 from accelyard.store import tables
 from accelyard.store.database import Database
-from accelyard.store.schema import VERSION_TABLE
+from accelyard.store.schema import VERSION_TABLE, open_database
+from tests.support.cloud import User
+
+RELEASED = json.loads(Path(__file__).with_name("schema-0001.json").read_text(encoding="utf-8"))
 
 
-def rows(conn):
-    return {
-        table: conn.execute(table.select().order_by(table.c.id)).mappings().all()
-        for table in tables.metadata.sorted_tables
-        if table is not tables.leases
-    }
+def released_rows():
+    """Each table with only the columns that it had then."""
+    for name, rows in RELEASED["rows"].items():
+        if rows:
+            today = tables.metadata.tables[name].c
+            times = [key for key in rows[0] if isinstance(today[key].type, sa.DateTime)]
+            yield (
+                sa.table(name, *(sa.column(key, today[key].type) for key in rows[0])),
+                [
+                    row | {k: datetime.fromisoformat(row[k]) for k in times if row[k]}
+                    for row in rows
+                ],
+            )
 
 
-def go_back(conn, revision):
-    """The same rows, in the tables that the migrations up to this one make."""
-    stored = rows(conn)
-    tables.metadata.drop_all(conn)
-    conn.exec_driver_sql(f"DROP TABLE {VERSION_TABLE}")
+def migrate(conn, revision):
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", "accelyard.store:migrations")
     command.upgrade(config, revision)
+
+
+def restore(conn):
+    migrate(conn, "0001")
     conn.execute(tables.uptime.delete())
-    for table, found in stored.items():
-        if found:
-            names = [column["name"] for column in sa.inspect(conn).get_columns(table.name)]
-            old = sa.table(table.name, *(sa.column(name, table.c[name].type) for name in names))
-            conn.execute(old.insert(), [{name: row[name] for name in names} for row in found])
-    return stored
+    for table, rows in released_rows():
+        conn.execute(table.insert(), rows)
+        if conn.dialect.name == "postgresql":  # Its sequences take no notice of given ids.
+            sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+            conn.execute(sa.select(sa.func.setval(sequence, rows[-1]["id"])))
 
 
-@pytest.mark.parametrize("cut_short", [False, True])
-def test_the_upgrade_for_clusters_keeps_every_row(make_cloud, database_url, cut_short):
-    cloud = make_cloud(alone=True)
-    host = cloud.add_host(gpus=2)
-    cloud.release(cloud.boot(host, 2))
-    arq, devices = cloud.boot(host), cloud.devices()
-    cloud.close()
+def cut_short(conn):
+    """As MariaDB is left by a crash in 0003: only some of its statements are done."""
+    migrate(conn, "0002")
+    conn.exec_driver_sql("ALTER TABLE accelyard_devices ADD COLUMN id_key VARCHAR(255)")
+    conn.exec_driver_sql("CREATE INDEX ix_accelyard_devices_id_key ON accelyard_devices (id_key)")
+    conn.exec_driver_sql("ALTER TABLE accelyard_devices ADD COLUMN place_key VARCHAR(255)")
+    tables.clusters.create(conn)
+
+
+def as_released(now, then):
+    """Without the fields that have been added since."""
+    if isinstance(then, dict):
+        return {key: as_released(now[key], value) for key, value in then.items()}
+    if isinstance(then, list):
+        return [as_released(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.fixture
+def old_database(database_url):
     with closing(Database(database_url)) as db:
-        stored = db.write(go_back, "0002")
-        if cut_short:  # As MariaDB leaves it after a crash: some of the statements are done.
-            for statement in (
-                "ALTER TABLE accelyard_devices ADD COLUMN id_key VARCHAR(255)",
-                "CREATE INDEX ix_accelyard_devices_id_key ON accelyard_devices (id_key)",
-                "ALTER TABLE accelyard_devices ADD COLUMN place_key VARCHAR(255)",
-            ):
-                db.write(lambda conn, sql=statement: conn.exec_driver_sql(sql))
-            db.write(tables.clusters.create)
-    cloud.start()
+        db.write(restore)
+        yield db
 
-    def differences(conn):
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_every_row_is_kept_in_todays_tables(old_database, database_url, crashed):
+    def check(conn):
+        for table, rows in released_rows():
+            assert conn.execute(table.select().order_by(table.c.id)).mappings().all() == rows
         context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
-        return compare_metadata(context, tables.metadata)
+        assert compare_metadata(context, tables.metadata) == []
 
-    assert cloud.service.db.read(rows) == stored
-    assert cloud.service.db.read(differences) == []
-    assert (cloud.arq(arq["uuid"]), cloud.devices()) == (arq, devices)
+    if crashed:
+        old_database.write(cut_short)
+    with closing(open_database(database_url)) as db:
+        db.read(check)
+
+
+def test_the_api_gives_the_old_answers_to_the_old_token(old_database, make_cloud):
+    cloud = make_cloud()
+    admin = User(cloud, RELEASED["secrets"]["admin"])
+    for path, then in RELEASED["answers"].items():
+        text = admin.call("GET", path, version="2.3").text.replace(cloud.url, "")
+        (now,) = (value for value in json.loads(text).values() if isinstance(value, list))
+        assert as_released(now, then) == then
+
+
+def test_the_old_agent_and_the_old_holder_carry_on(old_database, make_cloud):
+    cloud, host = make_cloud(), SimpleNamespace(name="old")
+    providers = [one["rp_uuid"] for one in RELEASED["answers"]["/v2/deployables"]]
+    host.provider = lambda bus: providers[bus - 1]
+    waiting, bound = RELEASED["answers"]["/v2/accelerator_requests"]
+
+    agent = User(cloud, RELEASED["secrets"]["agent"])
+    assert agent.call("POST", "/api/v1/agent/report", RELEASED["report"]).status_code == 200
+    assert [(one["uuid"], one["state"]) for one in cloud.devices()] == [
+        (one["uuid"], one["state"]) for one in RELEASED["answers"]["/api/v1/devices"]
+    ]
+
+    cloud.add_profile("new", {"resources:PGPU": "1"})
+    assert cloud.bind(cloud.request("new"), host).status_code == 409
+    cloud.release(bound)
+    assert cloud.bind(waiting["uuid"], host).status_code == 202
+    assert cloud.device(host)["holders"][0]["uuid"] == waiting["uuid"]
+
+
+def test_an_event_that_was_still_owed_reaches_nova(old_database, make_cloud):
+    cloud = make_cloud()
+    cloud.settle()
+    assert cloud.nova.events == RELEASED["rows"]["accelyard_outbox"][0]["events"]
