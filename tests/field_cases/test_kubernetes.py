@@ -1,4 +1,4 @@
-"""Faults that were reported against other readers of Kubernetes. docs/testing.md lists them."""
+"""Faults that were reported against other readers of Kubernetes: see docs/kubernetes.md."""
 
 import json
 

@@ -1,5 +1,7 @@
 """A server follows a cluster through changes and outages."""
 
+import json
+
 import pytest
 
 from tests.support.cloud import ARQS, new_uuid, operations
@@ -180,11 +182,22 @@ def test_a_rotated_token_is_picked_up_and_never_shown(cluster, caplog):
     cluster.wait_for_state("ok")
 
 
-def test_a_credential_plugin_is_run(fake_cluster, follow):
-    answer = '{"status": {"token": "reader-secret"}}'
-    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [answer]}
+def test_a_credential_plugin_is_run_and_one_that_hangs_is_noticed(fake_cluster, follow, tmp_path):
+    def issue(token):
+        (tmp_path / "answer").write_text(json.dumps({"status": {"token": token}}))
+
+    script = 'for n in $(seq 600); do test -s "$0" && exec cat "$0"; sleep 0.1; done'
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh"}
+    plugin["args"] = ["-c", script, str(tmp_path / "answer")]
     fake_cluster.api.write_kubeconfig(fake_cluster.kubeconfig, exec=plugin)
-    assert follow().cluster()["state"] == "ok"
+    issue("reader-secret")
+    cluster = follow("timeout = 1")
+
+    (tmp_path / "answer").unlink()
+    cluster.api.token = "second-secret"
+    cluster.wait_for_state("stale", "credential plugin")
+    issue("second-secret")
+    cluster.wait_for_state("ok")
 
 
 @pytest.mark.parametrize(("served", "cards"), [([], ["A"]), (["v1beta1"], ["A", "gpu-0"])])

@@ -24,6 +24,7 @@ MAX_DELAY_S = 15
 # A watch that lasted this long was no failure, however it ended.
 STEADY_S = 10
 DRA_CHECK_S = 60
+_STUCK = "A call has not returned: check the kubeconfig's credential plugin, and DNS."
 
 _UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in pods.FINISHED)}
 
@@ -56,6 +57,7 @@ class Watch:
         self._settings = settings
         self._on_change = on_change
         self._stopping = threading.Event()
+        self._ping_began: float | None = None
         selector, resources = settings.node_selector, settings.pool_resources
         node = partial(nodes.decode, selector=selector, pool_resources=resources)
         kinds = (
@@ -73,6 +75,10 @@ class Watch:
     @property
     def trouble(self) -> str | None:
         """Why the mirror cannot be trusted now."""
+        # No HTTP timeout covers a credential plugin or a name lookup.
+        began = self._ping_began
+        if began and time.monotonic() - began > 3 * self._settings.timeout:
+            return _STUCK
         found = [one for one in self._troubles.values() if one]
         return min(found, key=lambda one: one == LOADING, default=None)
 
@@ -106,7 +112,11 @@ class Watch:
 
     def _ping(self, client: Client) -> None:
         while True:
-            client.ping()
+            self._ping_began = time.monotonic()
+            try:
+                client.ping()
+            finally:
+                self._ping_began = None
             self._note("ping", None)
             if self._stopping.wait(PING_S):
                 return
