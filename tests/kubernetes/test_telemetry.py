@@ -1,8 +1,10 @@
 """Readings from Prometheus, joined to cards and containers."""
 
+import ssl
 from base64 import b64encode
 
 import pytest
+import trustme
 
 from tests.support.kubernetes_objects import container, gpu_node, node, pod
 
@@ -230,3 +232,29 @@ def test_prometheus_gets_its_credentials(follow, tmp_path, options, header):
     cluster.prometheus.authorization = header
     cluster.tick()
     assert cluster.card("A")["telemetry"]["temperature_c"] == 50
+
+
+def test_both_peers_may_demand_a_client_certificate(fake_cluster, follow, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    ours = authority.issue_cert("reader.example")
+    ours.cert_chain_pems[0].write_to_path(tmp_path / "cert")
+    ours.private_key_pem.write_to_path(tmp_path / "key")
+    api, prometheus = fake_cluster.api, fake_cluster.prometheus
+    api.use_tls(context)
+    prometheus.use_tls(context)
+    user = {"token": api.token, "client-certificate": "cert", "client-key": "key"}
+    path = api.write_kubeconfig(fake_cluster.kubeconfig, **user)
+    path.write_text(path.read_text().replace("server:", "certificate-authority: ca\n    server:"))
+    prometheus.add("DCGM_FI_DEV_GPU_TEMP", 50, UUID="A")
+
+    cluster = follow("".join(f"prometheus_{one}_file = {one}\n" for one in ("ca", "cert", "key")))
+    cluster.put(gpu_node("n", "A"))
+    assert cluster.card("A")["telemetry"]["temperature_c"] == 50
+
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca")
+    cluster.tick()
+    assert "certificate verify failed" in cluster.cluster()["telemetry_problems"][0]

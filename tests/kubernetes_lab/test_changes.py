@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import requests
@@ -12,7 +12,7 @@ import yaml
 
 from kubelab import client
 from tests.support.fake_cluster import StreamingServer
-from tests.support.kubernetes_objects import pod
+from tests.support.kubernetes_objects import gpu_node, pod
 from tests.support.waiting import wait_for
 
 MANIFEST = Path(__file__).parents[2] / "deploy/kubernetes-reader.yaml"
@@ -88,6 +88,28 @@ def test_a_paused_prometheus_makes_only_the_readings_unknown(lab, serve):
             wait_for(lambda: "meanwhile" in view.pods(), 2)
 
     wait_for(lambda: view.cards() == before)
+
+
+def test_a_containers_readings_and_an_odd_id_on_the_real_prometheus(lab, serve):
+    odd = 'ü"} or up{x="\\'
+    items = (gpu_node("odd", odd), pod("metered", "odd", f"{odd},NVIDIA,1024,10:;"))
+    card = json.dumps(odd, ensure_ascii=False)
+    labels = f'device_uuid={card},namespace="team-a",pod="metered",container="main"'
+    metrics = Path(lab.env["LAB_METRICS_FILE"])
+    with ExitStack() as undo:
+        undo.callback(metrics.write_bytes, usual := metrics.read_bytes())
+        metrics.write_bytes(usual + f"hami_vgpu_memory_used_bytes{{{labels}}} 7340032\n".encode())
+        for item in items:
+            client.create(lab.api, item)
+            undo.callback(client.delete, lab.api, item)
+        (view,) = serve(lab.section())
+        now = wait_for(lambda: view.card(odd)["holders"][0]["telemetry"])
+        path = f"/api/v1/devices/{view.card(odd)['uuid']}/telemetry?since=1m&step=1"
+        found = view.user.get(path)
+
+    (one,) = found["containers"]
+    assert (one["pod"], one["container"], found["points"]) == ("metered", "main", [])
+    assert now["memory_used_mib"] == one["points"][-1]["memory_used_mib"] == 7
 
 
 class Forgetful(StreamingServer):

@@ -32,6 +32,10 @@ class StreamingServer:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
+    def use_tls(self, context):
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+
     def write_kubeconfig(self, path, **user):
         path.write_text(
             f"current-context: it\nclusters:\n- name: it\n  cluster:\n    server: {self.url}\n"
