@@ -82,7 +82,9 @@ def post(api: client.Http, item: client.Json) -> None:
 
 @contextmanager
 def cluster(folder: Path, nodes: int, port: int) -> Iterator[tuple[client.Http, dict[str, str]]]:
-    (folder / "cluster.json").write_text('{"items": []}')
+    usual = json.loads((services.DATA / "cluster.json").read_text())["items"]
+    rights = [item for item in usual if item["kind"].startswith("ClusterRole")]
+    (folder / "cluster.json").write_text(json.dumps({"items": rights}))
     (folder / "metrics.txt").write_text(
         "".join(
             f'DCGM_FI_DEV_{name}{{UUID="{card_id(n, card)}",gpu="{card}",Hostname="node{n}",'
