@@ -4,8 +4,10 @@ lightkube reads the kubeconfig and signs in. The requests are our own, because i
 no bookmarks, has no read timeout, and decodes every field of every pod.
 """
 
+import binascii
 import logging
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -83,6 +85,8 @@ class Client:
             raise BadConfiguration(f"{where}: it has no entry {error}.") from None
         except (TypeError, AttributeError, RecursionError):
             raise BadConfiguration(f"{where}: the file is not a kubeconfig.") from None
+        except (binascii.Error, ssl.SSLError) as error:
+            raise BadConfiguration(f"{where}: a certificate or key is damaged: {error}.") from None
         except (ConfigError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise BadConfiguration(f"{where}: {str(error).rstrip('.')}.") from None
 

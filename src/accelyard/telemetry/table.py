@@ -1,5 +1,6 @@
 """The metric table: `metrics.toml`, with an operator's changes."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,7 +97,8 @@ def load(changes: Path | None) -> list[Exporter]:
         try:
             exporter = msgspec.convert(row, Exporter)
         except msgspec.ValidationError as error:
-            raise BadConfiguration(f"{changes}, [{name}]: {error}.") from None
+            cause = re.sub(r"`str` matching regex \S+", "only letters, digits and _", str(error))
+            raise BadConfiguration(f"{changes}, [{name}]: {cause}.") from None
         exporters.append(msgspec.structs.replace(exporter, vendor=exporter.vendor.strip().lower()))
     return exporters
 
