@@ -22,9 +22,11 @@ from cybench.measure import Meter
 from kubelab import client, services
 
 CARDS, PODS = 8, 5
-CHANGES, PAUSE_S = 400, 0.05
+CHANGES, PAUSE_S = 400, 0.02
+IDLE_S = 10
 SURVEY_S = 15
 RUNS = 3
+RUNNING = "count(node_id) FROM accelyard_holds"
 METRICS = ("GPU_UTIL", "FB_USED", "FB_FREE", "FB_RESERVED", "GPU_TEMP", "POWER_USAGE", "XID_ERRORS")
 
 
@@ -135,18 +137,27 @@ def cpu(meter: Meter) -> float:
 
 
 def change_pods(api: client.Http, state: Path, nodes: int) -> float:
-    """One at a time, with pauses, so that no two share a transaction."""
-    meter = Meter(state)
+    """Each is stored before the next is made, so that no two share a transaction."""
+
+    def wait_for_holds(count: int) -> None:
+        time.sleep(PAUSE_S)
+        client.wait("a change", lambda: stored(state, RUNNING) == count)
+
+    before, meter = stored(state, RUNNING), Meter(state)
     for number in range(CHANGES // 2):
         item = pod("changing", number * 7 % nodes, CARDS - 1)
         post(api, item)
-        time.sleep(PAUSE_S)
+        wait_for_holds(before + 1)
         client.delete(api, item)
-        time.sleep(PAUSE_S)
-    client.wait(
-        "the changes", lambda: stored(state, "count(ended_at) FROM accelyard_holds") == CHANGES // 2
-    )
+        wait_for_holds(before)
     return round(1000 * cpu(meter) / CHANGES, 2)
+
+
+def idle(state: Path) -> float:
+    """What the other figures would cost with no work at all."""
+    meter = Meter(state)
+    time.sleep(IDLE_S)
+    return round(1000 * cpu(meter) / IDLE_S, 1)
 
 
 def survey(state: Path) -> float:
@@ -176,8 +187,9 @@ def measure(folder: Path, nodes: int, port: int) -> dict[str, Any]:
                 found["load_cpu_s"].append(load["server_cpu_s"]["server"])
                 found["rss_mb"] = load["server_rss_mb"]["server"]
                 found["cards"] = stored(state, "count(*) FROM accelyard_devices")
-                found["pods"] = stored(state, "count(*) FROM accelyard_holds")
+                found["pods"] = stored(state, RUNNING)
                 found["pod_change_cpu_ms"].append(change_pods(api, state, nodes))
+                found["idle_cpu_ms_per_s"] = idle(state)
         options += f"prometheus_url = {env['LAB_PROMETHEUS_URL']}\ntelemetry_interval = {SURVEY_S}"
         with server(state, options):
             found["telemetry_round_cpu_s"] = survey(state)
