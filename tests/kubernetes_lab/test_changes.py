@@ -16,6 +16,7 @@ from tests.support.kubernetes_objects import gpu_node, pod
 from tests.support.waiting import wait_for
 
 MANIFEST = Path(__file__).parents[2] / "deploy/kubernetes-reader.yaml"
+KINDS = ["nodes", "pods", "resourceclaims", "resourceslices"]
 
 
 def dcu_pod(name):
@@ -112,47 +113,71 @@ def test_a_containers_readings_and_an_odd_id_on_the_real_prometheus(lab, serve):
     assert now["memory_used_mib"] == one["points"][-1]["memory_used_mib"] == 7
 
 
-class Forgetful(StreamingServer):
-    """Before the real API server. It holds back a watch of pods, then makes it ask for too much."""
+class Front(StreamingServer):
+    """Before the real API server. It lets a test see each call and event, and change a query."""
 
-    def __init__(self, lab):
-        self.deaf, self.resume = threading.Event(), threading.Event()
-        self.errors = []
-        self._lab = lab
+    def __init__(self, lab, change):
+        self.calls, self.events = [], []
+        self._lab, self._change = lab, change
         super().__init__()
 
     def answer(self, path, query, headers):
-        watching = path.endswith("pods") and "watch" in query
-        if watching and not self.deaf.is_set():
-            self.deaf.set()
-            self.resume.wait(30)
-            query["resourceVersion"] = "1"
+        kind = path.rpartition("/")[2]
+        self._change(kind, query)
+        self.calls.append((kind, query))
         url, auth = self._lab.api.url + path, {"Authorization": headers["Authorization"]}
         got = requests.get(url, query, headers=auth, verify=self._lab.ca, stream=True, timeout=60)
-        return got.status_code, self._relay(got)
+        return got.status_code, self._relay(kind, got)
 
-    def _relay(self, got):
+    def _relay(self, kind, got):
         with got:
             for line in got.iter_lines(chunk_size=None):
-                if line.startswith(b'{"type":"ERROR"'):
-                    self.errors.append(json.loads(line)["object"]["code"])
+                if line.startswith(b'{"type":'):
+                    event = json.loads(line)
+                    self.events.append((kind, event["type"], event["object"].get("code")))
                 yield line + b"\n"
 
 
+def test_real_bookmarks_and_the_end_of_a_watch_cost_no_new_list(lab, serve, tmp_path):
+    def hurry(kind, query):
+        if "watch" in query:
+            query["timeoutSeconds"] = "4"  # The bookmark comes two seconds before the end.
+
+    with closing(Front(lab, hurry)) as front:
+        kubeconfig = front.write_kubeconfig(tmp_path / "kube", token=lab.env["LAB_READER_TOKEN"])
+        (view,) = serve(lab.section(kubeconfig=kubeconfig))
+        wait_for(lambda: {one[0] for one in front.events if one[1] == "BOOKMARK"} == set(KINDS))
+        wait_for(lambda: sum("watch" in query for _, query in front.calls) >= 2 * len(KINDS))
+        with running(lab, "later"):
+            wait_for(lambda: "later" in view.pods())
+
+        assert sorted(kind for kind, query in front.calls if query.get("limit") == "500") == KINDS
+        assert "stale" not in view.daemon.output
+        view.daemon.stop()
+
+
 def test_a_real_410_loses_nothing_and_invents_nothing(lab, serve, tmp_path, database_url):
-    with closing(Forgetful(lab)) as front:
+    deaf, resume = threading.Event(), threading.Event()
+
+    def hold_back_then_ask_too_much(kind, query):
+        if kind == "pods" and "watch" in query and not deaf.is_set():
+            deaf.set()
+            resume.wait(30)
+            query["resourceVersion"] = "1"
+
+    with closing(Front(lab, hold_back_then_ask_too_much)) as front:
         kubeconfig = front.write_kubeconfig(tmp_path / "kube", token=lab.env["LAB_READER_TOKEN"])
         with running(lab, "goes"):
             (view,) = serve(lab.section(kubeconfig=kubeconfig))
-            assert front.deaf.wait(10)
+            assert deaf.wait(10)
         with running(lab, "comes"):
             others, events = set(view.pods()), history(database_url)
             others.remove("goes")
             assert "comes" not in others
-            front.resume.set()
+            resume.set()
             wait_for(lambda: set(view.pods()) == others | {"comes"})
 
-            assert front.errors == [410]
+            assert [one for one in front.events if one[1] == "ERROR"] == [("pods", "ERROR", 410)]
             after = history(database_url)
             assert (len(events - after), len(after - events)) == (1, 2)
         view.daemon.stop()

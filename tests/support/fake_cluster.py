@@ -148,9 +148,9 @@ class FakeKubernetes(StreamingServer):
                     return
                 new, sent = self._events[sent:], len(self._events)
             yield from (line for its_kind, line in new if its_kind == kind)
-            yield _json(
-                {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(sent)}}}
-            )
+            # As the real server's: an empty object of the kind, which is not a valid one.
+            blank = {"metadata": {"resourceVersion": str(sent)}, "spec": {"containers": None}}
+            yield _json({"type": "BOOKMARK", "object": blank})
 
 
 class FakePrometheus(StreamingServer):

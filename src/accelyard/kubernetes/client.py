@@ -119,7 +119,7 @@ class Client:
 
     def events(
         self, path: str, query: dict[str, str], kind: type[T], version: str
-    ) -> Iterator[tuple[str, T, str]]:
+    ) -> Iterator[tuple[str, T | None, str]]:
         """The type, object and version of each event, until the server ends the watch."""
         watch = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_S)}
         query = {**query, **watch, "resourceVersion": version}
@@ -134,7 +134,10 @@ class Client:
                 if event.type == "ERROR":  # It comes after a 200.
                     raise _refusal(msgspec.json.decode(event.object, type=_Status), path)
                 version = msgspec.json.decode(event.object, type=_Versioned).metadata.version
-                yield event.type, msgspec.json.decode(event.object, type=kind), version
+                if event.type == "BOOKMARK":  # Its object is a blank, with nulls for lists.
+                    yield event.type, None, version
+                else:
+                    yield event.type, msgspec.json.decode(event.object, type=kind), version
 
     def _get(self, path: str, query: dict[str, str], kind: type[T]) -> T:
         with self._explained():

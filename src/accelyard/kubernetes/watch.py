@@ -136,7 +136,7 @@ class Watch:
             for event, item, reached in client.events(path, kind.query, kind.type, version):
                 if self._stopping.is_set():
                     return
-                if event != "BOOKMARK":
+                if item is not None:
                     view = None if event == "DELETED" else kind.decode(item)
                     kind.shelf.put(item.metadata.uid, view)
                 version = reached
