@@ -2,7 +2,10 @@
 
 import pytest
 
+from accelyard.simulation import cards
+from accelyard.simulation.images import gbs
 from tests.support.cloud import fault
+from tests.support.fpga import ask_to_program
 from tests.support.hardware import address, card
 from tests.support.kubernetes_objects import gpu_node, node, pod, resource_slice, slice_device
 
@@ -111,3 +114,18 @@ def test_an_unreachable_cluster_does_not_give_the_card_back(cluster):
     cluster.api.fail()
     cluster.wait_for_state("stale")
     assert cluster.cloud.device(host)["state"] == "conflict"
+
+
+def test_a_card_that_a_cluster_offers_is_neither_programmed_nor_cleaned(cluster):
+    cloud = cluster.cloud
+    host = cloud.add_host("h", config="enabled_drivers = intel_fpga_driver")
+    cards.intel_fpga(host.machine, address(1))
+    host.report()
+    cluster.put(*at("h"))
+
+    assert "cluster a also offers it" in ask_to_program(cloud, host, gbs()).text
+    for device in cloud.devices():
+        answer = cloud.admin.call(
+            "POST", f"/api/v1/devices/{device['uuid']}/clean", {"force": True}
+        )
+        assert (answer.status_code, "cluster" in answer.text) == (409, True)

@@ -12,7 +12,7 @@ from accelyard.model.names import as_uuid
 from accelyard.model.pci import PciAddress
 from accelyard.model.records import Offer, Presence
 from accelyard.model.work import Source, Work, WorkState
-from accelyard.store import history, hosts, offers, work
+from accelyard.store import devices, history, hosts, offers, work
 from accelyard.store.database import utcnow
 
 
@@ -21,6 +21,8 @@ def find_device(conn: Connection, name: str) -> list[Offer]:
     found = []
     if uuid := as_uuid(name.strip()):
         found = offers.of_device(conn, uuid)
+        if not found and devices.id_of(conn, uuid):
+            raise Conflict(f"Device {uuid} is a cluster's, and clusters are only read.")
     else:
         host_name, _, address = name.strip().partition(":")
         if not address:
@@ -52,7 +54,8 @@ def check_programmable(conn: Connection, deployable_id: int) -> tuple[Offer, int
     if not offer.programmable:
         raise Conflict(f"The driver of {offer.name} cannot program a bitstream.")
     absent = offer.presence != Presence.PRESENT or offer.missing_since or offer.silent_since
-    if reason := offer.left_to_nova or (absent and offer.withdrawal and offer.withdrawal.reason):
+    theirs = offer.left_to_nova or offer.in_cluster
+    if reason := theirs or (absent and offer.withdrawal and offer.withdrawal.reason):
         raise Conflict(f"Deployable {offer.name} cannot be programmed now: {reason}.")
     if upkeep.held:
         raise Conflict(f"Deployable {offer.name} has a holder, who must release it first.")
@@ -74,6 +77,9 @@ def program(
 def retry_cleaning(conn: Connection, caller: Caller, device: str, *, force: bool) -> list[Work]:
     """With `force`, also free handles that count as clean."""
     found = _locked(conn, device)
+    for offer in found:
+        if force and (theirs := offer.left_to_nova or offer.in_cluster):
+            raise Conflict(f"Device {device} may be in use: {theirs}.")
     upkeep = work.upkeep(conn, found)
     started = [
         soil(conn, offer, handle.id)
