@@ -12,6 +12,7 @@ from tests.support.kubernetes_objects import (
     gpu_node,
     node,
     pod,
+    resource_claim,
     resource_slice,
     slice_device,
 )
@@ -320,3 +321,65 @@ def test_a_cluster_that_is_no_longer_configured_goes_after_the_retention(cluster
 
     assert (cluster.cluster(), cloud.devices()) == (None, [])
     assert holds(cluster)[0][-1]
+
+
+def test_a_proxys_404_is_not_taken_for_a_cluster_without_dra(cluster):
+    listed = resource_slice("s", "n", slice_device("gpu-0"))
+    cluster.put(node("n"), listed, resource_claim("c", "n", "gpu-0"))
+    cluster.api.calls.clear()
+    cluster.api.fail(404)
+    wait_for(lambda: cluster.api.calls.count(("/apis/resource.k8s.io", {})) >= 2)
+    cluster.wait_for_state("stale", "404")
+
+    cluster.api.recover()
+    cluster.wait_for_state("ok")
+    assert cluster.card("gpu-0")["state"] == "allocated"
+    assert [hold[-1] for hold in holds(cluster)] == [False]
+
+
+def test_an_answer_that_is_no_list_is_not_an_empty_cluster(cluster):
+    cluster.put(gpu_node("n", "A"), pod("p", "n", HALF))
+    cluster.cloud.close()
+    cluster.api.dra_versions = []
+    cluster.api.fail(200, "/api/v1/")
+    cluster.cloud.start()
+
+    def has_heard():
+        cluster.tick()
+        return cluster.cluster()["reason"] != "It is being loaded."
+
+    wait_for(has_heard)
+    assert (list(cluster.cards()), cluster.pods()) == ([("n", "A")], ["p"])
+    assert "is not a list" in cluster.cluster()["reason"]
+
+
+@pytest.mark.parametrize("moment", ["0000-01-01T00:00:00Z", "10000-01-01T22:59:59Z"])
+def test_a_time_that_only_go_can_hold_costs_nothing(fake_cluster, follow, moment):
+    odd = {"type": "PodScheduled", "status": "True", "lastTransitionTime": moment}
+    host, holder = gpu_node("n", "A"), pod("p", "n", HALF)
+    host["status"]["conditions"].append(odd)
+    holder["status"] |= {"conditions": [odd], "startTime": moment}
+    fake_cluster.api.put(host, holder)
+    assert follow().pods() == ["p"]
+
+
+@pytest.mark.parametrize("printed", ["null", "[]", '{"status": null}'])
+def test_a_credential_plugin_that_gives_no_token_is_named(cluster, printed):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [printed]}
+    cluster.api.write_kubeconfig(cluster.kubeconfig, exec=plugin)
+    cluster.api.token = "second-secret"
+    cluster.api.unseen(lambda: None)
+    cluster.wait_for_state("stale", "credential plugin gave no token")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_kubeconfig_means_what_it_does_to_kubectl(fake_cluster, follow, tmp_path, encoding):
+    """PowerShell saves UTF-16, and a plugin's relative path is beside the kubeconfig."""
+    script = tmp_path / "sign-in"
+    script.write_text('#!/bin/sh\necho \'{"status": {"token": "reader-secret"}}\'\n')
+    script.chmod(0o700)
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./sign-in"}
+    path = fake_cluster.api.write_kubeconfig(fake_cluster.kubeconfig, exec=plugin)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    fake_cluster.api.put(gpu_node("n", "A"))
+    assert follow().card("A")

@@ -110,7 +110,7 @@ class FakeKubernetes(StreamingServer):
             return 401, _json({"message": "Unauthorized"})
         with self._changed:
             if self._failure and re.search(self._failure[1], path):
-                return self._failure[0], _json({"message": "planted failure"})
+                return self._failure[0], _json({"metadata": {}, "message": "planted failure"})
             if path == "/apis/resource.k8s.io" and self.dra_versions:
                 return 200, _json({"versions": [{"version": one} for one in self.dra_versions]})
             base, _, kind = path.rpartition("/")

@@ -10,6 +10,7 @@ import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import httpx2
@@ -17,7 +18,7 @@ import msgspec
 import yaml
 from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config import client_adapter
-from lightkube.config.models import User
+from lightkube.config.models import Cluster, User
 from msgspec import Raw, Struct, field
 
 from accelyard.config.clusters import ClusterSettings
@@ -95,13 +96,14 @@ class Client:
 
     def ping(self) -> None:
         """A list, so that it also fails if etcd is down or our rights are gone."""
-        self._get("/api/v1/nodes", {"limit": "1"}, _Versioned)
+        next(self.pages("/api/v1/nodes", {"limit": "1"}, Raw))
 
     def dra_path(self) -> str | None:
         """None if the cluster does not serve DRA."""
         try:
             served = {one.get("version") for one in self._get(DRA, {}, _Group).versions}
         except _NotServed:
+            self.ping()  # A proxy that has lost the API server answers 404 to everything.
             return None
         return next((f"{DRA}/{one}" for one in _DRA_VERSIONS if one in served), None)
 
@@ -109,9 +111,11 @@ class Client:
         self, path: str, query: dict[str, str], kind: type[T]
     ) -> Iterator[tuple[list[T], str]]:
         """Each page comes with the version to watch from."""
-        query = {**query, "limit": str(PAGE)}
+        query = {"limit": str(PAGE), **query}
         while True:
             page: _Page[T] = self._get(path, query, _Page[kind])  # type: ignore[valid-type]
+            if not page.metadata.version:  # It must not pass for an empty cluster.
+                raise Unavailable(f"The API server's answer for {path} is not a list.")
             yield page.items or [], page.metadata.version
             if not page.metadata.next_page:
                 return
@@ -157,7 +161,7 @@ class Client:
             raise Unavailable(f"The API server's answer cannot be read: {error}.") from None
         except httpx2.HTTPError as error:
             raise Unavailable(f"Cannot reach the API server: {_brief(error)}.") from None
-        except (ConfigError, OSError, ValueError, KeyError) as error:
+        except (ConfigError, OSError, ValueError, KeyError, TypeError) as error:
             # What a credential plugin printed is for the operator alone.
             LOG.debug("Cannot sign in to %s: %s", self._http.base_url.host, error)
             raise Unavailable(
@@ -167,18 +171,25 @@ class Client:
 
 def _context(settings: ClusterSettings, where: str) -> SingleConfig:
     if settings.kubeconfig:
-        config = KubeConfig.from_file(settings.kubeconfig)
+        # From bytes, YAML tells the encoding itself.
+        content = yaml.safe_load(settings.kubeconfig.read_bytes())
+        config = KubeConfig.from_dict(content, settings.kubeconfig)
     elif "KUBERNETES_SERVICE_HOST" in os.environ:
         config = KubeConfig.from_service_account()
     else:
         raise BadConfiguration(f"{where} is not set, and the server does not run in a pod.")
     context = config.get(settings.context)
     assert context is not None
+    # lightkube's default would send the token to a local port. One that is spelt out is allowed.
+    if context.cluster.server is Cluster().server:
+        raise BadConfiguration(f"{where}: its cluster has no server.")
     if not context.cluster.server.startswith(("http://", "https://")):
         raise BadConfiguration(f"{where}: its server must start with https://.")
     user = context.user or User()
     if user.token_file:
         user.token_file = str(context.abs_file(user.token_file))
+    if user.exec and "/" in user.exec.command:  # A bare name is looked up in PATH.
+        user.exec.command = str(Path(context.abs_file(user.exec.command)).absolute())
     if user.exec and user.exec.apiVersion.endswith("/v1"):  # lightkube knows it only as v1beta1.
         user.exec.apiVersion += "beta1"
     return context._replace(user=user)

@@ -1,6 +1,7 @@
-"""The few fields that we read of Kubernetes' objects. The JSON decoder skips all others."""
+"""The few fields that we read of Kubernetes' objects. The JSON decoder skips all others.
 
-from datetime import datetime
+Times stay text: Go has years that Python lacks, and one must not make a whole list unreadable.
+"""
 
 from msgspec import Struct
 
@@ -13,7 +14,7 @@ class Meta(_Object, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
-    creation_timestamp: datetime | None = None
+    creation_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
@@ -21,7 +22,7 @@ class Meta(_Object, frozen=True):
 class Condition(_Object, frozen=True):
     type: str = ""
     status: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: str | None = None
 
 
 class Address(_Object, frozen=True):
@@ -90,7 +91,7 @@ class ContainerStatus(_Object, frozen=True):
 
 class PodStatus(_Object, frozen=True):
     phase: str = "Pending"
-    start_time: datetime | None = None
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()

@@ -133,11 +133,19 @@ def _claim_users(pod: Pod) -> tuple[ClaimUser, ...]:
 def _since(pod: Pod) -> datetime | None:
     """When it was given its place. Kubernetes' own word comes before an annotation's."""
     placed = (one for one in pod.status.conditions if one.type == "PodScheduled")
-    moment = next((one.last_transition_time for one in placed if one.status == "True"), None)
-    moment = moment or pod.status.start_time
+    told = next((one.last_transition_time for one in placed if one.status == "True"), None)
+    moment = _time(told) or _time(pod.status.start_time)
     for key in vendors.TIME_KEYS:
         if not moment and (seconds := values.optional_number(pod.metadata.annotations.get(key))):
             moment = datetime.fromtimestamp(seconds, UTC)
     # The API server writes UTC. A pod's owner can write any time, but not one before the pod's.
-    times = [one.replace(tzinfo=None) for one in (moment, pod.metadata.creation_timestamp) if one]
+    created = _time(pod.metadata.creation_timestamp)
+    times = [one.replace(tzinfo=None) for one in (moment, created) if one]
     return max(times) if moment else None
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if text else None
+    except ValueError:
+        return None
