@@ -177,3 +177,47 @@ def test_two_drivers_may_use_one_device_name():
     vendors = {card.local_id: card.vendor for card in state.cards}
     assert sorted(vendors.values()) == ["amd", "nvidia"]
     assert [vendors[share.target] for share in state.shares] == ["nvidia"]
+
+
+@pytest.mark.parametrize(
+    ("consumed", "mib"), [({"gpu.nvidia.com/memory": "8Gi"}, 8192), ({"memory": "0"}, 0)]
+)
+def test_consumed_memory_may_carry_a_domain_or_be_nothing(consumed, mib):
+    device = slice_device("gpu-0", extra={"allowMultipleAllocations": True})
+    claim = resource_claim("c", "n", "gpu-0", consumedCapacity=consumed)
+    state = read(node("n"), resource_slice("s", "n", device), claim)
+    assert allocated(state.shares).memory_mib == mib
+
+
+@pytest.mark.parametrize(("offered", "source", "slots"), [(20, "hami", 10), (0, "dra", 1)])
+def test_a_card_that_is_registered_and_in_a_slice_is_one_card(offered, source, slots):
+    state = read(
+        gpu_node("n", "A", "B", allocatable={"nvidia.com/gpu": offered}),
+        resource_slice("s", "n", slice_device("gpu-0", "15Gi", uuid="A")),
+        resource_claim("c", "n", "gpu-0"),
+    )
+    (card, _), (share,) = state.cards, state.shares
+    assert (card.local_id, card.source, card.stale) == ("A", source, None)
+    assert (share.target, share.slots, share.fraction) == ("A", slots, 1)
+
+
+def test_hamis_own_driver_shares_nvidia_cards_by_memory_and_compute():
+    driver, device = "hami-core-gpu.project-hami.io", slice_device("gpu-0")
+    device["capacity"]["cores"] = {"value": "100"}
+    consumed = {"memory": "10Gi", "cores": "50"}
+    state = read(
+        node("n"),
+        resource_slice("s", "n", device | {"allowMultipleAllocations": True}, driver=driver),
+        resource_claim("c", "n", "gpu-0", driver=driver, consumedCapacity=consumed),
+    )
+    ((card,), (share,)) = state.cards, state.shares
+    assert (card.vendor, card.cores) == ("nvidia", 100)
+    assert (allocated(state.shares), share.fraction) == ((1, 10240, 50), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("driver", "vendor"), [("dra.hygon.com", "hygon"), ("ascend.project-hami.io", "ascend")]
+)
+def test_a_driver_whose_name_does_not_say_gpu_is_known_by_name(driver, vendor):
+    state = read(node("n"), resource_slice("s", "n", slice_device("d"), driver=driver))
+    assert [card.vendor for card in state.cards] == [vendor]

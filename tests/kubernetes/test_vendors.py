@@ -205,6 +205,7 @@ def labels(stem="gpu", **values):
             labels(product="A100-MIG-1g.5gb", count=7),
             [("A100-MIG-1g.5gb", None, 7, None)],
         ),
+        ({"nvidia.com/gpu.shared": 8}, {}, [(None, None, 8, None)]),
         ({"nvidia.com/mig-1g.5gb": 7}, labels("mig-1g.5gb", count=7), [(None, None, 7, None)]),
         ({"huawei.com/Ascend910": 8, "huawei.com/Ascend910-memory": 9}, {}, [(None, None, 8, 1)]),
     ],
@@ -226,3 +227,27 @@ def test_the_operator_can_name_resources_that_are_only_counts():
     assert [(pool.vendor, pool.capacity) for pool in state.pools] == [("acme", 4), ("aws", 2)]
     assert {one.target: one.slots for one in state.shares} == capacity
     assert (state.cards, state.problems) == ((), ())
+
+
+def test_a_bad_annotation_does_not_make_cards_out_of_capacity():
+    state = read(node("n", {"hami.io/node-register-xpu": "[{"}, {"kunlunxin.com/xpu": 8}))
+    assert (state.cards, state.partial) == ((), True)
+
+
+def test_a_plain_plugin_is_counted_once_volcanos_has_gone():
+    left = {"volcano.sh/node-vgpu-register": "GPU-a,10,16000,T4,true:"}
+    state = read(
+        node("n", left, {"volcano.sh/vgpu-number": 0, "nvidia.com/gpu": 1}),
+        pod("p", "n", containers=[container(limits={"nvidia.com/gpu": 1})]),
+    )
+    assert (state.cards, state.problems) == ((), ())
+    assert [(one.target, one.slots) for one in state.shares] == [("nvidia.com/gpu", 1)]
+
+
+def test_the_advice_for_an_annotation_that_hami_left_behind_works():
+    capacity = {"nvidia.com/gpu": 1}
+    holder = pod("p", "n", containers=[container(limits=capacity)])
+    state = read(node("n", {NVIDIA: TEXT}, capacity), holder, pool_resources=capacity)
+    assert "delete the node's register annotation" in messages(state)
+    assert "pool_resources" not in messages(state)
+    assert len(read(node("n", capacity=capacity), holder).shares) == 1

@@ -40,7 +40,8 @@ def assemble(
         lost = tuple(pod.problem(message) for pod in pods.values() if pod.shares)
         return NodeState(name=name, problems=lost[:MAX_PROBLEMS], holders=holders)
     pools = {pool.resource: _on_node(pool, node.facts) for pool in node.pools}
-    devices = dra.devices_of(slices, [*pools, *(card.local_id for card in node.cards)])
+    taken = [*pools, *(card.local_id for card in node.cards)]
+    devices = dra.devices_of(slices, taken, node.cards)
     cards = {one.local_id: _on_node(one, node.facts) for one in (*node.cards, *devices.cards)}
     problems = [*node.problems, *devices.problems]
     partial = bool(problems)
@@ -94,9 +95,12 @@ def _unplaced(
         listed = {card.vendor for card in node.cards}
         asked = (name for name in pod.limits if vendors.vendor_of_domain(name) in listed)
         if resource := next((name for name in asked if name not in pools), None):
+            remedy = "name it in pool_resources"
+            if vendors.vendor_of_domain(resource) in node.registered:
+                remedy = "delete the node's register annotation"
             yield pod.problem(
                 f"A pod has {resource} without an allocation annotation, so a card that looks "
-                "free may be in use. If HAMi does not schedule it, name it in pool_resources."
+                f"free may be in use. If HAMi does not schedule it, {remedy}."
             )
 
 

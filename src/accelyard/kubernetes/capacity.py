@@ -60,6 +60,8 @@ def pool(node: Node, resource: str, vendor: str) -> Pool:
         cards = cards and min(cards, max(capacity // shares, 1))
     else:
         cards = cards and capacity
+    if stem != resource and shares == 1:  # Shared, and no label says among how many.
+        unit = None
     if "/mig-" in resource or "-MIG-" in (product or ""):  # Those labels count instances.
         cards = unit = None
     return Pool(

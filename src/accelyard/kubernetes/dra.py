@@ -52,6 +52,7 @@ class _Part(NamedTuple):
     target: str
     slots: int
     memory_mib: int | None
+    cores: int | None
     mig_profile: str | None
 
 
@@ -93,8 +94,13 @@ def decode_claim(item: ResourceClaim) -> ClaimView | None:
     return ClaimView(next(nodes, ""), meta.uid, meta.namespace, meta.name, results, consumers)
 
 
-def devices_of(slices: Iterable[SliceView], taken: Iterable[str] = ()) -> Devices:
-    """One card for all the names that it has: as a whole, for passthrough, and as partitions."""
+def devices_of(
+    slices: Iterable[SliceView], taken: Iterable[str] = (), registered: Iterable[Card] = ()
+) -> Devices:
+    """One card for all the names that it has: as a whole, for passthrough, and as partitions.
+
+    A card that an annotation has `registered` too keeps the id that it has there.
+    """
     problems: list[Problem] = []
     groups: dict[_Name, list[_Device]] = {}
     by_mark: dict[str, _Name] = {}
@@ -105,20 +111,24 @@ def devices_of(slices: Iterable[SliceView], taken: Iterable[str] = ()) -> Device
         by_mark |= dict.fromkeys(device.marks, first)
     found = Devices([], {}, problems)
     ids = set(taken)
+    by_hardware_id = {card.hardware_id: card for card in registered if card.hardware_id}
     for name, group in sorted(groups.items()):
-        card = group[0].card
+        card = whole = group[0].card
         if card.local_id in ids:  # A name is unique only in its pool.
             card = replace(card, local_id="/".join(name)[-255:])
         ids.add(card.local_id)
         sizes = Counter(one.card.memory_mib for one in group[1:] if _is_part(one.card, card))
         if sizes:
             card = replace(card, slots=max(sizes.values()))
+        if twin := by_hardware_id.get(card.hardware_id or ""):
+            card = replace(card, local_id=twin.local_id) if twin.stale else twin
         found.cards.append(card)
         for one in group:
-            part = _is_part(one.card, card)
-            slots = 1 if part else card.slots or 1
-            memory = one.card.memory_mib if part else card.memory_mib
-            found.parts[one.name] = _Part(card.local_id, slots, memory, one.card.mig_profile)
+            if _is_part(one.card, whole):
+                size = (1, one.card.memory_mib, one.card.cores)
+            else:
+                size = ((card.slots or 1) if whole.slots else 1, card.memory_mib, card.cores)
+            found.parts[one.name] = _Part(card.local_id, *size, one.card.mig_profile)
     return found
 
 
@@ -130,8 +140,11 @@ def shares_of(
     problems = []
     for result in claim.results:
         if part := devices.parts.get((result.driver, result.pool, result.device)):
-            if memory := values.quantity(result.consumed_capacity.get("memory"), values.MIB):
+            consumed = {k.rpartition("/")[2]: v for k, v in result.consumed_capacity.items()}
+            if (memory := values.quantity(consumed.get("memory"), values.MIB)) is not None:
                 part = part._replace(memory_mib=memory)
+            if (cores := values.quantity(consumed.get("cores"))) is not None:
+                part = part._replace(cores=cores)
             # A request with alternatives reads `<request>/<alternative>`.
             by_card[part.target].append((result.request.partition("/")[0], part))
         else:
@@ -142,11 +155,17 @@ def shares_of(
     for target, found in by_card.items():
         requests, parts = zip(*found, strict=True)
         slots = sum(part.slots for part in parts)
-        memory = sum(part.memory_mib or 0 for part in parts) or None
+        memory = _total(part.memory_mib for part in parts)
+        cores = _total(part.cores for part in parts)
         for user in _users(claim, pods, {"", *requests}):
             share = replace(user, target=target, claim=claim.name, slots=slots, memory_mib=memory)
-            shares.append(replace(share, mig_profile=parts[0].mig_profile))
+            shares.append(replace(share, cores=cores, mig_profile=parts[0].mig_profile))
     return shares, problems
+
+
+def _total(amounts: Iterable[int | None]) -> int | None:
+    known = [one for one in amounts if one is not None]
+    return sum(known) if known else None
 
 
 def _users(claim: ClaimView, pods: Mapping[str, PodView], requests: set[str]) -> list[Share]:
@@ -205,6 +224,7 @@ def _device(name: _Name, vendor: str, device: SliceDevice) -> _Device:
         memory_mib=values.quantity(
             sizes.get("memory") or sizes.get("addressableMemory"), values.MIB
         ),
+        cores=values.quantity(sizes.get("cores")) or None,
         numa_node=values.optional_number(first("numa", "numaNode")),
         index=values.optional_number(first("index")),
         healthy=False if faults else None if unmonitored else True,

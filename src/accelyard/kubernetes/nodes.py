@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from accelyard.kubernetes import capacity, registers, values, vendors
 from accelyard.kubernetes.objects import Node
+from accelyard.kubernetes.vendors import Family
 from accelyard.model.clusters import MAX_CARDS, Card, NodeFacts, Pool, Problem
 from accelyard.model.errors import Invalid
 from accelyard.model.selector import Selector
@@ -28,12 +29,15 @@ class NodeView(Struct, frozen=True):
     cards: tuple[Card, ...]
     pools: tuple[Pool, ...]
     problems: tuple[Problem, ...]
+    # The vendors whose cards come from an annotation, readable or not.
+    registered: frozenset[str] = frozenset()
 
 
 def decode(node: Node, selector: Selector, pool_resources: Collection[str]) -> NodeView:
     problems: list[Problem] = []
-    cards, spoken_for = _registered(node, problems)
-    registered = {card.vendor for card in cards.values()}
+    cards, families = _registered(node, problems)
+    spoken_for = {resource for family in families for resource in family.resources}
+    registered = frozenset(family.vendor for family in families)
     for row in vendors.COUNTED:
         resource = capacity.find(row.resource, node.status.capacity)
         if resource and resource not in {*spoken_for, *pool_resources}:
@@ -62,23 +66,26 @@ def decode(node: Node, selector: Selector, pool_resources: Collection[str]) -> N
         tuple(cards.values())[:MAX_CARDS],
         tuple(pools),
         tuple(problems),
+        registered,
     )
 
 
-def _registered(node: Node, problems: list[Problem]) -> tuple[dict[str, Card], set[str]]:
-    """The cards in annotations, and the resources that count their slots."""
+def _registered(node: Node, problems: list[Problem]) -> tuple[dict[str, Card], list[Family]]:
+    """The cards in annotations, and the family of each annotation."""
     annotations = node.metadata.annotations
     cordoned = {one.strip() for one in annotations.get(_CORDON, "").split(",")}
     cards: dict[str, Card] = {}
-    resources: set[str] = set()
+    families = []
     for key, value in sorted(annotations.items()):
         family = vendors.family_of(key, node.status.capacity)
         # An upgrade leaves the annotation with the old prefix behind.
         if not family or (key.startswith("4pd.io/") and f"hami{key[3:]}" in annotations):
             continue
+        if vendors.is_replaced(key, node.status.capacity):
+            continue
         found, faults = registers.decode(node.metadata.name, key, value, family)
         problems += faults
-        resources.update(family.resources)
+        families.append(family)
         for card in found:
             if card.local_id in cordoned:
                 card = replace(card, closed=f"it is named in {_CORDON}")
@@ -86,7 +93,7 @@ def _registered(node: Node, problems: list[Problem]) -> tuple[dict[str, Card], s
             # Two plugins may list one card, when one scheduler has replaced another.
             if card.local_id not in cards or cards[card.local_id].stale:
                 cards[card.local_id] = card
-    return cards, resources
+    return cards, families
 
 
 def _judged(thing: T, node: Node, resources: Collection[str]) -> T:

@@ -1,7 +1,7 @@
 """Who makes what, and under which names Kubernetes shows it. A vendor is rows in these tables."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 _REGISTER = re.compile(r"(?:hami|4pd)\.io/node-(?:(.+)-register|register-(.+))")
@@ -39,6 +39,7 @@ FAMILIES = (
     Family("biren", "biren", ("birentech.com/gpu",)),
     Family("vastai", "va", ("vastaitech.com/va",)),
 )
+# The first resource is the plugin's own. The vendor's plain plugin counts the cards as the second.
 _IRREGULAR = {
     VOLCANO_REGISTER: Family("nvidia", "", ("volcano.sh/vgpu-number", "nvidia.com/gpu"), "volcano"),
     METAX_REGISTER: Family("metax", "", ("metax-tech.com/sgpu", "metax-tech.com/gpu")),
@@ -97,6 +98,12 @@ _POOL = re.compile("|".join(f"(?P<{vendor}>{pattern})" for vendor, pattern in PO
 
 # Drivers call themselves `gpu.nvidia.com`, `gaudi.intel.com`. Others publish networks and CPUs.
 _DRA_DRIVER = re.compile(r"(?:.*[.-])?(?:gpu|npu|tpu|dcu|mlu|fpga|gaudi|neuron)\.(.+)")
+# Drivers whose name does not tell that they have accelerators, or whose they are.
+_DRA_VENDORS = {
+    "hami-core-gpu.project-hami.io": "nvidia",
+    "ascend.project-hami.io": "ascend",
+    "dra.hygon.com": "hygon",
+}
 _DOMAINS = {
     "huawei": "ascend",
     "metax-tech": "metax",
@@ -129,6 +136,14 @@ def family_of(key: str, capacity: Collection[str]) -> Family | None:
     return next(by_word, None) or next(by_resource, Family(word.lower(), word))
 
 
+def is_replaced(key: str, capacity: Mapping[str, str]) -> bool:
+    """Whether this annotation's plugin has gone, and the vendor's plain one has its cards."""
+    if key not in _IRREGULAR:
+        return False
+    own, plain = _IRREGULAR[key].resources
+    return capacity.get(own) == "0" and capacity.get(plain, "0") != "0"
+
+
 def allocation_word(key: str) -> str | None:
     """None if this annotation of a pod is no allocation."""
     if key == VOLCANO_ALLOCATED:
@@ -156,4 +171,4 @@ def vendor_of_pool(resource: str) -> str | None:
 def vendor_of_driver(driver: str) -> str | None:
     """None if this DRA driver's devices are not accelerators."""
     match = _DRA_DRIVER.fullmatch(driver)
-    return vendor_of_domain(match[1]) if match else None
+    return _DRA_VENDORS.get(driver) or (vendor_of_domain(match[1]) if match else None)
