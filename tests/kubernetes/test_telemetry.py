@@ -1,5 +1,6 @@
 """Readings from Prometheus, joined to cards and containers."""
 
+import json
 import ssl
 from base64 import b64encode
 
@@ -258,3 +259,67 @@ def test_both_peers_may_demand_a_client_certificate(fake_cluster, follow, tmp_pa
     trustme.CA().cert_pem.write_to_path(tmp_path / "ca")
     cluster.tick()
     assert "certificate verify failed" in cluster.cluster()["telemetry_problems"][0]
+
+
+def test_a_zero_for_what_a_card_cannot_measure_gives_way(cluster):
+    add = cluster.prometheus.add
+    add("DCGM_FI_DEV_GPU_UTIL", 0, UUID="MIG", GPU_I_ID="1")
+    add("DCGM_FI_PROF_GR_ENGINE_ACTIVE", 0.9, UUID="MIG", GPU_I_ID="1")
+    add("DCGM_FI_DEV_GPU_UTIL", 0, UUID="IDLE")
+    for metric, value in (("used_memory", 900), ("total_memory", 21527)):
+        add(f"npu_chip_info_hbm_{metric}", 0, vdie_id="X")
+        add(f"npu_chip_info_{metric}", value, vdie_id="X")
+    ascend = node("m", {"hami.io/node-register-Ascend310P": '[{"id":"X","count":1}]'})
+    cluster.put(gpu_node("n", "MIG", "IDLE"), ascend)
+
+    assert {name: known(card["telemetry"]) for (_, name), card in cluster.cards().items()} == {
+        "MIG": {"utilization_percent": 90},
+        "IDLE": {"utilization_percent": 0},
+        "X": {"memory_used_mib": 900, "memory_total_mib": 21527},
+    }
+    assert timeline(cluster, "MIG").json()["points"][0]["utilization_percent"] == 90
+
+
+def test_a_reading_that_cannot_be_true_is_unknown(cluster):
+    for metric, value in {"utilization": -1, "power": -1, "health_status": -1}.items():
+        cluster.prometheus.add(f"npu_chip_info_{metric}", value, vdie_id="X")
+    cluster.prometheus.add("npu_chip_info_temperature", -5, vdie_id="X")
+    cluster.put(node("n", {"hami.io/node-register-Ascend310P": '[{"id":"X","count":1}]'}))
+    assert known(cluster.card("X")["telemetry"]) == {"temperature_c": -5}
+
+
+def test_a_place_that_several_cards_have_is_the_listed_ones_or_nobodys(cluster):
+    def registered(*ids):  # No index reads as 0.
+        records = json.dumps([{"id": one, "count": 1} for one in ids])
+        return node("n", {"hami.io/node-register-Ascend310P": records})
+
+    def measured():
+        return [name for (_, name), card in cluster.cards().items() if card["telemetry"]]
+
+    cluster.prometheus.add("npu_chip_info_temperature", 40, id="0", node="n")
+    cluster.put(registered("X", "Y"))
+    assert measured() == []
+    cluster.put(registered("X"))
+    assert measured() == ["X"]
+
+
+def test_a_period_has_only_the_cards_own_series_when_an_id_repeats(cluster):
+    for name, minor, value in (("n", "0", 40), ("n", "1", 70), ("other", "0", 99)):
+        cluster.prometheus.add("dcu_temp", value, node=name, minor_number=minor, device_id="N/A")
+    cluster.put(dcus("DCU-0", "DCU-1"))
+    assert cluster.card("DCU-0")["telemetry"]["temperature_c"] == 40
+    assert {one["temperature_c"] for one in timeline(cluster, "DCU-0").json()["points"]} == {40}
+
+
+def test_a_period_has_the_containers_that_are_found_by_their_cards_place(cluster):
+    whose = {"exported_namespace": "team-a", "exported_pod": "p", "exported_container": "main"}
+    cluster.prometheus.add("mx_gpu_usage", 50, uuid="GPU-m", deviceId="0", Hostname="n")
+    cluster.prometheus.add("mx_sgpu_usage", 30, deviceId="0", Hostname="n", **whose)
+    cluster.prometheus.add("mx_sgpu_usage", 99, deviceId="0", Hostname="other", **whose)
+    cluster.put(
+        node("n", {"metax-tech.com/node-gpu-devices": '[{"uuid":"GPU-m","totalDevCount":16}]'}),
+        pod("p", "n", "GPU-m,T,1,1:;", key="hami.io/metax-sgpu-devices-allocated"),
+    )
+    assert cluster.card("GPU-m")["holders"][0]["telemetry"]["utilization_percent"] == 30
+    (found,) = timeline(cluster, "GPU-m").json()["containers"]
+    assert {one["utilization_percent"] for one in found["points"]} == {30}

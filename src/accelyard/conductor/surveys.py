@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from accelyard.model.errors import AccelyardError
 from accelyard.model.observations import Subject, Survey
+from accelyard.model.records import Presence
 from accelyard.store import clusters
 from accelyard.store.database import Database, utcnow
 
@@ -31,7 +32,10 @@ def prepare(
     cards, pools = db.read(clusters.cards_of, cluster_id), db.read(clusters.pools_of, cluster_id)
     survey, answered = Survey(), False
     if telemetry:
-        subjects = {one.id: Subject(one.node, one.card, one.identity) for one in cards}
+        subjects = {
+            one.id: Subject(one.node, one.card, one.identity, one.presence != Presence.MISSING)
+            for one in cards
+        }
         # The cards behind MIG resources are those behind the node's first pool.
         places = {(one.node, one.pool.vendor): one.id for one in reversed(pools)}
         try:

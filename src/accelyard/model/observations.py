@@ -18,7 +18,7 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     index: int | None = None
     model: str | None = None
     pci_address: str | None = None
-    # The labels that single out its series, if they carry no id.
+    # The labels that single out its series, if they carry no id that tells cards apart.
     labels: dict[str, str] = {}
 
 
@@ -26,6 +26,8 @@ class Subject(NamedTuple):
     node: str
     card: Card
     identity: Identity | None
+    # False once its node no longer lists it: another card may have its place.
+    listed: bool = True
 
 
 class Workload(Struct, frozen=True):

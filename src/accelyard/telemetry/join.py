@@ -8,8 +8,9 @@ from statistics import fmean
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.observations import Identity, Subject, Workload, identified
 from accelyard.model.pci import PciAddress
+from accelyard.model.twins import id_key
 from accelyard.telemetry.prometheus import Series
-from accelyard.telemetry.table import Exporter, Formula
+from accelyard.telemetry.table import READINGS, Exporter, Formula
 
 # A metric, and the labels that its series must have.
 Query = tuple[str, tuple[tuple[str, str], ...]]
@@ -33,14 +34,14 @@ class Locator:
         self._subjects = subjects
         self._by_id: dict[str, list[int]] = defaultdict(list)
         self._by_learnt_id: dict[str, list[int]] = defaultdict(list)
-        self._by_index: dict[tuple[str, str], int] = {}
-        for key, (node, card, identity) in subjects.items():
+        self._by_index: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for key, (node, card, identity, _) in subjects.items():
             if card.hardware_id:
                 self._by_id[card.hardware_id].append(key)
             elif identity and identity.hardware_id:
                 self._by_learnt_id[identity.hardware_id].append(key)
             if (index := identified(card, identity).index) is not None:
-                self._by_index[node, str(index)] = key
+                self._by_index[node, str(index)].append(key)
 
     def find(self, exporter: Exporter, series: Series) -> int | None:
         hardware_id = series.label(exporter.id_label)
@@ -48,8 +49,10 @@ class Locator:
         if keys := self._by_id.get(hardware_id):
             return self._one_of(keys, node)
         # The place comes before an id that we learnt, because the card there may be a new one.
-        key = self._by_index.get((node, series.label(exporter.index_label)))
-        if key is not None and not (hardware_id and self._subjects[key].card.hardware_id):
+        key = self._one_of(self._by_index.get((node, series.label(exporter.index_label)), []), node)
+        # A container's series may carry the id of its part, which is not the card's.
+        names_a_card = hardware_id and not exporter.pod_label
+        if key is not None and not (names_a_card and self._subjects[key].card.hardware_id):
             return key
         return self._one_of(self._by_learnt_id.get(hardware_id, []), node)
 
@@ -57,6 +60,8 @@ class Locator:
         """An id that only one card has needs no node: some exporters give their pod's name."""
         if len(keys) > 1:
             keys = [key for key in keys if self._subjects[key].node == node]
+        if len(keys) > 1:
+            keys = [key for key in keys if self._subjects[key].listed]
         return keys[0] if len(keys) == 1 else None
 
 
@@ -79,14 +84,16 @@ def identify(exporter: Exporter, subject: Subject, answers: Answers) -> Identity
     index, address = first.label(exporter.index_label), old.pci_address
     with suppress(Invalid):
         address = str(PciAddress.parse(first.label(exporter.address_label)))
-    place = (*exporter.node_labels, exporter.index_label)
+    # An id such as `N/A` would bring up the series of other cards too.
+    by_place = index and not (ids and id_key(ids[0]))
+    place = (*exporter.node_labels, exporter.index_label) if by_place else ()
     labels = {k: v for k, v in first.labels.items() if k.removeprefix("exported_") in place}
     return Identity(
         hardware_id=ids[0] if ids else old.hardware_id,
         index=int(index) if index.isascii() and index.isdigit() and len(index) < 6 else old.index,
         model=first.label(exporter.model_label) or old.model,
         pci_address=address,
-        labels={} if ids else {k: v for k, v in labels.items() if v.isprintable()},
+        labels={k: v for k, v in labels.items() if v.isprintable()},
     )
 
 
@@ -114,15 +121,19 @@ class Calculator:
         return list(dict.fromkeys(one for _, queries, _ in self._formulas for one in queries))
 
     def add(self, values: Values, answers: Answers) -> None:
-        """What `values` has already stays."""
+        """What `values` has already stays, unless it is a reading of zero.
+
+        Exporters give zero for what a card cannot measure, as DCGM does for a MIG instance.
+        """
         for reading, queries, scale in self._formulas:
             if all(query in answers for query in queries):
                 first, *others = (self._merge(reading, answers[query]) for query in queries)
                 found = values.setdefault(reading, {})
                 for at, value in first.items():
-                    if all(at in other for other in others):
+                    wanted = at not in found or (found[at] == 0 and reading in READINGS)
+                    if wanted and all(at in other for other in others):
                         value += sum(other[at] for other in others)
-                        found.setdefault(at, round(value * scale, 3))
+                        found[at] = round(value * scale, 3)
 
     def _merge(self, reading: str, every: Iterable[Series]) -> dict[float, float]:
         """A shared card has one equal series for each pod, and each scrape job. They never add."""
@@ -131,7 +142,8 @@ class Calculator:
         for series in every:
             part = series.label(self._exporter.part_label)
             for at, value in series.points().items():
-                parts[at][part] = worst(value, parts[at].get(part, value))
+                if value >= 0 or reading == "temperature_c":  # Else it stands for a failed read.
+                    parts[at][part] = worst(value, parts[at].get(part, value))
         combine = _OF_PARTS.get(reading, max)
         return {
             at: found[""] if "" in found else combine(list(found.values()))

@@ -99,16 +99,16 @@ class Telemetry:
         )
 
     def timeline(self, subject: Subject, period: Period, *, workloads: bool) -> Timeline:
-        hardware_id = identified(subject.card, subject.identity).hardware_id
-        place = subject.identity.labels if subject.identity else {}
         found = _Gathered()
         with closing(Prometheus(self._settings)) as prometheus:
             for row, calculator in self._rows:
-                which = {row.id_label: hardware_id} if hardware_id else {}
-                which = place if place and not row.pod_label else which
-                if which and row.vendor == subject.card.vendor and (workloads or not row.pod_label):
+                if row.vendor == subject.card.vendor and (workloads or not row.pod_label):
                     answers = {
-                        (metric, match): prometheus.query(metric, [*match, *which.items()], period)
+                        (metric, match): [
+                            series
+                            for which in _matchers(row, subject)
+                            for series in prometheus.query(metric, [*match, *which.items()], period)
+                        ]
                         for metric, match in calculator.queries
                         if not _is_only_a_signal(row, metric)
                     }
@@ -137,6 +137,19 @@ def _ask(
                 if pool is not None:
                     pooled[pool, hardware_id][query].append(series)
     return located, pooled
+
+
+def _matchers(row: Exporter, subject: Subject) -> list[dict[str, str]]:
+    """Each way to single out one card's series of a row."""
+    if not row.pod_label and subject.identity and subject.identity.labels:
+        return [subject.identity.labels]
+    card = identified(subject.card, subject.identity)
+    found = [{row.id_label: card.hardware_id}] if card.hardware_id else []
+    if row.pod_label and row.index_label and card.index is not None:
+        found += (
+            {name: subject.node, row.index_label: str(card.index)} for name in row.node_labels
+        )
+    return found
 
 
 def _is_only_a_signal(row: Exporter, metric: str) -> bool:

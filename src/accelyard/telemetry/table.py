@@ -47,7 +47,7 @@ class Formula(Struct, frozen=True, forbid_unknown_fields=True):
         return units[self.unit.lower()] if self.unit else 1
 
 
-# Of several, the first that has a value counts.
+# Of several, the first that has a value counts. A reading of zero gives way to a later one.
 Choice = Metric | Formula | Annotated[tuple[Metric | Formula, ...], Meta(max_length=8)]
 
 
