@@ -6,7 +6,7 @@ LAB_PORT_BASE ?= 21000
 KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
-.PHONY: test-kubernetes constraints clean
+.PHONY: test-kubernetes test-fuzz constraints clean
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -51,6 +51,10 @@ test-captures: $(READY)
 ## The demo, installed elsewhere from a wheel and from the last commit, and from a fresh clone.
 test-install: $(READY)
 	$(BIN)/pytest -q tests/install
+
+## Schemathesis, on the OpenAPI document.
+test-fuzz: $(READY)
+	$(BIN)/pytest -q tests/fuzz
 
 constraints: $(READY)
 	$(BIN)/pip install -q uv

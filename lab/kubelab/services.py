@@ -43,6 +43,18 @@ def program(name: str) -> Path:
     return Path(shutil.which(name) or install(name, name) / name)
 
 
+def promtool() -> Path:
+    """From Debian's package, only unpacked: conda-forge's build of Prometheus lacks it."""
+    prefix = default_cache().with_name("kubernetes") / "promtool"
+    found = Path(shutil.which("promtool") or prefix / "usr/bin/promtool")
+    with locked(prefix.parent):
+        if not found.exists():
+            prefix.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["apt-get", "-qq", "download", "prometheus"], cwd=prefix, check=True)
+            subprocess.run(["dpkg", "-x", next(prefix.glob("*.deb")), prefix], check=True)
+    return found
+
+
 def start(lab: Path, name: str, *command: object) -> None:
     with (lab / f"{name}.log").open("wb") as log:
         process = subprocess.Popen(

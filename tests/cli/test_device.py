@@ -17,7 +17,7 @@ def test_an_operator_programs_the_demos_fpga(commands, tmp_path, database_url, m
     (large := tmp_path / "large.gbs").write_bytes(gbs(NEW, payload=bytes(3 << 20)))
     tools = Toolbox(state / "simulation/demo-accel-1")
 
-    assert " done " in commands.output(*advice.split())
+    assert " done " in commands.output(*advice.split(), *here)
 
     tools.plan("fpgaconf", "spoil fail")
     error = commands.error("device", "program", FPGA, "--image", large, *here)
@@ -36,7 +36,7 @@ def test_an_operator_programs_the_demos_fpga(commands, tmp_path, database_url, m
         (("program", "demo-train-1:1a:00.0", "--image", large), "cannot program"),
         (("program", "nowhere:1a:00.0", "--image", large), "There is no device"),
         (("program", FPGA, "--image", "~nobody-at-all/x"), "cannot be read as a file"),
-        (("clean", "a:\udcff"), "host:address"),
+        (("clean", "a:\udcff"), "is no name"),
         (("clean", "5e"), "host:address"),
         (("clean", FPGA), "needs no cleaning"),
         (("clean", "demo-disk-1:1a:00.0"), "only after it has failed"),

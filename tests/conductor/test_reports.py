@@ -235,6 +235,8 @@ def test_an_unhealthy_card_keeps_its_holder_and_gets_no_new_one(cloud):
     assert cloud.placement.stock(host.deployable()) == {"PGPU": (2, 2)}
     assert "row remapping failed" in cloud.bind(cloud.request(), host).text
     host.send(card("a", functions=(0, 1)))
+    assert cloud.device(host)["state"] == "unhealthy"
+    host.send(card("a", functions=(0, 1), healthy=True))
     assert cloud.boot(host)["state"] == "Bound"
 
 

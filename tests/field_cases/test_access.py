@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from accelyard.api.routes import AGENT, PUBLIC, ROUTES
+from accelyard.api.route import AGENT, PUBLIC
+from accelyard.api.routes import ROUTES
 from accelyard.auth.policy import ACTIONS
 from tests.support.cloud import ARQS, User, fault, new_uuid, operations
 
@@ -83,8 +84,9 @@ def _rules(pattern):
 
 
 READ = {"device_profile:get_all", "device_profile:get_one", "arq:get_all", "arq:get_one"}
+READ |= _rules("accelyard:(capacity|claim|hold|usage|openapi):get")
 WRITE = {"arq:create", "arq:update", "arq:delete"}
-HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster):get_")
+HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster|event|metrics):get")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The last commit, installed as a user would install it, away from this checkout."""
 
 import json
+import re
 import subprocess
 import sys
 import venv
@@ -67,3 +68,5 @@ def test_make_demo_runs_in_a_fresh_clone(commands, tmp_path):
 
     server.wait_for_line("Try this", seconds=600)
     assert_serves_the_demo(server, clone / ".demo")
+    script = re.findall(r"```sh\n(.*?)```", (clone / "README.md").read_text(), re.DOTALL)[1]
+    assert "export CUDA_VISIBLE_DEVICES=GPU-" in run("bash", "-euc", f"cd '{clone}'\n{script}")

@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from oslab.client import ApiError, Client
 from oslab.layout import HOSTS, Lab
 from tests.support.commands import Commands
 from tests.support.hardware import VGPU, VGPU_TYPE, address
+from tests.support.tenant import Tenant
 from tests.support.waiting import wait_for
 
 TOOLS = Path(__file__).parents[2] / "lab"
@@ -73,7 +75,8 @@ def lab(request, tmp_path_factory):
     lab = RunningLab(folder.resolve())
     config = ("--config-file", lab.folder / "cyborg.conf")
     with closing(Commands(tmp_path_factory.mktemp("accelyard"))) as commands:
-        lab.server = commands.start("serve", *config)
+        lab.start_server = partial(commands.start, "serve", *config)
+        lab.server = lab.start_server()
         for host in HOSTS:
             own = ("--config-file", lab.folder / f"cyborg-{host}.conf", *lab.add_machine(host))
             commands.start("agent", *config, *own, "--state-dir", lab.folder / f"agent-{host}")
@@ -81,3 +84,9 @@ def lab(request, tmp_path_factory):
         wait_for(lambda: len(lab.offering()) == len(HOSTS), seconds=90)
         wait_for(lambda: len(lab.offering("VGPU:1")) == len(HOSTS))
         yield lab
+
+
+@pytest.fixture
+def tenant(lab):
+    with ExitStack() as undo:
+        yield Tenant(lab, undo)

@@ -127,3 +127,8 @@ def test_an_event_that_was_still_owed_reaches_nova(old_database, make_cloud):
     cloud = make_cloud()
     cloud.settle()
     assert cloud.nova.events == RELEASED["rows"]["accelyard_outbox"][0]["events"]
+
+
+def test_old_holds_count_in_usage(old_database, make_cloud):
+    (row,) = make_cloud().admin.get("/api/v1/usage?since=2000-01-01&by=host")["usage"]
+    assert (row["hours"] > 0, row["unweighted_hours"]) == (True, 0)

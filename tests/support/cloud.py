@@ -25,6 +25,7 @@ from tests.support.hardware import address
 from tests.support.waiting import wait_for
 
 ARQS = "/v2/accelerator_requests"
+CLAIMS = "/api/v1/claims"
 PROFILES = "/v2/device_profiles"
 
 
@@ -198,9 +199,8 @@ class Cloud:
         return response.json()
 
     def request(self, profile="PGPU", *, by=None):
-        """One ARQ's UUID. An unknown profile is made, asking for one of the class so named."""
-        if profile not in self._profiles:
-            self.add_profile(profile, {f"resources:{profile}": "1"})
+        """One ARQ's UUID."""
+        self._need(profile)
         response = (by or self.alpha).call("POST", ARQS, {"device_profile_name": profile})
         assert response.status_code == 201, response.text
         (arq,) = response.json()["arqs"]
@@ -220,6 +220,15 @@ class Cloud:
     def release(self, arq, *, by=None):
         response = (by or self.alpha).call("DELETE", f"{ARQS}?instance={arq['instance_uuid']}")
         assert response.status_code == 204, response.text
+
+    def claim(self, profile="PGPU", *, by=None, **more):
+        self._need(profile)
+        return (by or self.admin).call("POST", CLAIMS, {"profile": profile, **more})
+
+    def _need(self, profile):
+        """An unknown profile is made, asking for one of the class so named."""
+        if profile not in self._profiles:
+            self.add_profile(profile, {f"resources:{profile}": "1"})
 
     def arq(self, arq_uuid):
         return self.admin.get(f"{ARQS}/{arq_uuid}")

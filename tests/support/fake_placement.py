@@ -89,7 +89,27 @@ class FakePlacement:
         provider.update(body or {})
         return 200, self._view(provider)
 
+    def _on(self, provider_uuid):
+        found = self.consumers.items()
+        return {
+            k: v["allocations"][provider_uuid]
+            for k, v in found
+            if provider_uuid in v["allocations"]
+        }
+
+    def _check_room(self, consumer, provider_uuid, resources):
+        if provider_uuid not in self.providers:
+            raise Error(400)
+        others = [one for name, one in self._on(provider_uuid).items() if name != consumer]
+        for kind, amount in resources.items():
+            stock = self.providers[provider_uuid]["inventories"].get(kind)
+            used = sum(one["resources"].get(kind, 0) for one in others)
+            if not stock or used + amount > stock["total"] - stock["reserved"]:
+                raise Error(409)
+
     def _part(self, method, provider, part, body):
+        if part == "allocations":
+            return {part: self._on(provider["uuid"])}
         if method == "PUT":
             if body["resource_provider_generation"] != provider["generation"]:
                 raise Error(409, "placement.concurrent_update")
@@ -109,8 +129,11 @@ class FakePlacement:
         if method == "GET":
             return 200, self.consumers.get(consumer, {"allocations": {}})
         if method == "DELETE":
-            del self.consumers[consumer]
+            if not self.consumers.pop(consumer, None):
+                raise Error(404)
         else:
+            for provider_uuid, wanted in body["allocations"].items():
+                self._check_room(consumer, provider_uuid, wanted["resources"])
             self.consumers[consumer] = body
             for provider_uuid in body["allocations"]:
                 self.providers[provider_uuid]["generation"] += 1

@@ -51,6 +51,8 @@ class Neighbour:
 class FakeNova(Neighbour):
     def __init__(self):
         self.events = []
+        # UUID -> status, and perhaps a task. `listing` is the status for a list of all projects'.
+        self.servers, self.listing = {}, 200
         # Takes the events of one call, and gives the status and a code for each.
         self.reply = lambda events: (200, [200] * len(events))
         super().__init__()
@@ -60,6 +62,12 @@ class FakeNova(Neighbour):
         return {event["tag"]: event["status"] for event in self.events}
 
     def answer(self, method, path, query, body, version):
+        if path == "/servers":
+            return self.listing, {"servers": []}
+        if path.startswith("/servers/"):
+            status, _, task = self.servers.get(path.removeprefix("/servers/"), "").partition(" ")
+            server = {"status": status, "OS-EXT-STS:task_state": task or None}
+            return (200, {"server": server}) if status and self.listing == 200 else (404, {})
         assert (method, path, version) == ("POST", "/os-server-external-events", "compute 2.82")
         status, codes = self.reply(body["events"])
         if status not in (200, 207):

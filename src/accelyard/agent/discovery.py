@@ -1,5 +1,6 @@
 """One pass of every enabled driver. One that fails or hangs costs only its own devices."""
 
+import hashlib
 import logging
 import socket
 import threading
@@ -20,7 +21,7 @@ from accelyard.agent.nova_config import NovaConfig
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
 from accelyard.config.work import Cleaning, WorkSettings
-from accelyard.drivers import Driver, DriverContext, DriverError, Telemetry, registry
+from accelyard.drivers import Driver, DriverContext, DriverError, Telemetry, registry, sysfs
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, Invalid
@@ -136,6 +137,7 @@ class Discovery:
             occupants={str(one.address): f"{one.vendor}:{one.product}" for one in functions},
             guests=guests.open_devices(root, functions),
             mediated=guests.mediated_devices(root),
+            machine=_machine(root),
         )
 
     def _cleaned(self, device: Device) -> Device:
@@ -154,6 +156,12 @@ def own_fqdn() -> str | None:
     except Invalid:
         return None
     return name
+
+
+def _machine(root: Path) -> str | None:
+    """Both, since a disk image may be cloned, and some boards all have one UUID."""
+    ids = [sysfs.read(root / name) for name in ("etc/machine-id", "sys/class/dmi/id/product_uuid")]
+    return hashlib.sha256(str(ids).encode()).hexdigest() if all(ids) else None
 
 
 def _start(driver: Driver) -> _Pass:

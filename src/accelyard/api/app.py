@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -11,12 +12,13 @@ from starlette.types import Receive, Scope, Send
 
 from accelyard.api import errors, routes
 from accelyard.api.call import Call, Site, json_response
-from accelyard.api.routes import Route
+from accelyard.api.route import AGENT, PUBLIC, Route
 from accelyard.api.v2 import versions
 from accelyard.auth.identity import Credentials
 from accelyard.conductor import enrolment
 from accelyard.model.errors import AccelyardError, Invalid, Unauthenticated
 from accelyard.model.names import new_uuid
+from accelyard.model.request_id import REQUEST_ID
 
 LOG = logging.getLogger(__name__)
 _JSON_RANGES = ("application/json", "application/*", "*/*")
@@ -31,7 +33,7 @@ class Api:
         self._writers = ThreadPoolExecutor(6, "write")
 
     def close(self) -> None:
-        for pool in (self._door, self._readers, self._writers):
+        for pool in (self._door, self._readers, self._writers, self._site.waiters):
             pool.shutdown(cancel_futures=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,6 +41,7 @@ class Api:
         call = Call(self._site, Request(scope, receive))
         path = routes.usual_path(scope["path"])
         headers = {"x-openstack-request-id": f"req-{new_uuid()}"}
+        REQUEST_ID.set(headers["x-openstack-request-id"])
         refusal = ""
         try:
             response = await self._answer(call, path, headers)
@@ -66,19 +69,19 @@ class Api:
             if accept and not any(media in accept for media in _JSON_RANGES):
                 raise errors.NotAcceptable("This API answers only in application/json.")
         loop = asyncio.get_running_loop()
-        if route.access != routes.PUBLIC:
-            await loop.run_in_executor(self._door, self._admit, call, route)
+        if route.access != PUBLIC:
+            await loop.run_in_executor(self._door, copy_context().run, self._admit, call, route)
         if request.method in ("POST", "PATCH", "PUT"):
             call.body = await _read_body(request, route.max_body)
         pool = self._readers if request.method == "GET" else self._writers
-        answer = await loop.run_in_executor(pool, route.handler, call)
+        answer = await loop.run_in_executor(pool, copy_context().run, route.handler, call)
         return answer if isinstance(answer, Response) else await answer
 
     def _admit(self, call: Call, route: Route) -> None:
         headers = call.request.headers
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         token = headers.get("x-auth-token") or (bearer if scheme.lower() == "bearer" else "")
-        if route.access == routes.AGENT:
+        if route.access == AGENT:
             call.agent = call.db.read(enrolment.identify, token.strip())
             return
         service_token = headers.get("x-service-token", "").strip()

@@ -1,7 +1,11 @@
 """One request, as a handler sees it."""
 
+import asyncio
 import re
 import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TypeVar
@@ -20,6 +24,7 @@ from accelyard.model.errors import Invalid, quoted
 from accelyard.model.records import Host
 
 T = TypeVar("T")
+S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_INTEGER = 2**31 - 1
 # PostgreSQL cannot store the character, so no database is given it.
@@ -38,6 +43,8 @@ class Site:
     # None: believe them only from this machine.
     trust_proxy_headers: bool | None = None
     ready: threading.Event = field(default_factory=threading.Event)
+    # For calls that wait on a peer, so that a slow one holds up nothing else.
+    waiters: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(32, "wait"))
 
     @cached_property
     def parking(self) -> Parking:
@@ -59,6 +66,10 @@ class Call:
         self.path: dict[str, str] = {}
         self.version = (2, 0)
         self.body = b""
+        self.paged = False
+
+    def aside(self, work: Callable[[], T]) -> Awaitable[T]:
+        return _result(self.site.waiters.submit(copy_context().run, work))
 
     def query(self, *known: str) -> dict[str, str]:
         """Cyborg refuses a parameter that it does not know, rather than seem to have obeyed it."""
@@ -72,6 +83,13 @@ class Call:
                 raise Invalid(f"The argument {name} is given more than once.")
             found[name] = value
         return found
+
+    def params(self, kind: type[S]) -> S:
+        query = self.query(*kind.__struct_fields__, *(("limit", "marker") if self.paged else ()))
+        try:
+            return msgspec.convert(query, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"The query is not valid: {str(error)[:500]}") from None
 
     def json(self, kind: type[T]) -> T:
         media_type = self.request.headers.get("content-type", "application/json")
@@ -109,6 +127,10 @@ class Call:
         if not _HOST_HEADER.fullmatch(host):
             host = "{}:{}".format(*scope["server"])
         return f"{scheme}://{host}"
+
+
+async def _result(future: Future[T]) -> T:
+    return await asyncio.wrap_future(future)
 
 
 def integer(text: str | int, what: str, low: int = 0, high: int = MAX_INTEGER) -> int:

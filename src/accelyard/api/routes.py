@@ -1,35 +1,16 @@
 """The one route table. A route cannot be listed without saying who may use it."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
-from starlette.responses import Response
 from starlette.routing import compile_path
 
-from accelyard.api.call import Call
+from accelyard.api import metrics
 from accelyard.api.errors import MethodNotAllowed, NoSuchRoute
-from accelyard.api.v1 import agents, clusters, fleet, health, telemetry, work
+from accelyard.api.route import PUBLIC, Route
+from accelyard.api.v1 import health
+from accelyard.api.v1 import routes as v1
 from accelyard.api.v2 import arqs, attributes, deployables, devices, profiles, versions
-from accelyard.auth.gate import ENROL_RULE
 from accelyard.model.errors import quoted
-from accelyard.model.protocol import ENROL_PATH, REPORT_PATH
-from accelyard.model.work import MIB, POLL_PATH
-
-PUBLIC = "public"
-# An enrolled agent's own credential.
-AGENT = "agent"
-
-
-class Route(NamedTuple):
-    method: str
-    path: str
-    # Runs in a thread, so it may wait for the database. For a longer wait it returns an awaitable.
-    handler: Callable[[Call], Response | Awaitable[Response]]
-    # PUBLIC, AGENT or the name of a policy rule.
-    access: str
-    max_body: int = MIB
-
 
 _PROFILES = "/v2/device_profiles"
 _ARQS = "/v2/accelerator_requests"
@@ -64,31 +45,15 @@ ROUTES = (
     Route("GET", "/v2/attributes/{uuid}", attributes.show, "cyborg:attribute:get_one"),
     Route("DELETE", "/v2/attributes/{uuid}", attributes.delete, "cyborg:attribute:delete"),
     Route("GET", "/healthz", health.check, PUBLIC),
-    Route("GET", "/api/v1/devices", fleet.devices, "accelyard:device:get_all"),
-    Route("GET", "/api/v1/devices/{device}/telemetry", telemetry.show, "accelyard:device:get_all"),
-    Route("GET", "/api/v1/pools", clusters.pools, "accelyard:device:get_all"),
-    Route("GET", "/api/v1/clusters", clusters.index, "accelyard:cluster:get_all"),
-    Route("GET", "/api/v1/hosts", fleet.hosts, "accelyard:host:get_all"),
-    Route("POST", "/api/v1/devices/{device}/program", work.program, "cyborg:deployable:program"),
-    Route("POST", "/api/v1/devices/{device}/clean", work.clean, "cyborg:device:clean"),
-    Route("GET", "/api/v1/work/{uuid}", work.show, "accelyard:work:get_one"),
-    Route("POST", "/api/v1/images", work.begin_upload, "accelyard:image:create"),
-    Route(
-        "PUT", "/api/v1/images/{uuid}/parts/{number}", work.upload_part, "accelyard:image:create"
-    ),
-    Route("POST", ENROL_PATH, agents.enrol, ENROL_RULE),
-    Route("POST", REPORT_PATH, agents.report, AGENT, max_body=8 * MIB),
-    Route("POST", POLL_PATH, agents.poll, AGENT),
-    Route("POST", POLL_PATH + "/{uuid}/progress", agents.progress, AGENT),
-    Route("POST", POLL_PATH + "/{uuid}/result", agents.result, AGENT),
-    Route("GET", POLL_PATH + "/{uuid}/image", agents.image, AGENT),
+    Route("GET", "/metrics", metrics.show, "accelyard:metrics:get"),
+    *v1.ROUTES,
 )
 
 _BY_PATH: dict[str, dict[str, Route]] = defaultdict(dict)
 for _route in ROUTES:
     _BY_PATH[_route.path][_route.method] = _route
 _PATTERNS = [(compile_path(path)[0], methods) for path, methods in _BY_PATH.items()]
-_OURS = ("api", "healthz")
+_OURS = ("api", "healthz", "metrics")
 
 
 def usual_path(path: str) -> str:

@@ -5,7 +5,7 @@ from accelyard.auth.identity import Credentials, Identity
 from accelyard.auth.policy import Policy
 from accelyard.model.caller import Caller
 from accelyard.model.credentials import PREFIX
-from accelyard.model.errors import Unauthenticated
+from accelyard.model.errors import Forbidden, Unauthenticated
 from accelyard.store.database import Database
 
 ENROL_RULE = "accelyard:agent:enrol"
@@ -25,6 +25,13 @@ class Gate:
         caller = self._identify(credentials)
         self._policy.require(caller, rule)
         return caller
+
+    def allows(self, caller: Caller, rule: str) -> bool:
+        try:
+            self._policy.require(caller, rule)
+        except Forbidden:
+            return False
+        return True
 
     def _identify(self, credentials: Credentials) -> Caller:
         if not credentials.token:

@@ -50,17 +50,25 @@ _CYBORG_ACTIONS = {
     "admin_api": "device_profile:create device_profile:delete device:enable device:disable "
     "device:clean deployable:program attribute:create attribute:delete",
 }
+_OWN_ACTIONS = {
+    "rule:project_reader_api or rule:admin_api": "capacity:get claim:get hold:get_all usage:get "
+    "openapi:get",
+    "rule:project_manager_api or rule:admin_api": "device:get_all cluster:get_all host:get_all "
+    "work:get_one event:get_all metrics:get",
+    "rule:admin_api": "image:create claim:create claim:update claim:delete host:quarantine "
+    "doctor:get doctor:fix",
+}
 ACTIONS = {
     **{
         f"cyborg:{action}": f"rule:{rule}"
         for rule, actions in _CYBORG_ACTIONS.items()
         for action in actions.split()
     },
-    "accelyard:device:get_all": "rule:project_manager_api or rule:admin_api",
-    "accelyard:cluster:get_all": "rule:project_manager_api or rule:admin_api",
-    "accelyard:host:get_all": "rule:project_manager_api or rule:admin_api",
-    "accelyard:work:get_one": "rule:project_manager_api or rule:admin_api",
-    "accelyard:image:create": "rule:admin_api",
+    **{
+        f"accelyard:{action}": rule
+        for rule, actions in _OWN_ACTIONS.items()
+        for action in actions.split()
+    },
     "accelyard:agent:enrol": "rule:service_api or rule:admin_api",
 }
 

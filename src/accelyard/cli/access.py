@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -14,7 +13,8 @@ import typer
 
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
 from accelyard.model.caller import Caller
-from accelyard.model.errors import BadConfiguration, Invalid, quoted
+from accelyard.model.errors import BadConfiguration, Invalid
+from accelyard.model.times import duration
 
 if TYPE_CHECKING:
     from accelyard.store.database import Database
@@ -23,7 +23,6 @@ token_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke local 
 enrolment_app = typer.Typer(no_args_is_help=True, help="List, revoke and reset agents' enrolments.")
 
 HostName = Annotated[str, typer.Argument(metavar="HOST")]
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @token_app.command("create")
@@ -54,7 +53,7 @@ def create_token(
             kind=local.JOIN if join else local.USER,
             project_id=None if join else project or name,
             roles=() if join else roles or ["member"],
-            lifetime=None if expires_in is None else _duration(expires_in),
+            lifetime=None if expires_in is None else _lifetime(expires_in),
         )
     print(secret)
 
@@ -157,11 +156,10 @@ def _operator() -> Caller:
     return Caller(user_id=f"unix:{name}", project_id="", roles=frozenset({"admin"}))
 
 
-def _duration(text: str) -> timedelta:
-    match = re.fullmatch(r"([1-9][0-9]{0,4}) ?([smhd])", text.strip().lower())
-    if not match:
-        raise Invalid(f"--expires-in must look like 90m, 12h or 30d, not {quoted(text)}.")
-    return timedelta(seconds=int(match[1]) * _UNITS[match[2]])
+def _lifetime(text: str) -> timedelta:
+    if not timedelta(0) < (found := duration(text, "--expires-in")) < timedelta(days=100_000):
+        raise Invalid("--expires-in must be from 1s to 99999d.")
+    return found
 
 
 def _row(record: object, columns: tuple[str, ...]) -> dict[str, object]:

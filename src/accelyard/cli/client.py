@@ -1,19 +1,35 @@
 """Reach a running server, for the commands that are its clients."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import requests
 
 from accelyard.config.files import Config
 from accelyard.config.secret_files import read_secret
 from accelyard.config.settings import state_folder
-from accelyard.model.errors import AccelyardError, BadConfiguration, Unavailable
+from accelyard.model.errors import (
+    AccelyardError,
+    BadConfiguration,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+)
 
 URL_FILE = "server-url"
-TIMEOUT_S = (10, 120)
+CONNECT_S = 10
+PAGE = 1000
+_KINDS = {400: Invalid, 401: Unauthenticated, 403: Forbidden, 404: NotFound, 409: Conflict}
+_NEXT_STEP = {
+    401: " Check ACCELYARD_TOKEN, or your sign-in.",
+    403: " Use a token with more rights.",
+}
 
 
 class Login(NamedTuple):
@@ -23,11 +39,30 @@ class Login(NamedTuple):
 
 
 class Client:
-    def __init__(self, state_dir: Path | None) -> None:
+    def __init__(self, state_dir: Path | None, patience: float = 120) -> None:
+        # What the last list said beside its items.
+        self.note: str | None = None
+        self._patience = patience
         login = _login(state_dir)
         self._url = login.url.strip().rstrip("/").removesuffix("/v2")
         self._login = login
         self._session = requests.Session()
+
+    def get(self, path: str, **query: object) -> Any:
+        given = {name: value for name, value in query.items() if value not in (None, False)}
+        return self.call("GET", f"{path}?{urlencode(given, errors='replace')}")
+
+    def every(self, name: str, **query: object) -> list[Any]:
+        return list(self.items(name, **query))
+
+    def items(self, name: str, **query: object) -> Iterator[Any]:
+        """Only the marker is taken from `next`, so that the token goes to no other place."""
+        while page := self.get(f"/{name}", limit=PAGE, **query):
+            self.note = page.get("note")
+            yield from page[name]
+            if not page["next"]:
+                return
+            query["marker"] = dict(parse_qsl(urlsplit(page["next"]).query))["marker"]
 
     def call(self, method: str, path: str, body: object = None, data: bytes | None = None) -> Any:
         try:
@@ -37,21 +72,28 @@ class Client:
                 json=body,
                 data=data,
                 headers={"X-Auth-Token": self._login.token()},
-                timeout=TIMEOUT_S,
+                timeout=(CONNECT_S, self._patience),
                 verify=self._login.verify,
                 allow_redirects=False,  # The token would follow.
             )
         except (OSError, ValueError) as error:
-            raise Unavailable(f"Cannot reach {self._url}: {type(error).__name__}.") from None
-        kind = Unavailable if answer.status_code >= 500 else AccelyardError
+            raise Unavailable(
+                f"Cannot reach {self._url} ({type(error).__name__}). Is the server running?"
+            ) from None
+        kind = (
+            Unavailable
+            if answer.status_code >= 500
+            else _KINDS.get(answer.status_code, AccelyardError)
+        )
         try:
             if answer.status_code < 300:
                 return answer.json() if answer.content else None
-            raise kind(answer.json()["error"]["message"])
+            message = answer.json()["error"]["message"] + _NEXT_STEP.get(answer.status_code, "")
         except (ValueError, LookupError, TypeError):
             raise kind(
                 f"{self._url} does not answer as Accelyard does ({answer.status_code})."
             ) from None
+        raise kind(message)
 
 
 def _login(state_dir: Path | None) -> Login:

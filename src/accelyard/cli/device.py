@@ -1,25 +1,89 @@
 """`accelyard device`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from accelyard.cli.options import Format, OutputFormat
+from accelyard.cli import tables
+from accelyard.cli.options import Format, OutputFormat, Reason, ServerState, connect, segment
+from accelyard.cli.output import detail, say, section
 
-app = typer.Typer(no_args_is_help=True, help="Program and clean devices, through a running server.")
+app = typer.Typer(no_args_is_help=True, help="List, show, quarantine, program and clean devices.")
 
 DeviceName = Annotated[str, typer.Argument(metavar="DEVICE", help="A UUID, or host:address.")]
-ServerState = Annotated[
-    Path | None,
-    typer.Option(
-        "--state-dir",
-        metavar="DIR",
-        help="Of a server on this machine. Default: ACCELYARD_URL and ACCELYARD_TOKEN, or else "
-        "OS_CLOUD or an openrc's variables, or else the default state folder.",
-    ),
-]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Only start the work.")]
+_DETAILS = (
+    *("device", "uuid", "platform", "cluster", "vendor", "model", "state", "reason", "held"),
+    *("holders", "healthy", "memory_mib", "numa_node", "iommu_group", "kernel_driver", "serial"),
+    *("card_uuid", "traits", "telemetry", "warnings", "last_report", "host_problems"),
+)
+
+
+@app.command("list")
+def list_devices(
+    host: str | None = None,
+    vendor: Annotated[str | None, typer.Option(help="A name or a PCI id.")] = None,
+    model: Annotated[str | None, typer.Option(help="Any part of it.")] = None,
+    state: Annotated[str | None, typer.Option(help="Such as quarantined or stale.")] = None,
+    project: Annotated[
+        str | None, typer.Option(help="A holder's. For pods: cluster/namespace.")
+    ] = None,
+    platform: Annotated[str | None, typer.Option(help="agent, kubernetes or nova.")] = None,
+    free: Annotated[bool, typer.Option("--free", help="Only those that have room.")] = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """List the devices of all platforms, and who has each.
+
+    Example: accelyard device list --model h100 --free
+    """
+    client = connect(state_dir)
+    texts = {"host": host, "vendor": vendor, "model": model, "state": state, "project": project}
+    found = client.every("devices", **texts, platform=platform and platform.lower(), free=free)
+    tables.show_devices(found, output)
+    if client.note and (platform or "nova").lower() == "nova":
+        say(client.note)
+
+
+@app.command("show")
+def show_device(
+    device: DeviceName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+) -> None:
+    """Show a device with its holders, its history and its host's problems.
+
+    Example: accelyard device show node7:0000:3b:00.0
+    """
+    found = connect(state_dir).get(f"/devices/{segment(device)}")
+    detail(found, _DETAILS, output, view=tables.device)
+    section("Holds", map(tables.hold, found["holds"]), tables.HOLD, output)
+    section("Events", found["events"], tables.EVENT, output)
+
+
+@app.command()
+def quarantine(
+    device: DeviceName,
+    reason: Reason,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Give a device to no new holder. Those who have it keep it, and are listed.
+
+    Example: accelyard device quarantine node7:0000:3b:00.0 --reason 'ECC errors'
+    """
+    path = f"/devices/{segment(device)}/quarantine"
+    tables.show_affected(connect(state_dir).call("POST", path, {"reason": reason}), output)
+
+
+@app.command()
+def restore(
+    device: DeviceName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+) -> None:
+    """Lift a device's quarantine, and show whether anything else still withholds it.
+
+    Example: accelyard device restore node7:0000:3b:00.0
+    """
+    answer = connect(state_dir).call("POST", f"/devices/{segment(device)}/restore")
+    tables.show_devices(answer["devices"], output)
 
 
 @app.command()
@@ -43,11 +107,10 @@ def program(
     Example: accelyard device program node7:0000:5e:00.0 --image nlb_400.gbs
     """
     from accelyard.cli import device_work
-    from accelyard.cli.client import Client
 
-    client = Client(state_dir)
+    client = connect(state_dir)
     body = {"image": device_work.image_name(client, image), "deployable": deployable}
-    started = client.call("POST", device_work.path(device, "program"), body)
+    started = client.call("POST", f"/devices/{segment(device)}/program", body)
     device_work.follow(client, [started], output, wait=not no_wait)
 
 
@@ -67,13 +130,15 @@ def clean(
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
 ) -> None:
-    """Try again to clean a device whose cleaning failed, and wait for the result."""
-    from accelyard.cli import device_work
-    from accelyard.cli.client import Client
+    """Try again to clean a device whose cleaning failed, and wait for the result.
 
-    client = Client(state_dir)
+    Example: accelyard device clean node7:0000:3e:00.0
+    """
+    from accelyard.cli import device_work
+
+    client = connect(state_dir)
     answer = client.call(
-        "POST", device_work.path(device, "clean"), {"assume_clean": assume_clean, "force": force}
+        "POST", f"/devices/{segment(device)}/clean", {"assume_clean": assume_clean, "force": force}
     )
     if assume_clean and output == Format.TABLE:
         print(f"{device} counts as clean.")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
@@ -15,7 +14,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from accelyard.cli.client import Client
 from accelyard.cli.options import Format
 from accelyard.cli.output import show
-from accelyard.model.errors import AccelyardError, Invalid, Unavailable, quoted
+from accelyard.model.errors import AccelyardError, Invalid, Unavailable
 from accelyard.model.names import as_uuid, printable
 from accelyard.model.work import UNDER_WAY
 
@@ -23,12 +22,6 @@ CHECK_S = 0.2
 # The work goes on while the server restarts.
 OUTAGE_S = 120
 _COLUMNS = ("device", "kind", "image", "state", "uuid")
-
-
-def path(device: str, action: str) -> str:
-    if "/" in device or not device.strip(". ") or not device.strip().isprintable():
-        raise Invalid(f"Name a device by its UUID or as host:address, not {quoted(device)}.")
-    return f"/devices/{quote(device.strip(), safe=':')}/{action}"
 
 
 def image_name(client: Client, image: str) -> str:

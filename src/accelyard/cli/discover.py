@@ -1,6 +1,5 @@
 """`accelyard discover`"""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import msgspec
 
 from accelyard.agent.discovery import Discovery, Survey
 from accelyard.cli.options import Format
-from accelyard.cli.output import show
+from accelyard.cli.output import say, show
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
 from accelyard.model.hardware import Deployable, Device, is_trait_key
@@ -46,22 +45,18 @@ def run(config_files: list[Path], root: Path, output: Format) -> bool:
                 [f"it is not healthy: {device.health_reason}"] if device.healthy is False else []
             )
             for warning in (*unwell, *device.warnings):
-                _say(f"warning: {device.address}: {warning}.")
+                say(f"warning: {device.address}: {warning}.")
         for skipped in result.skipped:
             kind = "conflict: " if skipped in result.conflicts else ""
-            _say(f"{kind}{result.name} passed over {skipped.address}: {skipped.reason}.")
+            say(f"{kind}{result.name} passed over {skipped.address}: {skipped.reason}.")
         if result.error:
-            _say(f"error: {result.name} failed: {result.error}")
+            say(f"error: {result.name} failed: {result.error}")
     for name, guest in (survey.inventory.guests or {}).items():
-        _say(f"{name} is offered to nobody else while {guest}.")
+        say(f"{name} is offered to nobody else while {guest}.")
     if not found:
         ran = ", ".join(result.name for result in results) or "none"
-        _say(f"No device to offer. Drivers run: {ran}. Name others in [agent] enabled_drivers.")
+        say(f"No device to offer. Drivers run: {ran}. Name others in [agent] enabled_drivers.")
     return not any(result.error for result in results)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def _device(driver: str, device: Device, survey: Survey) -> dict[str, Any]:

@@ -1,11 +1,28 @@
 """Logging, by the options that Cyborg has for it."""
 
+import json
 import logging
+from datetime import UTC, datetime
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
 from accelyard.config.files import Config
 from accelyard.model.errors import BadConfiguration
+from accelyard.model.request_id import REQUEST_ID
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "request_id": REQUEST_ID.get(),
+            "message": record.getMessage().strip(),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
 
 
 def set_up(config: Config, program: str) -> None:
@@ -17,6 +34,8 @@ def set_up(config: Config, program: str) -> None:
             handler = WatchedFileHandler(path)
         except OSError as error:
             raise BadConfiguration(f"Cannot write the log {path}: {error.strerror}.") from None
+    if config.flag("DEFAULT", "use_json"):
+        handler.setFormatter(_Json())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s", handlers=[handler])
     # Only ours: at their debug level the libraries log requests, tokens and all.
     debug = config.flag("DEFAULT", "debug")

@@ -6,19 +6,33 @@ from typing import Annotated
 
 import typer
 
-from accelyard.cli import access, device
+from accelyard.cli import access, claim, device, host, profile, questions
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
-from accelyard.model.errors import AccelyardError
+from accelyard.model.errors import (
+    AccelyardError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.add_typer(device.app, name="device")
+app.add_typer(host.app, name="host")
+app.add_typer(profile.app, name="profile")
+app.add_typer(claim.app, name="claim")
+app.add_typer(questions.app)
 app.add_typer(access.token_app, name="token")
 app.add_typer(access.enrolment_app, name="enrolment")
+
+_CLIENTS = {"device", "host", "profile", "claim", "capacity", "holds", "usage", "events", "doctor"}
+_EXITS = {Invalid: 2, NotFound: 3, Unauthenticated: 4, Forbidden: 4, Conflict: 5, Unavailable: 6}
 
 
 def _show_version(asked: bool) -> None:
@@ -38,6 +52,9 @@ def _top(
     """Knows every accelerator in a fleet, and hands each to one holder at a time.
 
     To look around, run: accelyard serve --demo
+
+    A server's clients exit with 2 for bad input, 3 if something is not found, 4 if it is not
+    allowed, 5 if there is no room or a conflict, 6 if the server cannot be reached, and else 1.
     """
 
 
@@ -106,4 +123,6 @@ def main() -> None:
     try:
         app(prog_name="accelyard")
     except AccelyardError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        is_client = set(sys.argv[1:2]) <= _CLIENTS
+        sys.exit(_EXITS.get(type(error), 1) if is_client else 1)

@@ -2,9 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
+
+from accelyard.model.errors import Invalid, quoted
+
+if TYPE_CHECKING:
+    from accelyard.cli.client import Client
 
 
 class Format(StrEnum):
@@ -40,3 +46,26 @@ Root = Annotated[
         help="Read DIR/sys instead of /sys, and run only the vendors' tools that are under DIR.",
     ),
 ]
+ServerState = Annotated[
+    Path | None,
+    typer.Option(
+        "--state-dir",
+        metavar="DIR",
+        help="Of a server on this machine. Default: ACCELYARD_URL and ACCELYARD_TOKEN, or else "
+        "OS_CLOUD or an openrc's variables, or else the default state folder.",
+    ),
+]
+Reason = Annotated[str, typer.Option("--reason", help="Why. It is shown wherever it is refused.")]
+
+
+def connect(state_dir: Path | None, patience: float = 120) -> "Client":
+    from accelyard.cli.client import Client  # Not needed for --help.
+
+    return Client(state_dir, patience)
+
+
+def segment(name: str) -> str:
+    """A name, as one part of a URL's path."""
+    if "/" in name or not name.strip(". ") or not name.strip().isprintable():
+        raise Invalid(f"{quoted(name)} is no name. The `list` commands show them.")
+    return quote(name.strip(), safe=":")

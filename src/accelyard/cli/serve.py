@@ -22,14 +22,14 @@ _TRY_NEXT = """
 The fleet is simulated: {hosts} hosts, which the real drivers read from made-up sysfs trees.
 Try this in another terminal:
 
-  TOKEN=$(cat {token_file})
-  curl -H "X-Auth-Token: $TOKEN" '{url}/api/v1/devices?limit=2'
-  curl -H "X-Auth-Token: $TOKEN" '{url}/v2/devices?type=GPU'
-  curl -H "X-Auth-Token: $TOKEN" -H 'Content-Type: application/json' {url}/v2/device_profiles \\
-    -d '[{{"name": "one-gpu", "groups": [{{"resources:PGPU": "1"}}]}}]'
-  {program} device program demo-accel-1:0000:5e:00.0 --image {image} --state-dir {folder}
+  . {env_file}
+  accelyard capacity
+  accelyard device list --free
+  accelyard profile create gpu --class PGPU
+  accelyard claim create gpu --for 4h
+  accelyard device program demo-accel-1:0000:5e:00.0 --image {image}
 
-docs/quickstart.md goes on to bind a card. Stop the server with Ctrl-C."""
+docs/quickstart.md goes on from there. Stop the server with Ctrl-C."""
 
 
 def run(
@@ -101,8 +101,18 @@ def _welcome(
     ]
     if simulated and not keystone:
         image = folder / "simulation" / SAMPLE_IMAGE
-        paths = {"token_file": token_file, "image": image, "folder": folder, "program": sys.argv[0]}
-        quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
-        advice = _TRY_NEXT.format(hosts=simulated, url=url, **quoted).split("\n")
+        _write_env(env_file := folder / "env", url, token_file)
+        quoted = {"env_file": shlex.quote(str(env_file)), "image": shlex.quote(str(image))}
+        advice = _TRY_NEXT.format(hosts=simulated, **quoted).split("\n")
         lines += [line for line in advice if mixed or " device program " not in line]
     print("\n".join(lines), flush=True)
+
+
+def _write_env(path: Path, url: str, token_file: Path) -> None:
+    programs = shlex.quote(str(Path(sys.argv[0]).absolute().parent))
+    lines = (
+        f"export ACCELYARD_URL={shlex.quote(url)}",
+        f'export ACCELYARD_TOKEN="$(cat {shlex.quote(str(token_file))})"',
+        f'export PATH={programs}:"$PATH"',
+    )
+    write_secret(path, "\n".join(lines))

@@ -3,14 +3,14 @@
 from sqlalchemy import Connection
 
 from accelyard.conductor.binding import require_service
-from accelyard.conductor.release import hosts_to_lock, release
+from accelyard.conductor.release import note_release, remove
 from accelyard.model import names
 from accelyard.model.arqs import Arq, ArqState
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, NotFound, quoted
-from accelyard.model.profiles import request_count
+from accelyard.model.profiles import Profile, request_count
 from accelyard.model.records import Presence
-from accelyard.store import arqs, hosts, profiles
+from accelyard.store import arqs, profiles
 from accelyard.store.database import utcnow
 
 
@@ -18,14 +18,17 @@ def create(conn: Connection, caller: Caller, profile_name: str) -> list[Arq]:
     profile = profiles.by_name(conn, profile_name)
     if profile is None:
         raise NotFound(f"There is no device profile {quoted(profile_name)}.")
+    arqs.add(conn, profile.id, new := requests_for(profile, caller.project_id))
+    return new
+
+
+def requests_for(profile: Profile, project_id: str) -> list[Arq]:
     now = utcnow()
-    new = [
-        Arq(names.new_uuid(), ArqState.INITIAL, profile.name, index, caller.project_id, now)
+    return [
+        Arq(names.new_uuid(), ArqState.INITIAL, profile.name, index, project_id, now)
         for index, group in enumerate(profile.groups)
         for _ in range(request_count(group))
     ]
-    arqs.add(conn, profile.id, new)
-    return new
 
 
 def get(conn: Connection, caller: Caller, uuid: str) -> Arq:
@@ -56,24 +59,24 @@ def of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> list[Ar
 def delete(conn: Connection, caller: Caller, wanted: list[str]) -> list[str]:
     """Returns those that were not found. The rest are deleted all the same: Nova counts on it."""
     uuids = {text: names.as_uuid(text) for text in wanted}
-    rows = arqs.rows(conn, [uuid for uuid in uuids.values() if uuid])
-    rows = [row for row in rows if caller.sees(row.project_id)]
+    rows = _visible(caller, arqs.rows(conn, [uuid for uuid in uuids.values() if uuid]))
     if any(row.instance_uuid for row in rows):
         require_service(caller, "Deleting an instance's accelerator request")
-    _delete(conn, rows)
+    _delete(conn, caller, rows)
     deleted = {row.uuid for row in rows}
     return [text for text, uuid in uuids.items() if uuid not in deleted]
 
 
 def delete_of_instance(conn: Connection, caller: Caller, instance_uuid: str) -> None:
     require_service(caller, "Deleting by instance")
-    rows = arqs.rows_of_instance(conn, instance_uuid)
-    _delete(conn, [row for row in rows if caller.sees(row.project_id)])
+    _delete(conn, caller, _visible(caller, arqs.rows_of_instance(conn, instance_uuid)))
 
 
-def _delete(conn: Connection, rows: list[arqs.ArqRow]) -> None:
-    now = utcnow()
-    hosts.lock(conn, *hosts_to_lock(rows))
+def _visible(caller: Caller, rows: list[arqs.ArqRow]) -> list[arqs.ArqRow]:
+    return [row for row in rows if caller.sees(row.project_id) and not row.by_claim]
+
+
+def _delete(conn: Connection, caller: Caller, rows: list[arqs.ArqRow]) -> None:
+    remove(conn, rows)
     for row in rows:
-        arqs.delete(conn, row)
-        release(conn, row, now)
+        note_release(conn, caller, row)

@@ -1,5 +1,6 @@
 """Give handles to accelerator requests."""
 
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allotment import Allotment, BindFailed
-from accelyard.conductor.release import hosts_to_lock, release
+from accelyard.conductor.release import hosts_to_lock, note_release, release
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.arqs import BINDABLE, ArqState, Binding
 from accelyard.model.caller import Caller
@@ -54,7 +55,11 @@ def apply_patch(
                 f"Instance {instance_uuid} already has accelerator requests: "
                 "all of an instance's are bound in one call."
             )
-    rows = {row.uuid: row for row in arqs.rows(conn, patch) if caller.sees(row.project_id)}
+    rows = {
+        row.uuid: row
+        for row in arqs.rows(conn, patch)
+        if caller.sees(row.project_id) and not row.by_claim
+    }
     hosts.lock(conn, *hosts_to_lock(rows.values()))
     now = utcnow()
     for uuid, binding in patch.items():
@@ -63,8 +68,9 @@ def apply_patch(
         if binding is None:
             arqs.move(conn, rows[uuid], ArqState.UNBOUND, now)
             release(conn, rows[uuid], now)
+            note_release(conn, caller, rows[uuid])
     pairs = [(rows[uuid], binding) for uuid, binding in bindings.items()]
-    return bool(pairs) and _bind(conn, caller, pairs, now, rules, sources)
+    return bool(pairs) and bind(conn, caller, pairs, now, rules, sources)
 
 
 def record_failure(
@@ -74,7 +80,11 @@ def record_failure(
     bindings, now = _bindings(patch), utcnow()
     # Nova thought that there was room, so Placement may be wrong.
     hosts.mark_changed(conn, *offers.hosts_of(conn, {b.provider_uuid for b in bindings.values()}))
-    rows = [row for row in arqs.rows(conn, bindings) if row.state in BINDABLE]
+    rows = [
+        row
+        for row in arqs.rows(conn, bindings)
+        if row.state in BINDABLE and caller.sees(row.project_id)
+    ]
     pairs = [(row, bindings[row.uuid]) for row in rows]
     for row, binding in pairs:
         arqs.move(conn, row, ArqState.BIND_FAILED, now, _with_owner(conn, caller, row, binding))
@@ -87,7 +97,7 @@ def _bindings(patch: Patch) -> dict[str, Binding]:
     return {uuid: binding for uuid, binding in patch.items() if binding}
 
 
-def _bind(
+def bind(
     conn: Connection,
     caller: Caller,
     pairs: list[tuple[ArqRow, Binding]],
@@ -95,6 +105,7 @@ def _bind(
     rules: BindRules,
     sources: Mapping[Wish, Source],
 ) -> bool:
+    """With the hosts locked. True if Placement must hear of it."""
     targets = offers.by_provider(conn, {binding.provider_uuid for _, binding in pairs})
     for row, binding in pairs:
         _check_request(row, binding, targets.get(binding.provider_uuid))
@@ -109,23 +120,30 @@ def _bind(
         source = _source(row, allotment.offer, sources)
         taken.append(allotment.take(binding.instance_uuid, row.group, source))
     waiting = {instance for allotment in allotments.values() for instance in allotment.waiting()}
+    sizes = offers.count_handles(conn, {offer.device_id for offer in targets.values()})
+    sharers = Counter(binding.provider_uuid for _, binding in pairs)
     for (row, binding), handle in zip(pairs, taken, strict=True):
+        offer = targets[binding.provider_uuid]
         owned = _with_owner(conn, caller, row, binding)
         state = ArqState.BIND_STARTED if binding.instance_uuid in waiting else ArqState.BOUND
         arqs.move(conn, row, state, now, owned, handle.id)
         holds.begin(
             conn,
-            targets[binding.provider_uuid],
+            offer,
             handle,
             now,
-            kind="arq",
-            holder_uuid=row.uuid,
+            kind="claim" if row.by_claim else "arq",
+            holder_uuid=binding.instance_uuid if row.by_claim else row.uuid,
             instance_uuid=binding.instance_uuid,
             project_id=owned.project_id,
             user_id=caller.user_id,
             profile_name=row.profile_name,
             verify_owner=rules.verify_owner and caller.is_admin and not binding.project_id,
+            fraction=1 / (sharers[offer.provider_uuid] if offer.whole else sizes[offer.device_id]),
         )
+        if not row.by_claim:
+            detail = f"{offer.host_name}:{offer.address} to server {binding.instance_uuid}"
+            history.record(conn, caller, "arq.bind", row.uuid, detail)
     for allotment in allotments.values():
         if job := allotment.programming:
             order = {"instance_uuid": job.instance_uuid, "source": job.source}

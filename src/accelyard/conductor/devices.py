@@ -27,13 +27,19 @@ def get_device(conn: Connection, uuid: str) -> DeviceRecord:
     raise NotFound(f"There is no device {quoted(uuid)}.")
 
 
-def set_disabled(conn: Connection, caller: Caller, uuid: str, *, disabled: bool) -> None:
+def set_disabled(
+    conn: Connection, caller: Caller, uuid: str, *, disabled: bool, reason: str | None = None
+) -> None:
     """Holders are not disturbed. Enabling also accepts a replacement card, and lifts a fence."""
     hosts.mark_changed(conn, get_device(conn, uuid).host_id)  # This locks the host as well.
-    device = get_device(conn, uuid)
-    if device.disabled != disabled:
-        devices.update_device(conn, device.id, disabled=disabled)
-    detail = None
+    device, detail = get_device(conn, uuid), reason
+    if device.disabled != disabled or reason:
+        devices.update_device(conn, device.id, disabled=disabled, quarantine=reason)
+    elif not disabled and device.healthy is False:
+        # For a card whose health can no longer be read. If it can, the next report decides.
+        devices.update_device(conn, device.id, healthy=None, health_reason=None)
+        hosts.update(conn, device.host_id, digest=None)
+        detail = "set aside its last report of ill health"
     if not disabled and device.presence == Presence.REPLACED:
         devices.update_device(conn, device.id, product_id=None)
         detail = "accepted the card that is now at its address"

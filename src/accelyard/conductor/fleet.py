@@ -18,6 +18,8 @@ from accelyard.model.work import Work
 from accelyard.store import devices, holds, hosts, offers, twins, work
 from accelyard.store.database import utcnow
 
+NOVA_HAS_IT = "Placement already has it"
+
 
 class DeviceSummary(Struct, frozen=True):
     # Of its first deployable; the facts of the device are the same in all.
@@ -36,16 +38,21 @@ class DeviceSummary(Struct, frozen=True):
     # The UUIDs of the clusters' devices that are the same card.
     twins: list[str]
 
+    @property
+    def counted(self) -> bool:
+        """A card that nobody holds here, and that a cluster or Nova has too, is theirs to count."""
+        novas = (self.offer.left_to_nova or "").startswith(NOVA_HAS_IT)
+        return not (self.offer.in_cluster or novas) or self.held > 0
+
 
 def traits_of(attributes: Iterable[AttributeRecord]) -> set[str]:
     """By value, not by key, so that the order in which a driver lists them means nothing."""
     return {OWNER_TRAIT, *(one.value for one in attributes if is_trait_key(one.key))}
 
 
-def device_page(
-    conn: Connection, caller: Caller, after: int, limit: int
+def summaries(
+    conn: Connection, caller: Caller, ids: list[int]
 ) -> list[tuple[int, DeviceSummary | CardSummary]]:
-    ids = devices.id_page(conn, after, limit)
     found: dict[int, DeviceSummary | CardSummary] = {
         one.offer.device_id: one for one in _agent_devices(conn, caller, ids)
     }

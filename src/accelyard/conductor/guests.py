@@ -38,7 +38,7 @@ def reconcile(conn: Connection, host_id: int, seen: Inventory) -> bool:
         if (guest, stranger) != (handle.guest, handle.stranger):
             work.update_handle(conn, handle.id, guest=guest, stranger=stranger)
             changed |= stranger != handle.stranger
-            if guest and handle.hold_kind == "arq":
+            if guest and handle.hold_kind:
                 observations.outdate_release(conn, handle.id)
     return changed
 

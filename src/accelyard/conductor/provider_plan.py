@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.fleet import traits_of
+from accelyard.conductor.fleet import NOVA_HAS_IT, traits_of
 from accelyard.model.records import Host, Offer
 from accelyard.openstack.placement import Provider
 from accelyard.store import devices, hosts, offers, work
@@ -84,7 +84,7 @@ def _why_left_to_nova(
     host: Host, offer: Offer, root: Provider, foreign: list[Provider]
 ) -> str | None:
     if provider := _novas_provider(offer, root.name, foreign):
-        return f"Placement already has it as {provider.name}, a provider that is not ours"
+        return f"{NOVA_HAS_IT} as {provider.name}, a provider that is not ours"
     if not host.drivers_named:
         return "Nova may be using it; to offer it, name its driver in [agent] enabled_drivers"
     return None

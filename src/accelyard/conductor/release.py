@@ -6,11 +6,13 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from accelyard.model.arqs import ArqState
+from accelyard.model.caller import Caller
 from accelyard.model.profiles import needs_programming
 from accelyard.model.records import Offer
 from accelyard.model.work import STARTED
-from accelyard.store import arqs, holds, hosts, offers, work
+from accelyard.store import arqs, history, holds, hosts, offers, work
 from accelyard.store.arqs import ArqRow
+from accelyard.store.database import utcnow
 
 
 def hosts_to_lock(rows: Iterable[ArqRow]) -> list[int]:
@@ -35,6 +37,20 @@ def release(conn: Connection, row: ArqRow, now: datetime) -> None:
         (upkeep,) = work.upkeep(conn, [offer]).values()
         if not any(handle.dirty for handle in upkeep.handles if handle.id == row.handle_id):
             soil(conn, offer, row.handle_id)
+
+
+def note_release(conn: Connection, caller: Caller, row: ArqRow) -> None:
+    if row.handle_id:
+        history.record(conn, caller, "arq.release", row.uuid, f"of server {row.instance_uuid}")
+
+
+def remove(conn: Connection, rows: list[ArqRow]) -> None:
+    """Delete requests, and take back their handles."""
+    now = utcnow()
+    hosts.lock(conn, *hosts_to_lock(rows))
+    for row in rows:
+        arqs.delete(conn, row)
+        release(conn, row, now)
 
 
 def soil(conn: Connection, offer: Offer, handle_id: int) -> str:

@@ -1,9 +1,11 @@
 """Apply a host's inventory, in one transaction."""
 
+from collections.abc import Mapping
+
 from sqlalchemy import Connection
 
 from accelyard.conductor import guests, twins
-from accelyard.model.changes import AddDevice, Change, SetPresence
+from accelyard.model.changes import AddDevice, Change, SetPresence, StoredDevice, UpdateDevice
 from accelyard.model.diff import Diff, diff_host
 from accelyard.model.errors import Unauthenticated
 from accelyard.model.protocol import Inventory
@@ -30,6 +32,8 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
         conn,
         host_id,
         fqdn=seen.fqdn,
+        machine=seen.machine,
+        sees_guests=seen.guests is not None,
         provider_name=seen.provider_name,
         drivers_named=seen.drivers_named,
         report_problems=[*failures, *diff.obstacles][:MAX_PROBLEMS],
@@ -54,15 +58,38 @@ def abandon(conn: Connection, host: Host) -> None:
 
 def _apply_diff(conn: Connection, host: Host, seen: Inventory) -> Diff:
     stored = inventory.load(conn, host.id)
-    diff = diff_host(stored, seen, inventory.name_owners(conn, host.id, seen))
+    owners = inventory.name_owners(conn, host.id, seen)
+    diff = diff_host(stored, seen, owners, _under_other_names(conn, host, seen))
     for change in diff.changes:
         inventory.apply(conn, host.id, change)
-        _record(conn, host, change)
+        _record(conn, host, change, stored)
     return diff
 
 
-def _record(conn: Connection, host: Host, change: Change) -> None:
+def _under_other_names(conn: Connection, host: Host, seen: Inventory) -> dict[str, str]:
+    """A renamed machine has all its cards twice. They stay with the old name until it lets go."""
+    found = {}
+    for other in hosts.other_names(conn, host.id, seen.machine) if seen.machine else ():
+        for address, device in inventory.load(conn, other.id).items():
+            in_service = other.id < host.id and not other.revoked_at
+            if device.facts.driver != "fake_driver" and (in_service or device.held()):
+                found[address] = (
+                    f"this machine is also enrolled as {other.name}. Free the card there, "
+                    f"and run on the server: accelyard enrolment revoke {other.name}"
+                )
+    return found
+
+
+def _record(
+    conn: Connection, host: Host, change: Change, stored: Mapping[str, StoredDevice]
+) -> None:
     match change:
+        case UpdateDevice(row_id, facts):
+            (old,) = (one for one in stored.values() if one.id == row_id)
+            if (old.facts.healthy is False) == (facts.healthy is False):
+                return
+            action = "device.unhealthy" if facts.healthy is False else "device.recovered"
+            address, reason = old.address, facts.health_reason
         case AddDevice(device, _, _, reason):
             action, address = "device.add", device.address
         case SetPresence(_, address, presence, reason):

@@ -1,15 +1,22 @@
 """The conductor as front ends see it: a database, and reconcilers that can be woken."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 
+from prometheus_client import Histogram
+
 from accelyard.conductor import (
     binding,
+    claims,
     enrolment,
     events,
     follower,
+    nova_devices,
     ownership,
+    past,
     reports,
     retirement,
     twins,
@@ -19,6 +26,8 @@ from accelyard.conductor import (
 )
 from accelyard.conductor.allotment import BindFailed
 from accelyard.conductor.background import Background, Job
+from accelyard.conductor.claiming import Claiming
+from accelyard.conductor.doctor import Doctor
 from accelyard.conductor.images import Images
 from accelyard.conductor.liveness import Liveness
 from accelyard.conductor.publisher import Publisher
@@ -26,6 +35,7 @@ from accelyard.conductor.readings import AgentReadings
 from accelyard.conductor.timelines import Timelines
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.caller import Caller
+from accelyard.model.claims import ClaimView, NewClaim
 from accelyard.model.errors import AccelyardError
 from accelyard.model.profiles import Wish
 from accelyard.model.protocol import Receipt, Report
@@ -49,6 +59,9 @@ class Conductor:
         clusters: Sequence[follower.Source],
         *,
         bind_deadline: float,
+        doctor_interval: float,
+        doctor_patience: float,
+        history_retention_days: int,
         host_grace_period: float,
         missing_device_retention: float,
         placement_audit_interval: float,
@@ -58,20 +71,37 @@ class Conductor:
         self._rules = BindRules(bool(nova), bool(placement), timedelta(seconds=bind_deadline))
         self._readings = AgentReadings(db)
         self.liveness = Liveness(db, host_grace_period)
+        self.has_placement = placement is not None
+        self._claiming = Claiming(db, placement, images, self._rules)
+        self.doctor = Doctor(
+            db, placement, nova, self._claiming, timedelta(seconds=doctor_patience)
+        )
+        self.bind_seconds = Histogram(
+            "accelyard_bind_seconds",
+            "The time to answer a bind or a claim, on this replica.",
+            ["kind", "result"],
+            registry=None,
+        )
+        self._retention = timedelta(days=history_retention_days)
         beat = self.liveness.interval
         jobs = [
             Job("heartbeats", lambda _: self.liveness.flush(), beat, every_replica=True),
             Job("liveness", lambda _: self.liveness.tick(), beat),
             Job("readings", lambda _: self._readings.flush(), beat, every_replica=True),
             Job("work", lambda _: work.supervise(db, self._rules), 1),
+            Job("claims", lambda _: claims.supervise(db), 1),
             Job("pruning", lambda _: self._prune(), 3600),
         ]
         if placement:
             publisher = Publisher(db, placement, placement_audit_interval)
             jobs.append(Job("placement", publisher.step, POLL_S))
             jobs.append(Job("owners", partial(ownership.verify_owners, db, placement), POLL_S))
+            jobs.append(Job("allocations", lambda _: self._claiming.reconcile(), 1))
+            theirs = nova_devices.NovaDevices(db, placement, placement_audit_interval)
+            jobs.append(Job("nova's devices", theirs.step, POLL_S))
         else:
             db.write(offers.take_back_from_nova)
+            db.write(nova_devices.forget_all)
         if nova:
             jobs.append(Job("nova", partial(events.deliver, db, nova), POLL_S))
         retire = partial(retirement.retire_missing, db, placement, missing_device_retention)
@@ -83,6 +113,7 @@ class Conductor:
         forget = partial(retirement.forget_clusters, db, names, missing_device_retention)
         jobs.append(Job("clusters", lambda _: forget(), 60, close=self.timelines.close))
         jobs.append(Job("twins", lambda _: twins.audit(db), 60))
+        jobs.append(Job("doctor", self._doctors_rounds(doctor_interval), min(doctor_interval, 5)))
         self._jobs = {job.name: job for job in jobs}
         self.background = Background(db, jobs)
 
@@ -94,7 +125,10 @@ class Conductor:
     ) -> None:
         """Raises NeedsImages, having changed nothing, if `patch_with_images` must be called."""
         try:
-            publish = self.db.write(binding.apply_patch, caller, patch, self._rules, sources or {})
+            with self._timing("arq") if any(patch.values()) else nullcontext():
+                publish = self.db.write(
+                    binding.apply_patch, caller, patch, self._rules, sources or {}
+                )
         except BindFailed as error:
             self._fail_bind(caller, patch, error)
             raise
@@ -124,6 +158,23 @@ class Conductor:
         self.publish_soon()
         return started
 
+    def claim(self, caller: Caller, token: str, new: NewClaim) -> ClaimView:
+        """May wait for Placement and Glance."""
+        try:
+            with self._timing("claim"):
+                return self._claiming.create(caller, token, new)
+        finally:
+            self.publish_soon()
+            self._wake("allocations")
+
+    def release_claim(self, caller: Caller, name: str) -> ClaimView:
+        """The allocation goes before the answer if it can, so that the cards can be had at once."""
+        released = self.db.write(claims.release, caller, name)
+        self.publish_soon()
+        with suppress(AccelyardError):
+            self._claiming.reconcile()
+        return released
+
     def finish_work(self, host_id: int, uuid: str, result: Result) -> None:
         self.db.write(work.finish, host_id, uuid, result, self._rules)
         self._wake("nova")
@@ -144,9 +195,33 @@ class Conductor:
         """From an agent inside the server, which needs no credential."""
         return self.receive(enrolment.identify_local(self.db, host_name), report)
 
+    @contextmanager
+    def _timing(self, kind: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except AccelyardError:
+            self.bind_seconds.labels(kind, "failed").observe(time.monotonic() - began)
+            raise
+        self.bind_seconds.labels(kind, "ok").observe(time.monotonic() - began)
+
     def _prune(self) -> None:
         self.db.write(work.prune)
         self.db.write(uploads.prune)
+        if self._retention:
+            past.prune(self.db, self._retention)
+
+    def _doctors_rounds(self, interval: float) -> Callable[[bool], None]:
+        """The first comes only after an interval: just after a start, much is still on its way."""
+        due = time.monotonic() + interval
+
+        def step(_eager: bool) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + interval
+                self.doctor.make_rounds()
+
+        return step
 
     def _fail_bind(self, caller: Caller, patch: binding.Patch, error: AccelyardError) -> None:
         tell_nova = self._rules.tell_nova

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.release import release
+from accelyard.conductor.release import release, remove
 from accelyard.model.arqs import ArqState
+from accelyard.model.claims import ClaimState
 from accelyard.model.records import Presence
 from accelyard.openstack.nova import bound_event
-from accelyard.store import arqs, history, hosts, offers, outbox, work
+from accelyard.store import arqs, claims, history, hosts, offers, outbox, work
 from accelyard.store.arqs import ArqRow
 from accelyard.store.database import utcnow
 
@@ -68,6 +69,9 @@ def resolve(
     if verdict.waiting:
         return
     now = utcnow()
+    if rows[0].by_claim:
+        _resolve_claim(conn, instance_uuid, rows, verdict.failure)
+        return
     for row in rows:
         if verdict.failure:
             failed = {"state": ArqState.BIND_FAILED, "handle_id": None, "failure": verdict.failure}
@@ -79,3 +83,16 @@ def resolve(
     if rules.tell_nova:
         events = [bound_event(instance_uuid, row.uuid, bound=not verdict.failure) for row in rows]
         outbox.add(conn, events, now)
+
+
+def _resolve_claim(conn: Connection, uuid: str, rows: list[ArqRow], failure: str | None) -> None:
+    claim = claims.get(conn, uuid)
+    assert claim
+    if failure:
+        claims.update(conn, claim, state=ClaimState.FAILED, reason=failure, ended_at=utcnow())
+        remove(conn, rows)
+        history.record(conn, None, "claim.failed", uuid, failure)
+        return
+    claims.update(conn, claim, state=ClaimState.ACTIVE)
+    for row in rows:
+        arqs.update(conn, row, state=ArqState.BOUND, updated_at=utcnow())

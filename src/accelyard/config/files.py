@@ -1,5 +1,6 @@
 """Read configuration files through oslo.config, so that a `cyborg.conf` means what it did."""
 
+import os
 import re
 import socket
 import tempfile
@@ -80,9 +81,9 @@ class Config:
 
     def locate(self, name: str) -> Path | None:
         """Where a named file is, or may appear: it is absolute, or beside a configuration file."""
-        path = Path(name).expanduser()
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises for an unknown user
         candidates = [path] if path.is_absolute() else [folder / path for folder in self._folders]
-        return next(filter(Path.exists, candidates), candidates[-1] if candidates else None)
+        return next(filter(os.path.exists, candidates), candidates[-1] if candidates else None)
 
 
 @contextmanager

@@ -82,6 +82,10 @@ class ServerSettings:
     missing_device_retention: int
     placement_audit_interval: int
     bind_deadline: int
+    doctor_interval: int
+    doctor_patience: int
+    # 0 is for ever.
+    history_retention_days: int
     # The section to sign in to Glance with. None if it is not connected.
     glance_login: str | None
     image_url_prefixes: tuple[str, ...]
@@ -112,6 +116,11 @@ class ServerSettings:
             ),
             # Nova gives up after 300 s, and could not say why.
             bind_deadline=config.number("conductor", "bind_deadline", 280, low=1, high=86400),
+            doctor_interval=config.number("conductor", "doctor_interval", 600, low=1),
+            doctor_patience=config.number("conductor", "doctor_patience", 900, 0, 10**7),
+            history_retention_days=config.number(
+                "conductor", "history_retention_days", 0, 0, 36500
+            ),
             glance_login=service_login(config, "glance"),
             image_url_prefixes=tuple(config.words("images", "allowed_url_prefixes") or ()),
             max_image_size=max_image_size(config),

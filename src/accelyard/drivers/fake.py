@@ -36,6 +36,7 @@ class FakeDriver:
             vendor="0xABCD",
             product_id="abcd",
             model="miss model info",
+            model_name="Fake device",
             std_board_info=json.dumps({"device_id": "0xabcd", "class": "Fake class"}),
             vendor_board_info="fake_vendor_info",
             deployables=(deployable,),

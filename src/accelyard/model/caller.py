@@ -17,6 +17,11 @@ class Caller(Struct, frozen=True, kw_only=True):
     def is_admin(self) -> bool:
         return "admin" in self.roles
 
+    @property
+    def scope(self) -> str | None:
+        """The one project whose things it may see. None is all of them."""
+        return None if self.is_admin else self.project_id
+
     def sees(self, project_id: str | None) -> bool:
         """What belongs to no project is for admins alone."""
         return self.is_admin or project_id == self.project_id

@@ -41,10 +41,14 @@ class Diff(Struct):
 
 
 def diff_host(
-    stored: Mapping[str, StoredDevice], inventory: Inventory, name_owners: Mapping[str, str]
+    stored: Mapping[str, StoredDevice],
+    inventory: Inventory,
+    name_owners: Mapping[str, str],
+    elsewhere: Mapping[str, str] | None = None,
 ) -> Diff:
     """`name_owners` gives, for reported deployable names that another device has, that device.
 
+    `elsewhere` gives, by address, why a card is another host's to offer.
     No change ever removes a device, a deployable or a held handle: those are marked missing.
     """
     result = Diff([], [])
@@ -61,7 +65,7 @@ def diff_host(
     guarded = [(old, held) for old in stored.values() if (held := old.held()) or old.disabled]
     for address, (driver, device) in seen.items():
         old = stored.get(address)
-        taken = _name_taken(device, name_owners)
+        taken = _name_taken(device, name_owners) or (elsewhere or {}).get(address)
         presence, reason = _presence(old, device, taken, guarded, marks)
         if reason:
             result.obstacles.append(f"{address} is not offered: {reason}")
@@ -222,6 +226,8 @@ def _usurped(old: StoredDevice, newcomer: str) -> str:
 def _diff_device(old: StoredDevice, driver: str, device: Device) -> Iterator[Change]:
     facts = _facts(driver, device)
     if old.facts.product_id is not None and not _is_another_card(old.facts, device):
+        if old.facts.healthy is False and facts.healthy is None:  # Unknown is no recovery.
+            facts = replace(facts, healthy=False, health_reason=old.facts.health_reason)
         if old.facts.model_name and "vfio" in (facts.kernel_driver or ""):
             facts = replace(facts, model_name=None)  # The vendor's tool knew it better.
         facts = replace(

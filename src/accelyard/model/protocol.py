@@ -61,6 +61,8 @@ class Inventory(Struct, frozen=True):
     guests: dict[str, str] | None = None
     # The UUID of each mediated device that exists -> "parent's address, space, type".
     mediated: dict[str, str] = field(default_factory=dict)
+    # The same under any host name, and not for a clone. None if unknown.
+    machine: Sha256 | None = None
 
     def __post_init__(self) -> None:
         for name in (self.fqdn, self.provider_name):

@@ -40,6 +40,9 @@ class Host(Struct, frozen=True):
     publish_problem: str | None
     revision: int
     unpublished: bool
+    unpublished_since: datetime | None
+    quarantine: str | None
+    sees_guests: bool
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -63,9 +66,15 @@ class DeviceRecord(Struct, frozen=True):
     std_board_info: str | None
     vendor_board_info: str | None
     disabled: bool
+    healthy: bool | None
+    host_quarantine: str | None
     presence: str
     created_at: datetime
     updated_at: datetime | None
+
+    @property
+    def is_quarantined(self) -> bool:
+        return self.disabled or self.healthy is False or bool(self.host_quarantine)
 
 
 class DeviceDetails(Struct, frozen=True):
@@ -140,9 +149,13 @@ class Offer(Struct, frozen=True):
     address: str
     vendor: str
     model: str
+    model_name: str | None
+    numa_node: int | None
     healthy: bool | None
     health_reason: str | None
     disabled: bool
+    quarantine: str | None
+    host_quarantine: str | None
     presence: str
     presence_reason: str | None
     # Where a Kubernetes cluster offers the same card.
@@ -162,8 +175,11 @@ class Offer(Struct, frozen=True):
             return Withdrawal(Presence.MISSING, "its device no longer reports this deployable")
         if self.fence:
             return Withdrawal("error", self.fence)
-        if self.disabled:
+        if self.disabled and not self.quarantine:
             return Withdrawal("disabled", "an operator disabled it")
+        if self.disabled or self.host_quarantine:
+            reason = self.quarantine or f"its host is quarantined: {self.host_quarantine}"
+            return Withdrawal("quarantined", reason)
         if self.healthy is False:
             return Withdrawal(
                 "unhealthy", self.health_reason or "its driver says it is not healthy"

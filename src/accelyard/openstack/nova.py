@@ -1,10 +1,23 @@
-"""The one Nova call that we make."""
+"""The Nova calls that we make."""
+
+from typing import NamedTuple
 
 from accelyard.config.files import Config
-from accelyard.openstack.peer import Peer
+from accelyard.model.errors import Unavailable
+from accelyard.openstack.peer import Peer, Refused
 
 # The first that knows the event `accelerator-request-bound`.
 MICROVERSION = "2.82"
+
+
+class Server(NamedTuple):
+    status: str
+    # What Nova is doing to it just now.
+    task: str | None = None
+
+    @property
+    def has_left_its_host(self) -> bool:
+        return self.status in ("DELETED", "SHELVED_OFFLOADED") and not self.task
 
 
 def bound_event(instance_uuid: str, arq_uuid: str, *, bound: bool) -> dict[str, str]:
@@ -25,3 +38,16 @@ class Nova:
         host yet: the host that it gets will read the ARQs, which are already committed.
         """
         self._peer.call("POST", "/os-server-external-events", {"events": events})
+
+    def server(self, uuid: str) -> Server:
+        """Anyone but an admin gets 404 for a live server too, so that is not believed by itself."""
+        try:
+            found = self._peer.call("GET", f"/servers/{uuid}")["server"]
+            # Where the task is not shown, there may be one.
+            return Server(found["status"], found.get("OS-EXT-STS:task_state", "unknown"))
+        except Refused as error:
+            if error.status != 404:
+                raise
+        if self._peer.call("GET", f"/servers?all_tenants=1&limit=1&uuid={uuid}")["servers"]:
+            raise Unavailable("Nova does not answer the user under [nova] as it would an admin.")
+        return Server("DELETED")

@@ -1,6 +1,6 @@
 """The Placement calls that we make."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -76,6 +76,35 @@ class Placement:
         answer = self._peer.call("GET", f"/allocations/{consumer_uuid}")
         project: str | None = answer.get("project_id")
         return project
+
+    def allocations_on(self, uuid: str) -> dict[str, int]:
+        """Consumer -> how many units it has of the provider."""
+        found = self._peer.call("GET", f"/resource_providers/{uuid}/allocations")["allocations"]
+        return {consumer: sum(one["resources"].values()) for consumer, one in found.items()}
+
+    def room_on(self, uuid: str) -> int:
+        try:
+            stock, used = self.inventories(uuid).values(), self.allocations_on(uuid).values()
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return 0
+        return max(int(sum(one["total"] - one["reserved"] for one in stock)) - sum(used), 0)
+
+    def allocate(
+        self, consumer: str, project_id: str, user_id: str, wanted: Mapping[str, Mapping[str, int]]
+    ) -> None:
+        """Replaces what it had. `wanted` is provider -> class -> amount."""
+        allocations = {uuid: {"resources": resources} for uuid, resources in wanted.items()}
+        body = {"allocations": allocations, "project_id": project_id, "user_id": user_id}
+        self._peer.call("PUT", f"/allocations/{consumer}", body)
+
+    def deallocate(self, consumer: str) -> None:
+        try:
+            self._peer.call("DELETE", f"/allocations/{consumer}")
+        except Refused as error:
+            if error.status != 404:
+                raise
 
     def _put(
         self, uuid: str, generation: int, part: str, value: Collection[str], collection: str

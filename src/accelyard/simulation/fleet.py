@@ -22,7 +22,7 @@ def _nvidia(*models: Card) -> Callable[[Machine], None]:
     def build(machine: Machine) -> None:
         for index, (address, card) in enumerate(zip(_PLACES, models, strict=False)):
             plug = Machine.plug if card in (m.NVSWITCH, m.QUICKASSIST) else cards.nvidia
-            plug(machine, address, card, numa_node=str(index * 2 // len(models)))
+            plug(machine, address, card, numa_node=str(index * 2 // min(len(models), 8) % 2))
 
     return build
 

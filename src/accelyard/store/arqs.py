@@ -26,6 +26,8 @@ class ArqRow(NamedTuple):
     group_index: int
     handle_id: int | None
     updated_at: datetime | None
+    created_at: datetime
+    by_claim: bool
     profile_name: str
     groups: list[Group]
     handle_missing: bool | None
@@ -33,6 +35,7 @@ class ArqRow(NamedTuple):
     deployable_id: int | None
     cleaning: str | None
     guest: str | None
+    handle_type: str | None
 
     @property
     def group(self) -> Group:
@@ -52,13 +55,14 @@ _VIEWS = (
         presence_reason=devices.c.presence_reason,
     )
     .select_from(_JOINED)
+    .where(~arqs.c.by_claim)
     .order_by(arqs.c.id)
 )
 _ROWS = (
     sa.select(
-        *(arqs.c[name] for name in ArqRow._fields[:9]),
+        *(arqs.c[name] for name in ArqRow._fields[:11]),
         *(profiles.c.name, profiles.c.groups, handles.c.missing, devices.c.host_id),
-        *(handles.c.deployable_id, deployables.c.cleaning, handles.c.guest),
+        *(handles.c.deployable_id, deployables.c.cleaning, handles.c.guest, handles.c.type),
     )
     .select_from(_JOINED)
     .order_by(arqs.c.id)
@@ -112,10 +116,16 @@ def rows_of_instance(conn: Connection, instance_uuid: str) -> list[ArqRow]:
     ]
 
 
-def add(conn: Connection, profile_id: int, new: Sequence[Arq]) -> None:
+def every_row(conn: Connection) -> list[ArqRow]:
+    return [ArqRow._make(row) for row in conn.execute(_ROWS)]
+
+
+def add(conn: Connection, profile_id: int, new: Sequence[Arq], *, by_claim: bool = False) -> None:
     names = ("uuid", "state", "group_index", "project_id", "created_at")
     values = [{name: getattr(arq, name) for name in names} for arq in new]
-    conn.execute(_INSERT, [{**one, "profile_id": profile_id} for one in values])
+    conn.execute(
+        _INSERT, [{**one, "profile_id": profile_id, "by_claim": by_claim} for one in values]
+    )
 
 
 def move(

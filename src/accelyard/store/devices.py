@@ -22,7 +22,7 @@ from accelyard.store.tables import attributes, deployables, devices, hosts
 # Cyborg files a device under its compute node's name, which is what Nova binds with.
 _HOSTNAME = sa.func.coalesce(hosts.c.root_name, hosts.c.name)
 _DEVICES = (
-    select_record(DeviceRecord, devices, hostname=_HOSTNAME)
+    select_record(DeviceRecord, devices, hostname=_HOSTNAME, host_quarantine=hosts.c.quarantine)
     .join_from(devices, hosts)
     .where(HAS_AGENT)
 )
@@ -47,9 +47,15 @@ def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     return [DeviceRecord(*row) for row in rows]
 
 
-def id_page(conn: Connection, after: int, limit: int) -> list[int]:
-    """Of agents and clusters alike."""
+def id_page(
+    conn: Connection, after: int, limit: int, host: str | None = None, address: str | None = None
+) -> list[int]:
+    """Of agents and clusters alike. Names ignore case."""
     statement = sa.select(devices.c.id).where(devices.c.id > after).order_by(devices.c.id)
+    if host:
+        statement = statement.join(hosts).where(sa.func.lower(hosts.c.name) == host.lower())
+    if address:
+        statement = statement.where(sa.func.lower(devices.c.address) == address.lower())
     return list(conn.scalars(statement.limit(limit)))
 
 

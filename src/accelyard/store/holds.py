@@ -46,12 +46,15 @@ def begin(
     user_id: str,
     profile_name: str,
     verify_owner: bool,
+    fraction: float,
 ) -> None:
-    copied = ("host_name", "device_uuid", "address", "vendor", "model", "resource_class")
+    copied = ("host_name", "device_uuid", "address", "vendor", "resource_class")
     conn.execute(
         _INSERT,
         {
             **{name: getattr(offer, name) for name in copied},
+            "model": offer.model_name or offer.model,
+            "fraction": fraction,
             "handle_id": handle.id,
             "handle_uuid": handle.uuid,
             "kind": kind,

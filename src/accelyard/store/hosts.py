@@ -1,6 +1,7 @@
 """Hosts: their enrolment, their liveness, and the counters that order work on them."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.records import Host
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
-from accelyard.store.tables import hosts, uptime
+from accelyard.store.tables import Time, hosts, uptime
 
 # The other rows are Kubernetes nodes, which neither enrol, report nor reach Placement.
 HAS_AGENT = hosts.c.cluster_id.is_(None)
@@ -19,7 +20,8 @@ _BY_ID = _ALL.where(hosts.c.id == bindparam("host"))
 _BY_CREDENTIAL = _ALL.where(hosts.c.credential_hash == bindparam("hash"))
 _UPDATE = hosts.update().where(hosts.c.id == bindparam("host"))
 _LOCK = _UPDATE.values(generation=hosts.c.generation + 1)
-_CHANGED = _UPDATE.values(revision=hosts.c.revision + 1, unpublished=True)
+_SINCE = sa.func.coalesce(hosts.c.unpublished_since, bindparam("now", type_=Time))
+_CHANGED = _UPDATE.values(revision=hosts.c.revision + 1, unpublished=True, unpublished_since=_SINCE)
 _UNPUBLISHED = (
     sa.select(hosts.c.id, hosts.c.revision)
     .where(hosts.c.unpublished == sa.true())
@@ -35,6 +37,11 @@ def get(conn: Connection, host_id: int) -> Host:
 def by_name(conn: Connection, name: str) -> Host | None:
     row = conn.execute(_ALL.where(hosts.c.name_key == name.lower())).first()
     return Host(*row) if row else None
+
+
+def node_ids(conn: Connection, name: str) -> list[int]:
+    named = sa.func.lower(hosts.c.name) == name.lower()
+    return list(conn.scalars(sa.select(hosts.c.id).where(named, ~HAS_AGENT)))
 
 
 def by_credential(conn: Connection, credential_hash: str) -> Host | None:
@@ -86,13 +93,25 @@ def lock(conn: Connection, *host_ids: int) -> None:
 
 def mark_changed(conn: Connection, *host_ids: int) -> None:
     for host_id in sorted(set(host_ids)):
-        conn.execute(_CHANGED, {"host": host_id})
+        conn.execute(_CHANGED, {"host": host_id, "now": utcnow()})
 
 
 def mark_published(conn: Connection, host_id: int, revision: int, problem: str | None) -> None:
     """If the host changed meanwhile, what was written may be stale, whoever came after."""
     again = True if problem else hosts.c.revision != revision
-    conn.execute(_UPDATE.values(unpublished=again, publish_problem=problem), {"host": host_id})
+    since = hosts.c.unpublished_since if problem else None
+    values = {"unpublished": again, "unpublished_since": since, "publish_problem": problem}
+    conn.execute(_UPDATE.values(values), {"host": host_id})
+
+
+def oldest_unpublished(conn: Connection) -> datetime | None:
+    found: datetime | None = conn.scalar(sa.select(sa.func.min(hosts.c.unpublished_since)))
+    return found
+
+
+def other_names(conn: Connection, host_id: int, machine: str) -> list[Host]:
+    rows = conn.execute(_ALL.where(hosts.c.machine == machine, hosts.c.id != host_id))
+    return [Host(*row) for row in rows]
 
 
 def unpublished(conn: Connection) -> dict[int, int]:

@@ -19,8 +19,9 @@ _OFFERS = (
         deployables,
         deployable_id=deployables.c.id,
         device_uuid=devices.c.uuid,
-        healthy=devices.c.healthy,
-        health_reason=devices.c.health_reason,
+        **{name: devices.c[name] for name in ("model_name", "numa_node")},
+        **{name: devices.c[name] for name in ("healthy", "health_reason", "quarantine")},
+        host_quarantine=hosts.c.quarantine,
         host_name=hosts.c.name,
         **{name: devices.c[name] for name in ("host_id", "address", "vendor", "model")},
         **{name: devices.c[name] for name in ("disabled", "presence", "presence_reason")},
@@ -35,6 +36,12 @@ _HOSTS_OF = (
     sa.select(devices.c.host_id)
     .join_from(deployables, devices)
     .where(deployables.c.provider_uuid.in_(MANY))
+)
+_HANDLE_COUNTS = (
+    sa.select(deployables.c.device_id, sa.func.count())
+    .join_from(handles, deployables)
+    .where(deployables.c.device_id.in_(MANY), deployables.c.missing_since.is_(None))
+    .group_by(deployables.c.device_id)
 )
 _HELD = sa.select(handles.c.deployable_id).join_from(handles, holds)
 # Of a row of `handles`: it is dirty, or work on it has not ended.
@@ -69,6 +76,14 @@ def of_device(conn: Connection, uuid: str) -> list[Offer]:
 
 def on_host(conn: Connection, host_id: int) -> list[Offer]:
     return [Offer(*row) for row in conn.execute(_OFFERS.where(devices.c.host_id == host_id))]
+
+
+def every(conn: Connection, host_id: int | None = None) -> list[Offer]:
+    return on_host(conn, host_id) if host_id else [Offer(*row) for row in conn.execute(_OFFERS)]
+
+
+def count_handles(conn: Connection, device_ids: Collection[int]) -> dict[int, int]:
+    return dict(conn.execute(_HANDLE_COUNTS, {"many": list(device_ids)}).all())
 
 
 def of_devices(conn: Connection, device_ids: Collection[int]) -> list[Offer]:

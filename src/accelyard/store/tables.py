@@ -75,6 +75,12 @@ hosts = _table(
     # Raised by every change that Placement must hear of.
     _required("revision", sa.BigInteger, default=0),
     _required("unpublished", sa.Boolean, default=False, index=True),
+    Column("unpublished_since", Time),
+    # Why an operator has taken all its devices out.
+    Column("quarantine", sa.Text),
+    # The same for two names of one machine.
+    Column("machine", Hash, index=True),
+    _flag("sees_guests"),
     # Set for a Kubernetes node, which has no agent.
     Column("cluster_id", Id, index=True),
     Column("node", Document),
@@ -95,6 +101,8 @@ devices = _table(
     Column("std_board_info", sa.Text),
     Column("vendor_board_info", sa.Text),
     _required("disabled", sa.Boolean, default=False),
+    # Why it is disabled, if the operator said.
+    Column("quarantine", sa.Text),
     _required("presence", sa.String(32)),
     Column("presence_reason", sa.Text),
     Column("card_uuid", Name),
@@ -219,6 +227,7 @@ arqs = _table(
     _required("group_index", sa.Integer),
     _required("state", sa.String(32), index=True),
     Column("failure", sa.Text),
+    _flag("by_claim"),
     Column("project_id", Name, index=True),
     Column("hostname", Name),
     Column("provider_uuid", Uuid),
@@ -292,6 +301,39 @@ pools = _table(
     sa.UniqueConstraint("host_id", "resource"),
 )
 
+claims = _table(
+    "claims",
+    _required("uuid", Uuid, unique=True),
+    _required("state", sa.String(32), index=True),
+    Column("reason", sa.Text),
+    _required("project_id", Name),
+    _required("user_id", Name),
+    _required("profile_name", Name),
+    Column("host_name", Name),
+    _required("created_at", Time),
+    Column("expires_at", Time),
+    _flag("release_on_expiry"),
+    Column("ended_at", Time),
+    # Set before Placement is written, and cleared after its allocation has gone.
+    _flag("allocated"),
+)
+
+nova_devices = _table(
+    "nova_devices",
+    _required("uuid", Uuid, unique=True),
+    _required("host_name", Name),
+    _required("address", Name),
+    _required("kind", sa.String(32)),
+    _required("resource_class", Name),
+    _required("total", sa.Integer),
+    _required("reserved", sa.Integer),
+    _required("traits", sa.JSON),
+    _required("generation", sa.BigInteger),
+    Column("stale_reason", sa.Text),
+)
+
+checkups = _table("checkups", _required("at", Time), _required("result", sa.JSON))
+
 outbox = _table(
     "outbox",
     _required("events", sa.JSON),
@@ -307,7 +349,7 @@ history = _table(
     Column("user_id", Name),
     Column("project_id", Name),
     _required("action", sa.String(64)),
-    _required("subject", Name),
+    _required("subject", Name, index=True),
     Column("detail", sa.Text),
 )
 

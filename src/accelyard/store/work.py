@@ -21,6 +21,8 @@ from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
 from accelyard.store.tables import arqs, deployables, devices, handles, holds, hosts, work
 
+# Databases limit the parameters of one statement.
+_CHUNK = 10_000
 _ALL = select_record(Work, work).order_by(work.c.id)
 _ACTIVE = _ALL.where(work.c.state.in_(ACTIVE))
 _ACTIVE_ON = _ACTIVE.where(work.c.deployable_id.in_(MANY))
@@ -53,10 +55,12 @@ def upkeep(conn: Connection, offers: Collection[Offer]) -> dict[int, Upkeep]:
     """By deployable id. Where no work is possible, this costs one query."""
     found = {offer.deployable_id: Upkeep([], [], offer.is_one_piece) for offer in offers}
     busy = {offer.deployable_id for offer in offers if offer.is_one_piece}
-    for handle in (HandleState(*row) for row in conn.execute(_HANDLES, {"many": list(found)})):
-        found[handle.deployable_id].handles.append(handle)
-        if handle.dirty:
-            busy.add(handle.deployable_id)
+    ids = list(found)
+    for start in range(0, len(ids), _CHUNK):
+        for row in conn.execute(_HANDLES, {"many": ids[start : start + _CHUNK]}):
+            found[row.deployable_id].handles.append(HandleState(*row))
+            if row.dirty:
+                busy.add(row.deployable_id)
     for one in active_on(conn, busy) if busy else ():
         found[one.deployable_id].work.append(one)
     return found
@@ -68,6 +72,10 @@ def get(conn: Connection, uuid: str) -> Work | None:
 
 def active_on(conn: Connection, deployable_ids: Collection[int]) -> list[Work]:
     return _records(conn.execute(_ACTIVE_ON, {"many": list(deployable_ids)}))
+
+
+def active(conn: Connection) -> list[Work]:
+    return _records(conn.execute(_ACTIVE))
 
 
 def overdue(conn: Connection, now: datetime) -> list[Work]:

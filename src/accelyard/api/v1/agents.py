@@ -16,16 +16,19 @@ LOG = logging.getLogger(__name__)
 
 
 def enrol(call: Call) -> Response:
+    """Enrol a host."""
     body = call.json(Enrolment)
     call.db.write(enrolment.enrol, call.caller, body.host, body.credential_hash)
     return Response(status_code=204)
 
 
 def report(call: Call) -> Response:
+    """Report a host's devices."""
     return json_response(call.conductor.receive(call.agent, call.json(Report)))
 
 
 def poll(call: Call) -> Response | Awaitable[Response]:
+    """Wait for device work."""
     body = call.json(Poll)
     known = frozenset(body.known)
     orders = call.db.read(work.new_orders, call.agent.id, known)
@@ -40,17 +43,19 @@ def poll(call: Call) -> Response | Awaitable[Response]:
 
 
 def progress(call: Call) -> Response:
+    """Tell of progress, or ask for leave to begin."""
     body = call.json(Progress)
     return json_response(call.db.write(work.note_progress, call.agent.id, call.path["uuid"], body))
 
 
 def result(call: Call) -> Response:
+    """Deliver the result of device work."""
     call.conductor.finish_work(call.agent.id, call.path["uuid"], call.json(Result))
     return Response(status_code=204)
 
 
 def image(call: Call) -> Awaitable[Response]:
-    """The server fetches it, so that an agent needs no credential and follows no URL."""
+    """Fetch the work's image. The server gets it, so that an agent follows no URL."""
     source = call.db.read(work.source_of, call.agent.id, call.path["uuid"])
 
     def until_broken(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -63,4 +68,4 @@ def image(call: Call) -> Awaitable[Response]:
         content = until_broken(call.conductor.images.content(source))
         return StreamingResponse(content, media_type="application/octet-stream")
 
-    return asyncio.to_thread(start)
+    return call.aside(start)

@@ -4,11 +4,12 @@ from msgspec.structs import asdict
 from starlette.responses import Response
 
 from accelyard.api.call import Call
-from accelyard.api.v1.lists import page, utc, window
+from accelyard.api.v1.lists import page, window
 from accelyard.conductor import clusters
 from accelyard.conductor.clusters import CardSummary, ClusterSummary, NodeSummary, Use
 from accelyard.model.cluster_records import PodHold, PoolRecord
 from accelyard.model.observations import Signals, alias_of
+from accelyard.model.times import utc
 
 PLATFORM = "kubernetes"
 _CARD = (
@@ -24,12 +25,14 @@ _SHARE = (
 
 
 def index(call: Call) -> Response:
+    """List the Kubernetes clusters."""
     after, limit = window(call)
     found = call.db.read(clusters.cluster_page, call.caller, after, limit + 1)
     return page(call, "clusters", [(one.cluster.id, _cluster(one)) for one in found], limit)
 
 
 def pools(call: Call) -> Response:
+    """List the device plugins' resources."""
     after, limit = window(call)
     found = call.db.read(clusters.pool_page, call.caller, after, limit + 1)
     return page(call, "pools", [(record.id, _pool(record, use)) for record, use in found], limit)

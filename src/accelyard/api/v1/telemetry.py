@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import time
 from collections.abc import Awaitable
 from concurrent.futures import Future
@@ -12,19 +11,19 @@ from msgspec.structs import asdict
 from starlette.responses import Response
 
 from accelyard.api.call import Call, integer, json_response
-from accelyard.model.errors import Invalid, quoted
+from accelyard.model.errors import Invalid
 from accelyard.model.observations import Period, Timeline
 from accelyard.model.readings import Readings
+from accelyard.model.times import moment
 
 DEFAULT_SPAN_S = 3600
 DEFAULT_POINTS = 120
 MIN_DEFAULT_STEP_S = 15
 MAX_POINTS = 2000
-_AGO = re.compile(r"([0-9]{1,6}) ?([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def show(call: Call) -> Awaitable[Response]:
+    """Give a device's readings over a period."""
     period = _period(call.query("since", "until", "step"))
     return _render(period, call.conductor.timelines.ask(call.caller, call.path["device"], period))
 
@@ -63,15 +62,5 @@ def _period(query: dict[str, str]) -> Period:
 
 
 def _moment(text: str, name: str, now: int) -> int:
-    text = text.strip()
-    if match := _AGO.fullmatch(text.lower()):
-        return now - int(match[1]) * _SECONDS[match[2]]
-    try:
-        # In a query string, the + of a time zone arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text.upper()))
-        return int(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp())
-    except (ValueError, OverflowError):
-        raise Invalid(
-            f"{name} must be a time such as 2026-01-31T12:00:00Z, or an age such as 6h or 30d, "
-            f"not {quoted(text)}."
-        ) from None
+    found = moment(text, name, datetime.fromtimestamp(now, UTC).replace(tzinfo=None))
+    return int(found.replace(tzinfo=UTC).timestamp())

@@ -1,6 +1,5 @@
 """Device work as operators ask for it and follow it, and the images that they upload."""
 
-import asyncio
 from collections.abc import Awaitable
 from typing import Annotated
 
@@ -8,44 +7,46 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from accelyard.api.call import Call, integer, json_response
-from accelyard.api.v1.fleet import utc
 from accelyard.conductor import upkeep, uploads, work
 from accelyard.model.errors import Invalid
 from accelyard.model.protocol import Sha256
+from accelyard.model.times import utc
 from accelyard.model.work import Work
 
 
-class _Program(Struct, forbid_unknown_fields=True):
+class Program(Struct, forbid_unknown_fields=True):
     image: str
     deployable: str | None = None
 
 
-class _Clean(Struct, forbid_unknown_fields=True):
+class Clean(Struct, forbid_unknown_fields=True):
     assume_clean: bool = False
     force: bool = False
 
 
-class _Upload(Struct, forbid_unknown_fields=True):
+class NewImage(Struct, forbid_unknown_fields=True):
     name: str
     sha256: Sha256
     size: Annotated[int, Meta(ge=0)]
 
 
 def program(call: Call) -> Awaitable[Response]:
+    """Begin to write an image to an idle FPGA."""
     call.query()
-    body = call.json(_Program)
+    body = call.json(Program)
     region = call.db.read(upkeep.find_region, call.path["device"], body.deployable)
 
     def start() -> Response:
         started = call.conductor.program(call.caller, call.token, region, body.image)
         return json_response(_render(started), 202)
 
-    return asyncio.to_thread(start)
+    return call.aside(start)
 
 
 def clean(call: Call) -> Response:
+    """Try a failed cleaning again."""
     call.query()
-    started, body = [], call.json(_Clean) if call.body.strip() else _Clean()
+    started, body = [], call.json(Clean) if call.body.strip() else Clean()
     if body.assume_clean and body.force:
         raise Invalid("Give assume_clean or force, not both.")
     if body.assume_clean:
@@ -59,19 +60,22 @@ def clean(call: Call) -> Response:
 
 
 def show(call: Call) -> Response:
+    """Show a piece of device work."""
     call.query()
     return json_response(_render(call.db.read(work.get, call.path["uuid"])))
 
 
 def begin_upload(call: Call) -> Response:
+    """Begin to upload an image."""
     call.query()
-    body = call.json(_Upload)
+    body = call.json(NewImage)
     call.conductor.images.check_size(repr(body.name[:255]), body.size)
     uuid = call.db.write(uploads.begin, call.caller, body.name, body.sha256, body.size)
     return json_response({"uuid": uuid, "part_size": uploads.PART_SIZE}, 201)
 
 
 def upload_part(call: Call) -> Response:
+    """Send one part of an image, counted from 0."""
     call.query()
     number = integer(call.path["number"], "A part's number")
     call.db.write(uploads.put_part, call.path["uuid"], number, call.body)

@@ -1,7 +1,7 @@
 """/v2/accelerator_requests"""
 
-import asyncio
 from collections.abc import Awaitable
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -81,7 +81,7 @@ def patch(call: Call) -> Response | Awaitable[Response]:
     try:
         call.conductor.patch_arqs(call.caller, wanted)
     except NeedsImages as needed:
-        return asyncio.to_thread(with_images, needed)  # A slow Glance must not hold up the writers.
+        return call.aside(partial(with_images, needed))
     return Response(status_code=202)
 
 

@@ -39,7 +39,7 @@ def _set_disabled(call: Call, *, disabled: bool) -> Response:
 
 
 def _render(call: Call, device: DeviceRecord) -> dict[str, object]:
-    status = {"status": "maintaining" if device.disabled else "enabled"}
+    status = {"status": "maintaining" if device.is_quarantined else "enabled"}
     return {
         "uuid": device.uuid,
         "type": device.type,

@@ -1,0 +1,31 @@
+"""One row of the route table."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from accelyard.api.call import Call
+
+MIB = 1 << 20
+# No credentials at all.
+PUBLIC = "public"
+# An enrolled agent's own credential.
+AGENT = "agent"
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    # Runs in a thread, so it may wait for the database. For a longer wait it returns an awaitable.
+    handler: Callable[[Call], Response | Awaitable[Response]]
+    # PUBLIC, AGENT or the name of a policy rule.
+    access: str
+    max_body: int = MIB
+    # The rest is for the OpenAPI document: the types of the query, the body and the answer.
+    query: Any = None
+    takes: Any = None
+    gives: Any = None
+    status: int = 200
+    # The answer is a page, with items of the type `gives` under this name.
+    lists: str | None = None

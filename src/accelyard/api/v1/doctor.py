@@ -1,0 +1,32 @@
+"""/api/v1/doctor"""
+
+from collections.abc import Awaitable
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, json_response
+
+
+class Which(Struct):
+    # The last check-up's findings, in place of a new one.
+    last: bool = False
+
+
+def check(call: Call) -> Awaitable[Response]:
+    """Compare the hardware, the database, Placement and Nova."""
+    doctor = call.conductor.doctor
+    ask = doctor.last if call.params(Which).last else doctor.check
+    return call.aside(lambda: json_response(ask()))
+
+
+def fix(call: Call) -> Awaitable[Response]:
+    """Check, and apply the remedies that are provably safe."""
+    call.query()
+
+    def run() -> Response:
+        checkup = call.conductor.doctor.check(call.caller)
+        call.conductor.publish_soon()
+        return json_response(checkup)
+
+    return call.aside(run)

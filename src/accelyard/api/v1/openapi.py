@@ -1,0 +1,97 @@
+"""The OpenAPI document, made from the route table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from accelyard.api.route import AGENT, Route
+from accelyard.api.v1.lists import DEFAULT_LIMIT, MAX_LIMIT
+from accelyard.api.v1.shapes import Error
+
+_WINDOW = {
+    "limit": {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT},
+    "marker": {"type": "integer", "minimum": 0},
+}
+_PATH_PARTS = {
+    "device": "A UUID, or host:address.",
+    "claim": "A UUID, or its first six characters or more.",
+    "name": "A device profile's name or UUID.",
+}
+_SIGN_IN = {
+    "token": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},
+    "bearer": {"type": "http", "scheme": "bearer"},
+}
+
+
+def document(routes: Iterable[Route]) -> dict[str, object]:
+    ours = [route for route in routes if route.path.startswith("/api/v1")]
+    kinds = {Error, *(kind for route in ours for kind in (route.takes, route.gives, route.query))}
+    order = sorted(kinds - {None, bytes}, key=str)
+    schemas, components = msgspec.json.schema_components(
+        order, ref_template="#/components/schemas/{name}"
+    )
+    known = dict(zip(order, schemas, strict=True))
+    paths: dict[str, dict[str, object]] = defaultdict(dict)
+    for route in ours:
+        paths[route.path][route.method.lower()] = _operation(route, known, components)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Accelyard", "version": version("accelyard")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": _SIGN_IN},
+        "security": [{name: []} for name in _SIGN_IN],
+    }
+
+
+def _operation(route: Route, known: dict[Any, Any], components: dict[str, Any]) -> object:
+    query = dict(_WINDOW) if route.lists else {}
+    if route.query:
+        query |= components[known[route.query]["$ref"].rpartition("/")[2]]["properties"]
+    answer = known.get(route.gives)
+    if route.lists:
+        parts = {
+            route.lists: {"type": "array", "items": answer},
+            "next": {"type": ["string", "null"]},
+        }
+        answer = {"type": "object", "properties": parts, "required": list(parts)}
+    who = "an agent's credential" if route.access == AGENT else f"the policy rule `{route.access}`"
+    operation = {
+        "operationId": f"{route.handler.__module__.rpartition('.')[2]}_{route.handler.__name__}",
+        "summary": (route.handler.__doc__ or "").strip(),
+        "description": f"It needs {who}.",
+        "parameters": [
+            *(_in_path(name) for name in re.findall(r"{(\w+)}", route.path)),
+            *({"name": name, "in": "query", "schema": _given(one)} for name, one in query.items()),
+        ],
+        "responses": {
+            str(route.status): {"description": "Done.", **_content(answer, route.gives)},
+            "default": {"description": "Refused, with the cause.", **_content(known[Error], Error)},
+        },
+    }
+    if route.takes:
+        operation["requestBody"] = _content(known.get(route.takes), route.takes)
+    return operation
+
+
+def _in_path(name: str) -> dict[str, object]:
+    about = {"description": _PATH_PARTS[name]} if name in _PATH_PARTS else {}
+    return {"name": name, "in": "path", "required": True, "schema": {"type": "string"}, **about}
+
+
+def _given(schema: dict[str, Any]) -> object:
+    """A query has no null: the parameter is left out instead."""
+    return next((one for one in schema.get("anyOf", ()) if one.get("type") != "null"), schema)
+
+
+def _content(schema: object, kind: object) -> dict[str, Any]:
+    if kind is bytes:
+        return {
+            "content": {
+                "application/octet-stream": {"schema": {"type": "string", "format": "binary"}}
+            }
+        }
+    return {"content": {"application/json": {"schema": schema}}} if schema else {}

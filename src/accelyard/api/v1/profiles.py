@@ -1,0 +1,79 @@
+"""/api/v1/profiles and /api/v1/capacity"""
+
+from datetime import datetime
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from accelyard.api.call import Call, json_response
+from accelyard.api.v1.lists import page, window
+from accelyard.conductor import capacity, catalogue, profiles
+from accelyard.model.profiles import Group, NewProfile, Profile
+from accelyard.model.times import utc
+
+
+class ProfileView(Struct, omit_defaults=True):
+    uuid: str
+    name: str
+    description: str | None
+    groups: list[Group]
+    created_at: datetime | None
+    # What keeps it from ever fitting this fleet. Not in lists.
+    warnings: list[str] | None = None
+
+
+class FleetCapacity(Struct):
+    models: list[catalogue.Tally]
+    notes: list[str]
+
+
+def index(call: Call) -> Response:
+    """List the device profiles."""
+    after, limit = window(call)
+    found = [one for one in call.db.read(profiles.search, None) if one.id > after]
+    return page(call, "profiles", [(one.id, _view(one)) for one in found[: limit + 1]], limit)
+
+
+def show(call: Call) -> Response:
+    """Show a device profile, by its name or UUID."""
+    call.query()
+    return _with_warnings(call, call.db.read(profiles.find, call.path["name"]), 200)
+
+
+def create(call: Call) -> Response:
+    """Create a device profile. One that no device matches is made, with a warning."""
+    call.query()
+    return _with_warnings(
+        call, call.db.write(profiles.create, call.caller, call.json(NewProfile)), 201
+    )
+
+
+def delete(call: Call) -> Response:
+    """Delete a device profile that is not in use."""
+    call.query()
+    call.db.write(profiles.delete, call.caller, [call.path["name"]])
+    return Response(status_code=204)
+
+
+def fleet_capacity(call: Call) -> Response:
+    """Count the devices of each model that are free, held and out of service."""
+    call.query()
+    models = catalogue.tally(call.db.read(catalogue.briefs, call.caller))
+    note = call.db.read(catalogue.note, placement=call.conductor.has_placement)
+    return json_response(FleetCapacity(models, [*filter(None, [note]), capacity.ONLY_ACCELERATORS]))
+
+
+def profile_capacity(call: Call) -> Response:
+    """Say how many more of a profile fit; and to those who may see hosts, where, and why not."""
+    call.query()
+    detail = call.site.gate.allows(call.caller, "accelyard:host:get_all")
+    return json_response(call.db.read(capacity.of_profile, call.path["name"], with_hosts=detail))
+
+
+def _with_warnings(call: Call, profile: Profile, status: int) -> Response:
+    return json_response(_view(profile, call.db.read(capacity.warnings, profile)), status)
+
+
+def _view(profile: Profile, warnings: list[str] | None = None) -> ProfileView:
+    facts = (profile.uuid, profile.name, profile.description, profile.groups)
+    return ProfileView(*facts, utc(profile.created_at), warnings)

@@ -1,0 +1,67 @@
+"""`accelyard host`"""
+
+from typing import Annotated
+
+import typer
+
+from accelyard.cli import tables
+from accelyard.cli.options import Format, OutputFormat, Reason, ServerState, connect, segment
+from accelyard.cli.output import detail, section, show
+
+app = typer.Typer(no_args_is_help=True, help="List, show, quarantine and restore hosts.")
+
+HostName = Annotated[str, typer.Argument(metavar="HOST")]
+_COLUMNS = ("name", "platform", "cluster", "last_report", "quarantine", "problems")
+
+
+@app.command("list")
+def list_hosts(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
+    """List the hosts of all platforms, and what is wrong with each.
+
+    Example: accelyard host list --format csv
+    """
+    show(connect(state_dir).every("hosts"), _COLUMNS, output, empty="No host has reported yet.")
+
+
+@app.command("show")
+def show_host(
+    host: HostName,
+    cluster: Annotated[str | None, typer.Option(help="If several have such a node.")] = None,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Show a host with its devices, its drivers' errors and its latest events.
+
+    Example: accelyard host show node7
+    """
+    found = connect(state_dir).get(f"/hosts/{segment(host)}", cluster=cluster)
+    detail(found, (*_COLUMNS, "enrolment", "compute_node", "silent_since"), output)
+    section("Devices", map(tables.device, found["devices"]), tables.DEVICE, output)
+    section("Events", found["events"], tables.EVENT, output)
+
+
+@app.command()
+def quarantine(
+    host: HostName,
+    reason: Reason,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Give out none of a host's devices. Holders keep theirs, and are listed.
+
+    Example: accelyard host quarantine node7 --reason 'fan failure'
+    """
+    path = f"/hosts/{segment(host)}/quarantine"
+    tables.show_affected(connect(state_dir).call("POST", path, {"reason": reason}), output)
+
+
+@app.command()
+def restore(
+    host: HostName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+) -> None:
+    """Lift a host's quarantine. Its devices' own quarantines stay.
+
+    Example: accelyard host restore node7
+    """
+    answer = connect(state_dir).call("POST", f"/hosts/{segment(host)}/restore")
+    tables.show_devices(answer["devices"], output)

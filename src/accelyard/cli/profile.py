@@ -1,0 +1,110 @@
+"""`accelyard profile`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from accelyard.cli.options import Format, OutputFormat, ServerState, connect, segment
+from accelyard.cli.output import detail, say, show
+from accelyard.model.errors import Invalid
+
+app = typer.Typer(no_args_is_help=True, help="Say what may be asked for.")
+
+ProfileName = Annotated[str, typer.Argument(metavar="PROFILE", help="A name or a UUID.")]
+_COLUMNS = ("name", "groups", "description", "uuid")
+
+
+@app.command("list")
+def list_profiles(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
+    """List the device profiles.
+
+    Example: accelyard profile list
+    """
+    empty = "There is no profile yet. Make one: accelyard profile create gpu --class PGPU"
+    show(connect(state_dir).every("profiles"), _COLUMNS, output, view=_row, empty=empty)
+
+
+@app.command("show")
+def show_profile(
+    profile: ProfileName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+) -> None:
+    """Show a profile, and what would keep it from ever fitting.
+
+    Example: accelyard profile show h100 --format json
+    """
+    found = connect(state_dir).get(f"/profiles/{segment(profile)}")
+    detail(found, (*_COLUMNS, "created_at"), output, view=_row)
+    _warn(found)
+
+
+@app.command()
+def create(
+    name: Annotated[str | None, typer.Argument(help="May be in the file instead.")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option("--class", help="PGPU (the default), VGPU, FPGA or a CUSTOM_ class."),
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, max=128, help="Cards, each a group. Default: 1.")
+    ] = None,
+    traits: Annotated[list[str] | None, typer.Option("--trait", help="May repeat.")] = None,
+    without: Annotated[list[str] | None, typer.Option(help="A forbidden trait.")] = None,
+    bitstream: Annotated[str | None, typer.Option(help="An image's UUID, to be written.")] = None,
+    description: str | None = None,
+    file: Annotated[Path | None, typer.Option(help="JSON or YAML, in place of flags.")] = None,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Create a profile, from flags or from a file.
+
+    Example: accelyard profile create two-h100 --count 2 --trait CUSTOM_NVIDIA_2330
+    """
+    from accelyard.cli import profile_file
+
+    if file and (kind or count or traits or without or bitstream):
+        raise Invalid("With --file, the groups come from the file alone.")
+    if file:
+        wanted = profile_file.read(file)
+    else:
+        items = [
+            (f"resources:{kind or 'PGPU'}", "1"),
+            *((f"trait:{trait}", "required") for trait in traits or ()),
+            *((f"trait:{trait}", "forbidden") for trait in without or ()),
+            *([("accel:bitstream_id", bitstream)] if bitstream else []),
+        ]
+        wanted = {"groups": [profile_file.group(dict.fromkeys(items))] * (count or 1)}
+    wanted |= {key: text for key, text in (("name", name), ("description", description)) if text}
+    if not wanted.get("name"):
+        raise Invalid("Give the profile a name: accelyard profile create NAME")
+    made = connect(state_dir).call("POST", "/profiles", wanted)
+    detail(made, _COLUMNS, output, view=_row)
+    _warn(made)
+
+
+@app.command()
+def delete(
+    profile: ProfileName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+) -> None:
+    """Delete a profile that no server or claim is using.
+
+    Example: accelyard profile delete two-h100
+    """
+    client = connect(state_dir)
+    found = client.get(f"/profiles/{segment(profile)}")
+    client.call("DELETE", f"/profiles/{found['uuid']}")
+    if output == Format.TABLE:
+        print(f"Deleted {found['name']}.")
+    else:
+        detail(found, _COLUMNS, output, view=_row)
+
+
+def _warn(profile: dict[str, Any]) -> None:
+    for warning in profile["warnings"]:
+        say(f"warning: {warning}")
+
+
+def _row(profile: dict[str, Any]) -> dict[str, Any]:
+    spelt = [" ".join(f"{key}={value}" for key, value in g.items()) for g in profile["groups"]]
+    counted = (f"{spelt.count(text)} x ({text})" for text in dict.fromkeys(spelt))
+    return profile | {"groups": ", ".join(counted)}

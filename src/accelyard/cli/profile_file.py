@@ -1,0 +1,91 @@
+"""A device profile in a file: an object, Cyborg's list of one, or just the list of groups."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from accelyard.model.errors import Invalid, quoted
+
+MAX_BYTES = 1 << 20
+
+
+class _Profile(msgspec.Struct, forbid_unknown_fields=True):
+    groups: list[dict[str, str | int]]
+    name: str | None = None
+    description: str | None = None
+    uuid: str | None = None
+
+
+class _Loader(yaml.BaseLoader):
+    """Every value stays text, so that a name such as `no` or `010` means what it says."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _unique((self.construct_object(k), self.construct_object(v)) for k, v in node.value)
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise Invalid(f"it is longer than {MAX_BYTES >> 20} MiB")
+        if path.suffix.lower() == ".json":
+            found = json.loads(text, object_pairs_hook=_unique)
+        else:
+            found = yaml.load(text, _Loader)
+        profile = msgspec.convert(_as_object(found), _Profile)
+        groups = [group(one.items()) for one in profile.groups]
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise Invalid(f"{path} is not UTF-8 text: save it as UTF-8.") from None
+    except (ValueError, yaml.YAMLError, msgspec.MsgspecError, RecursionError) as error:
+        raise Invalid(f"{path} is not a profile: {' '.join(str(error).split())[:300]}") from None
+    texts = {key: getattr(profile, key) for key in ("name", "description", "uuid")}
+    return {"groups": groups} | {key: text.strip() for key, text in texts.items() if text}
+
+
+def group(items: Iterable[tuple[str, str | int]]) -> dict[str, str]:
+    """Classes and traits are in capitals, however they were typed."""
+
+    def tidy(key: str, value: str) -> tuple[str, str]:
+        kind, colon, name = (part.strip() for part in key.partition(":"))
+        if kind.lower() == "accel":
+            return f"accel:{name.lower()}", value
+        return f"{kind.lower()}{colon}{name.upper()}", value.lower()
+
+    return _unique(tidy(key, str(value).strip()) for key, value in items)
+
+
+def _as_object(found: Any) -> Any:
+    if not found:
+        raise Invalid("it is empty")
+    if isinstance(found, list):
+        if not any("groups" in _lowered(one) for one in found if isinstance(one, dict)):
+            return {"groups": found}
+        if len(found) > 1:
+            raise Invalid("it lists several profiles; give each a file")
+        (found,) = found
+    if not isinstance(found, dict):
+        return found
+    # What `profile show --format json` adds, so that its output can be read back.
+    return {k: v for k, v in _lowered(found).items() if k not in ("created_at", "warnings")}
+
+
+def _lowered(found: dict[str, Any]) -> dict[str, Any]:
+    return _unique((key.strip().lower(), value) for key, value in found.items())
+
+
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in pairs:
+        if not isinstance(key, str):
+            raise Invalid("a key must be text")
+        if key in found:
+            raise Invalid(f"{quoted(key)} is given twice")
+        found[key] = value
+    return found

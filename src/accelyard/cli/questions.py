@@ -1,0 +1,159 @@
+"""`accelyard capacity`, `holds`, `usage`, `events` and `doctor`"""
+
+import sys
+import time
+from contextlib import suppress
+from enum import StrEnum
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from accelyard.cli import tables
+from accelyard.cli.options import Format, OutputFormat, ServerState, connect, segment
+from accelyard.cli.output import say, show, show_more
+from accelyard.model.errors import Unavailable
+
+app = typer.Typer()
+
+FOLLOW_S = 1
+Since = Annotated[str | None, typer.Option(help="A time in UTC (2026-01-31), or an age (7d).")]
+Until = Annotated[str | None, typer.Option(help="Likewise. Default: now.")]
+_MODELS = ("model", "platform", "total", "free", "held", "out_of_service", "free_slots")
+_HOURS = ("hours", "vm_hours", "claim_hours", "pod_hours", "unweighted_hours")
+_FINDING = ("kind", "subject", "problem", "remedy", "fixable", "fixed")
+
+
+class By(StrEnum):
+    PROJECT = "project"
+    MODEL = "model"
+    HOST = "host"
+
+
+@app.command()
+def capacity(
+    profile: Annotated[str | None, typer.Argument(help="Default: every model.")] = None,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Say what is free; or how many more of a profile fit, and why not.
+
+    Example: accelyard capacity two-h100
+    """
+    client = connect(state_dir)
+    if profile is None:
+        answer = client.get("/capacity")
+        show(answer["models"], _MODELS, output, whole=answer, empty="There is no device yet.")
+    else:
+        answer = client.get(f"/capacity/{segment(profile)}")
+        if output == Format.TABLE:
+            least = "" if answer["exact"] else "At least "
+            print(f"{least}{answer['fits']} more of {answer['profile']} fit.")
+        rows = answer["hosts"]
+        if rows is None and output == Format.CSV:
+            rows = [{"host": None, "fits": answer["fits"], "reason": None}]
+        show(rows or [], ("host", "fits", "reason"), output, whole=answer, empty="")
+    for note in answer["notes"]:
+        say(note)
+
+
+@app.command()
+def holds(
+    ended_too: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """List who holds what. Anyone but an admin sees their own project's.
+
+    Example: accelyard holds --all --format csv
+    """
+    found = connect(state_dir).every("holds", all=ended_too)
+    show(found, tables.HOLD, output, view=tables.hold, empty="Nothing is held.")
+
+
+@app.command()
+def usage(
+    since: Since = "30d",
+    until: Until = None,
+    by: Annotated[By, typer.Option(case_sensitive=False)] = By.PROJECT,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Add up device-hours for servers, claims and pods. A share of a card counts as that share.
+
+    Example: accelyard usage --since 2026-01-01 --until 2026-02-01 --format csv
+    """
+    answer = connect(state_dir).get("/usage", since=since, until=until, by=by)
+    rows = [{by.value: row.pop("name"), **row} for row in answer["usage"]]
+    show(rows, (by, *_HOURS), output, empty="Nothing was held in that period.")
+    say(f"From {answer['since']} to {answer['until']}.")
+
+
+@app.command()
+def events(
+    since: Since = None,
+    action: Annotated[str | None, typer.Option(help="Its start, such as claim.")] = None,
+    subject: Annotated[str | None, typer.Option(help="A UUID, or a host's name.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**6, help="The latest so many.")] = 50,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on. JSON is then one object a line.")
+    ] = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Show who did what and why, failures included.
+
+    Example: accelyard events --action claim --follow
+    """
+    client, filters = connect(state_dir), {"action": action, "subject": subject}
+    found = list(islice(client.items("events", since=since, **filters), limit))[::-1]
+    if not follow:
+        show(found, tables.EVENT, output, empty="Nothing has been recorded.")
+        return
+    show_more(found, tables.EVENT, output, first=True)
+    # Ids are not committed in order, so each look overlaps the last by a minute.
+    oldest = found[0]["id"] if found else 0
+    seen, heard_at = {event["id"] for event in found}, time.monotonic()
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(FOLLOW_S)
+            with suppress(Unavailable):
+                age = f"{int(time.monotonic() - heard_at) + 60}s"
+                recent, heard_at = client.every("events", since=age, **filters), time.monotonic()
+                new = [one for one in recent if one["id"] not in seen and one["id"] > oldest]
+                show_more(new[::-1], tables.EVENT, output)
+                seen = {event["id"] for event in recent}
+
+
+@app.command()
+def doctor(
+    fix: Annotated[bool, typer.Option("--fix", help="Apply what is provably safe.")] = False,
+    last: Annotated[bool, typer.Option("--last", help="Show the last check-up instead.")] = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Compare the hardware, the database, Placement and Nova. Exits with 0 only when all is well.
+
+    Example: accelyard doctor --fix
+    """
+    if fix and last:
+        raise typer.BadParameter("Give --fix or --last, not both.")
+    client = connect(state_dir, patience=3600)
+    checkup = client.call("POST", "/doctor/fix") if fix else client.get("/doctor", last=last)
+    if output == Format.TABLE:
+        _tell(checkup)
+    else:
+        show(checkup["findings"], _FINDING, output, whole=checkup)
+    for peer, reason in checkup["not_checked"].items():
+        say(f"not checked: {peer}: {reason}")
+    sys.exit(0 if checkup["clean"] else 1)
+
+
+def _tell(checkup: dict[str, Any]) -> None:
+    for one in checkup["findings"]:
+        label = (
+            "Fixed" if one["fixed"] else "Remedy (--fix does it)" if one["fixable"] else "Remedy"
+        )
+        print(f"{one['kind']}: {one['subject']}\n  {one['problem']}\n  {label}: {one['remedy']}\n")
+    left = sum(checkup["counts"].values())
+    print("All is well." if checkup["clean"] else f"Findings left: {left}.")

@@ -1,0 +1,247 @@
+"""The devices of every platform in one list: filtered, found by name, and added up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from accelyard.conductor import clusters, fleet
+from accelyard.conductor.clusters import CardSummary, NodeSummary
+from accelyard.conductor.fleet import DeviceSummary
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Invalid, NotFound, quoted
+from accelyard.model.names import as_uuid
+from accelyard.model.nova_devices import FIRST_KEY, NO_PCI, NovaSummary
+from accelyard.model.pci import PciAddress
+from accelyard.model.protocol import MAX_DEVICES
+from accelyard.model.records import Host
+from accelyard.store import devices, hosts, nova_devices, past
+
+Summary = DeviceSummary | CardSummary | NovaSummary
+# Of one that only Nova knows, there is just the name.
+AnyHost = Host | NodeSummary | str
+Platform = Literal["agent", "kubernetes", "nova"]
+
+BATCH = 500
+MAX_ON_HOST = 2 * MAX_DEVICES
+STATES = (
+    *("available", "allocated", "in_use", "programming", "pending_cleaning", "cleaning", "error"),
+    *("quarantined", "disabled", "unhealthy", "stale", "missing", "replaced", "conflict"),
+    "not_offered",
+)
+# Agents give a vendor's PCI id, and clusters its name.
+_VENDORS = {
+    **{"10de": "nvidia", "1002": "amd", "8086": "intel", "1da3": "intel", "10ee": "xilinx"},
+    **{"1d94": "hygon", "19e5": "huawei", "ascend": "huawei", "1bd4": "inspur"},
+    **{"19ee": "netronome", "1da8": "netronome"},
+}
+
+
+class Filter(Struct, frozen=True):
+    platform: Platform | None = None
+    host: str | None = None
+    # A name or a PCI id.
+    vendor: str | None = None
+    # Any part of it.
+    model: str | None = None
+    state: str | None = None
+    # A holder's. For a pod it is `cluster/namespace`.
+    project: str | None = None
+    free: bool | None = None
+
+
+class Brief(NamedTuple):
+    """What the devices of all platforms have."""
+
+    uuid: str
+    platform: Platform
+    host: str
+    local_id: str
+    vendor: str
+    model: str
+    state: str
+    slots: int
+    held: int
+    # False if another entry is the same card.
+    counted: bool = True
+
+
+class Tally(Struct):
+    """Devices of one model. Each is in one of the three counts, and a shared one may have room."""
+
+    platform: Platform
+    model: str
+    total: int = 0
+    free: int = 0
+    held: int = 0
+    out_of_service: int = 0
+    slots: int = 0
+    free_slots: int = 0
+
+
+def brief(one: Summary) -> Brief:
+    if isinstance(one, DeviceSummary):
+        offer = one.offer
+        place = (offer.host_name, offer.address, offer.vendor, offer.model_name or offer.model)
+        return Brief(
+            offer.device_uuid, "agent", *place, one.state, one.slots, one.held, one.counted
+        )
+    if isinstance(one, CardSummary):
+        card, use = one.card, one.use
+        place = (one.record.node, card.local_id, card.vendor, card.model or "unknown")
+        amounts = (card.slots or 1, use.taken.slots)
+        return Brief(one.record.uuid, "kubernetes", *place, use.state, *amounts, not one.nested)
+    device = one.device
+    place = (device.host_name, device.address, (device.ids or [""])[0], device.resource_class)
+    return Brief(device.uuid, "nova", *place, one.standing[0], device.total, one.held)
+
+
+def page(
+    conn: Connection, caller: Caller, wanted: Filter, after: int, limit: int
+) -> list[tuple[int, Summary]]:
+    state = wanted.state and wanted.state.strip().lower()
+    if state and state not in STATES:
+        raise Invalid(f"state must be one of {', '.join(STATES)}, not {quoted(wanted.state)}.")
+    theirs = None
+    if project := wanted.project:
+        theirs = past.devices_held_by(conn, project) if caller.sees(project) else set()
+    # Each of the three is a quarantine, by an operator or by a report.
+    states = (state, "disabled", "unhealthy") if state == "quarantined" else (state,)
+
+    def matches(one: Brief) -> bool:
+        return (
+            wanted.platform in (None, one.platform)
+            and (not wanted.vendor or _vendor(wanted.vendor) == _vendor(one.vendor))
+            and (wanted.model or "").strip().lower() in one.model.lower()
+            and (not state or one.state in states)
+            and wanted.free in (None, one.state == "available")
+            and (theirs is None or one.uuid in theirs)
+        )
+
+    batch = limit if wanted == Filter() else BATCH
+    found = _every(conn, caller, after, batch, wanted.host and wanted.host.strip())
+    return list(islice((pair for pair in found if matches(brief(pair[1]))), limit))
+
+
+def find(conn: Connection, caller: Caller, name: str) -> Summary:
+    """By its UUID, or as `host:address`. If several platforms have that, the agent's."""
+    host, _, local_id = name.strip().partition(":")
+    if uuid := as_uuid(name.strip()):
+        ids = [found] if (found := devices.id_of(conn, uuid)) else []
+    elif not local_id:
+        raise Invalid(f"Name a device by its UUID or as host:address, not {quoted(name)}.")
+    else:
+        with suppress(Invalid):  # A cluster's ids are of any form.
+            local_id = str(PciAddress.parse(local_id))
+        ids = devices.id_page(conn, 0, BATCH, host, local_id)
+    ours = [one for _, one in fleet.summaries(conn, caller, ids)]
+    if agents := [one for one in ours if isinstance(one, DeviceSummary)]:
+        return agents[0]
+    if len(ours) > 1:
+        raise Invalid(f"Several clusters have {quoted(name)}: name the device by its UUID.")
+    novas = (one for _, one in _novas(conn, caller, 0, None if uuid else host))
+    for one in ours or novas:
+        if ours or uuid == brief(one).uuid or local_id == brief(one).local_id:
+            return one
+    raise NotFound(f"There is no device {quoted(name)}.")
+
+
+def briefs(conn: Connection, caller: Caller) -> list[Brief]:
+    """Each card once. A device plugin's pool stands for as many cards as it is known to have."""
+    found = [brief(one) for _, one in _every(conn, caller, 0, BATCH, None)]
+    # A node may offer the same cards through DRA and through a device plugin.
+    listed = {(one.host, _vendor(one.vendor)) for one in found if one.platform == "kubernetes"}
+    after = 0
+    while pools := clusters.pool_page(conn, caller, after, BATCH):
+        after = pools[-1][0].id
+        for record, use in pools:
+            pool = record.pool
+            if (record.node, _vendor(pool.vendor)) in listed:
+                continue
+            cards = min(pool.physical_devices or pool.capacity, BATCH) or 1
+            each = max(pool.capacity // cards, 1)
+            for index in range(cards):  # Kubernetes does not say which are taken.
+                held = min(max(use.taken.slots - index * each, 0), each)
+                state = "allocated" if held == each and use.state == "available" else use.state
+                place = (record.node, pool.resource, pool.vendor, pool.model or pool.resource)
+                found.append(Brief(record.uuid, "kubernetes", *place, state, each, held))
+    return [one for one in found if one.counted]
+
+
+def tally(found: list[Brief]) -> list[Tally]:
+    counts: dict[tuple[Platform, str], Counter[str]] = defaultdict(Counter)
+    for one in found:
+        usable = one.state == "available"
+        column = "held" if one.held else "free" if usable else "out_of_service"
+        room = max(one.slots - one.held, 0) if usable else 0
+        counts[one.platform, one.model].update(
+            {column: 1}, total=1, slots=one.slots, free_slots=room
+        )
+    return [Tally(kind, model, **numbers) for (kind, model), numbers in sorted(counts.items())]
+
+
+def note(conn: Connection, *, placement: bool) -> str | None:
+    return NO_PCI if placement and not nova_devices.has_pci(conn) else None
+
+
+def host_page(conn: Connection, after: int, limit: int) -> list[tuple[int, AnyHost]]:
+    found: list[tuple[int, AnyHost]] = [*fleet.host_page(conn, after, limit)]
+    if len(found) < limit:
+        found += ((key, name) for name, key in _nova_hosts(conn).items() if key > after)
+    return found[:limit]
+
+
+def find_host(
+    conn: Connection, name: str, platform: Platform | None, cluster: str | None
+) -> AnyHost:
+    """If nothing says otherwise, the one with an agent."""
+    name, platform = name.strip(), "kubernetes" if cluster else platform
+    if platform in (None, "agent") and (host := hosts.by_name(conn, name)):
+        return host
+    ids = hosts.node_ids(conn, name) if platform in (None, "kubernetes") else []
+    named = (node for key in ids for node in clusters.node_page(conn, key - 1, 1) if node.id == key)
+    nodes = [node for node in named if cluster in (None, node.cluster.name)]
+    if len(nodes) > 1:
+        raise Invalid(f"Say which cluster: {', '.join(node.cluster.name for node in nodes)}.")
+    novas = _nova_hosts(conn) if not nodes and platform in (None, "nova") else {}
+    found: list[AnyHost] = [*nodes, *(one for one in novas if one.lower() == name.lower())]
+    if not found:
+        raise NotFound(f"There is no host {quoted(name)}.")
+    return found[0]
+
+
+def _nova_hosts(conn: Connection) -> dict[str, int]:
+    first: dict[str, int] = {}
+    for device in nova_devices.page(conn):
+        first.setdefault(device.host_name, FIRST_KEY + device.id)
+    return first
+
+
+def _every(
+    conn: Connection, caller: Caller, after: int, batch: int, host: str | None
+) -> Iterator[tuple[int, Summary]]:
+    while ids := devices.id_page(conn, after, batch, host):
+        yield from fleet.summaries(conn, caller, ids)
+        after = ids[-1]
+    yield from _novas(conn, caller, max(after - FIRST_KEY, 0), host)
+
+
+def _novas(
+    conn: Connection, caller: Caller, after: int, host: str | None
+) -> Iterator[tuple[int, NovaSummary]]:
+    while found := nova_devices.page(conn, after, BATCH):
+        after = found[-1].id
+        found = [one for one in found if not host or one.host_name.lower() == host.lower()]
+        holders = nova_devices.holders(conn, [one.uuid for one in found])
+        for one in found:
+            seen = [holder for holder in holders[one.uuid] if caller.sees(holder.project_id)]
+            yield FIRST_KEY + one.id, NovaSummary(one, len(holders[one.uuid]), seen)
+
+
+def _vendor(name: str) -> str:
+    name = name.strip().lower().removeprefix("0x")
+    return _VENDORS.get(name, name)

@@ -1,0 +1,235 @@
+"""Make a claim: choose a host, take its cards in Placement, and bind them as for any request.
+
+Placement comes first, as for Nova, and so decides every race with it. The claim's row is written
+before that, so whatever a crash leaves there is found and deleted.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from accelyard.conductor import binding, capacity, claims, profiles
+from accelyard.conductor.allotment import BindFailed
+from accelyard.conductor.arqs import requests_for
+from accelyard.conductor.images import Images
+from accelyard.conductor.waiting import BindRules
+from accelyard.model import capacity as rules
+from accelyard.model.arqs import ArqState, Binding
+from accelyard.model.caller import Caller
+from accelyard.model.capacity import Stock
+from accelyard.model.claims import HOLDING, Claim, ClaimState, ClaimView, NewClaim, expiry
+from accelyard.model.errors import (
+    AccelyardError,
+    Conflict,
+    Forbidden,
+    NotFound,
+    Unavailable,
+    quoted,
+)
+from accelyard.model.profiles import Profile, Wish, amounts, wishes
+from accelyard.model.records import Offer
+from accelyard.model.work import Source
+from accelyard.openstack.peer import Refused
+from accelyard.openstack.placement import Placement
+from accelyard.store import arqs, history, hosts, offers
+from accelyard.store import claims as stored
+from accelyard.store.database import Database, utcnow
+
+MAX_TRIES = 40
+QUEUE_S = 30
+
+
+class NoCapacity(Conflict):
+    code = "no_capacity"
+
+
+class Claiming:
+    def __init__(
+        self, db: Database, placement: Placement | None, images: Images, rules: BindRules
+    ) -> None:
+        self._db = db
+        self._placement = placement
+        self._images = images
+        self._rules = rules._replace(tell_nova=False)
+        # Claims that choose together would all choose the same card.
+        self._turn = threading.Lock()
+
+    def create(self, caller: Caller, token: str, new: NewClaim) -> ClaimView:
+        project_id = new.project_id or caller.project_id
+        if not caller.sees(project_id):
+            raise Forbidden("Only an admin may claim for another project.")
+        profile = self._db.read(profiles.find, new.profile.strip())
+        host_id = self._db.read(_host_id, new.host) if new.host else None
+        uuid, placement = new.uuid_in(project_id), bool(self._placement)
+        if not self._turn.acquire(timeout=QUEUE_S):
+            raise Unavailable("Too many claims are waiting; try again.")
+        try:
+            if claim := self._db.write(_begin, caller, uuid, project_id, profile, new, placement):
+                self._place_or_fail(caller, token, claim, profile, host_id)
+        finally:
+            self._turn.release()
+        return self._db.read(claims.show, caller, uuid)
+
+    def reconcile(self) -> None:
+        """Delete the allocations of claims that have ended; make those from before Placement."""
+        if placement := self._placement:
+            for claim in self._db.read(stored.out_of_step):
+                try:
+                    self.restore(claim) if claim.state in HOLDING else self._free(placement, claim)
+                except Refused as error:
+                    if error.status not in (400, 409):  # Its providers may not be there yet.
+                        raise
+
+    def restore(self, claim: Claim) -> None:
+        """Make the allocation of a claim that holds its cards."""
+        if held := self._db.read(_held, claim.uuid):
+            self._allocate(claim, held)
+            self._db.write(stored.note_allocated, claim, allocated=True)
+
+    def _free(self, placement: Placement, claim: Claim) -> None:
+        placement.deallocate(claim.uuid)
+        self._db.write(stored.note_allocated, claim, allocated=False)
+
+    def _place_or_fail(
+        self, caller: Caller, token: str, claim: Claim, profile: Profile, host_id: int | None
+    ) -> None:
+        try:
+            wanted = {wish for group in profile.groups for wish in wishes(group)}
+            sources = {wish: self._images.grant(wish, token) for wish in wanted}
+            self._place(caller, claim, profile, host_id, sources)
+        except AccelyardError as error:
+            self._db.write(claims.abandon, caller, claim, str(error))
+            raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
+
+    def _place(
+        self,
+        caller: Caller,
+        claim: Claim,
+        profile: Profile,
+        host_id: int | None,
+        sources: Mapping[Wish, Source],
+    ) -> None:
+        # Provider -> the most that may be taken, where that is less than our own tables say.
+        limits: dict[str, int] = {}
+        setback = ""
+        for _ in range(MAX_TRIES):
+            fleet = self._db.read(capacity.stock, host_id)
+            left = [[_limited(one, limits) for one in host] for host in fleet.values()]
+            if not (found := rules.choose(profile.groups, left)):
+                raise NoCapacity(_why_nowhere(profile, fleet, setback, one_host=bool(host_id)))
+            chosen = [one.offer for one in found]
+            counts = (sum(amounts(group).values()) for group in profile.groups)
+            try:
+                self._allocate(claim, zip(chosen, counts, strict=True))
+                self._db.write(_bind, caller, claim, profile, chosen, self._rules, sources)
+                return
+            except BindFailed as error:
+                setback = str(error)
+                if self._db.read(capacity.stock, chosen[0].host_id).items() <= fleet.items():
+                    limits |= {offer.provider_uuid: 0 for offer in chosen}  # It was no race.
+            except Refused as error:
+                if not self._placement or error.status not in (400, 409):
+                    raise
+                setback = "Placement has no room on the cards that are free here."
+                limits |= {
+                    o.provider_uuid: self._placement.room_on(o.provider_uuid) for o in chosen
+                }
+        raise NoCapacity(f"Others took the cards first, {MAX_TRIES} times over. {setback}")
+
+    def _allocate(self, claim: Claim, chosen: Iterable[tuple[Offer, int]]) -> None:
+        if self._placement:
+            wanted: dict[str, Counter[str]] = defaultdict(Counter)
+            for offer, amount in chosen:
+                wanted[offer.provider_uuid][offer.resource_class] += amount
+            self._placement.allocate(claim.uuid, claim.project_id, claim.user_id, wanted)
+
+
+def _host_id(conn: Connection, name: str) -> int:
+    if host := hosts.by_name(conn, name.strip()):
+        return host.id
+    raise NotFound(f"No host {quoted(name)} has an agent.")
+
+
+def _begin(
+    conn: Connection,
+    caller: Caller,
+    uuid: str,
+    project_id: str,
+    profile: Profile,
+    new: NewClaim,
+    placement: bool,
+) -> Claim | None:
+    """None if the key has been used before. One that never got its cards is tried again."""
+    now = utcnow()
+    values = {
+        **{"state": ClaimState.PLACING, "user_id": caller.user_id, "created_at": now},
+        **{"allocated": placement, "release_on_expiry": new.release_on_expiry},
+        "expires_at": expiry(now, new.duration) if new.duration else None,
+    }
+    earlier = stored.get(conn, uuid)
+    if earlier is None:
+        stored.add(conn, uuid=uuid, project_id=project_id, profile_name=profile.name, **values)
+    elif earlier.profile_name != profile.name:
+        raise Conflict(f"That key belongs to the claim {uuid}, of {earlier.profile_name}.")
+    elif earlier.state != ClaimState.FAILED or earlier.host_name:
+        return None
+    elif earlier.allocated and placement:  # Its removal must not hit the new one.
+        raise Unavailable("The last try with that key is still being undone; try again.")
+    else:
+        stored.update(conn, earlier, reason=None, ended_at=None, **values)
+    return stored.get(conn, uuid)
+
+
+def _bind(
+    conn: Connection,
+    caller: Caller,
+    begun: Claim,
+    profile: Profile,
+    chosen: list[Offer],
+    rules: BindRules,
+    sources: Mapping[Wish, Source],
+) -> None:
+    host = chosen[0].host_name
+    hosts.lock(conn, chosen[0].host_id)
+    claim = stored.get(conn, begun.uuid)
+    if not claim or (claim.state, claim.created_at) != (ClaimState.PLACING, begun.created_at):
+        stored.note_allocated(conn, begun, allocated=begun.allocated)
+        return
+    if profiles.find(conn, profile.uuid) != profile:
+        raise Conflict(f"The device profile {profile.name} has just been replaced.")
+    arqs.add(conn, profile.id, new := requests_for(profile, claim.project_id), by_claim=True)
+    pairs = [
+        (row, Binding(host, chosen[row.group_index].provider_uuid, claim.uuid, claim.project_id))
+        for row in arqs.rows(conn, [one.uuid for one in new])
+    ]
+    binding.bind(conn, caller, pairs, utcnow(), rules, sources)
+    ready = all(row.state == ArqState.BOUND for row in arqs.rows_of_instance(conn, claim.uuid))
+    state = ClaimState.ACTIVE if ready else ClaimState.WAITING
+    stored.update(conn, claim, state=state, host_name=host)
+    cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
+    history.record(conn, caller, "claim.create", claim.uuid, f"{profile.name} on {host}: {cards}")
+
+
+def _held(conn: Connection, uuid: str) -> list[tuple[Offer, int]]:
+    counts = Counter(row.deployable_id or 0 for row in arqs.rows_of_instance(conn, uuid))
+    found = offers.by_id(conn, counts).values()
+    return [(offer, 1 if offer.whole else counts[offer.deployable_id]) for offer in found]
+
+
+def _limited(one: Stock, limits: Mapping[str, int]) -> Stock:
+    limit = limits.get(one.offer.provider_uuid, one.free)
+    return replace(one, free=limit) if limit < one.free else one
+
+
+def _why_nowhere(
+    profile: Profile, fleet: Mapping[str, list[Stock]], setback: str, *, one_host: bool
+) -> str:
+    everything = [one for host in fleet.values() for one in host]
+    causes = [setback] if setback else rules.advice(profile.groups, everything)
+    if one_host and not setback:
+        causes = [f"On that host: {rules.why_not(profile.groups, everything)}."]
+    usual = f"For each host's reason, run: accelyard capacity {profile.name}"
+    return f"There is no room for {profile.name}. {' '.join(causes) or usual}"

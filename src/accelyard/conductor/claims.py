@@ -1,0 +1,120 @@
+"""Read, extend and end claims."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.release import remove
+from accelyard.model.caller import Caller
+from accelyard.model.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
+from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
+from accelyard.model.names import as_uuid
+from accelyard.model.times import utc
+from accelyard.store import arqs, claims, history, hosts
+from accelyard.store.database import Database, utcnow
+
+MIN_PREFIX = 6
+# No server that is still running takes this long to choose a host.
+ABANDONED_AFTER = timedelta(minutes=5)
+
+
+def find(conn: Connection, caller: Caller, name: str) -> Claim:
+    """By its UUID, or the start of that."""
+    start = as_uuid(name.strip()) or name.strip().lower()
+    found = claims.starting_with(conn, start, caller.scope) if len(start) >= MIN_PREFIX else []
+    if len(found) > 1:
+        raise Invalid(f"Several claims start with {quoted(name)}: give more of the UUID.")
+    if not found:
+        raise NotFound(f"There is no claim {quoted(name)}.")
+    return found[0]
+
+
+def show(conn: Connection, caller: Caller, name: str) -> ClaimView:
+    return views(conn, [find(conn, caller, name)])[0]
+
+
+def page(
+    conn: Connection, caller: Caller, after: int, limit: int, *, ended_too: bool
+) -> list[tuple[int, ClaimView]]:
+    found = claims.page(conn, caller.scope, after, limit, ended_too=ended_too)
+    return list(zip((claim.id for claim in found), views(conn, found), strict=True))
+
+
+def views(conn: Connection, found: list[Claim]) -> list[ClaimView]:
+    cards, now = claims.cards(conn, [claim.uuid for claim in found]), utcnow()
+    return [
+        ClaimView(
+            uuid=claim.uuid,
+            state=ClaimState(claim.state),
+            overdue=_is_overdue(claim, now),
+            reason=claim.reason,
+            profile=claim.profile_name,
+            host=claim.host_name,
+            project_id=claim.project_id,
+            user_id=claim.user_id,
+            created_at=utc(claim.created_at),
+            expires_at=utc(claim.expires_at),
+            release_on_expiry=claim.release_on_expiry,
+            ended_at=utc(claim.ended_at),
+            cards=cards[claim.uuid],
+        )
+        for claim in found
+    ]
+
+
+def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimView:
+    """To that long from now, and never shorter: so a call that is repeated adds nothing."""
+    claim, now = find(conn, caller, name), utcnow()
+    until = expiry(now, duration)
+    if claim.state not in HOLDING:
+        raise Conflict(f"Claim {claim.uuid} is {claim.state}: make a new one.")
+    if claim.expires_at is None or until < claim.expires_at:
+        term = f"runs until {utc(claim.expires_at)}" if claim.expires_at else "never expires"
+        raise Conflict(f"Claim {claim.uuid} already {term}, and a duration counts from now.")
+    claims.update(conn, claim, expires_at=until)
+    history.record(conn, caller, "claim.extend", claim.uuid, f"until {utc(until)}")
+    return show(conn, caller, claim.uuid)
+
+
+def release(conn: Connection, caller: Caller, name: str) -> ClaimView:
+    """A second release changes nothing."""
+    end(conn, caller, (claim := find(conn, caller, name)).uuid, ClaimState.RELEASED)
+    return show(conn, caller, claim.uuid)
+
+
+def end(
+    conn: Connection, by: Caller | None, uuid: str, state: ClaimState, reason: str | None = None
+) -> None:
+    hosts.lock(conn, *(row.host_id for row in arqs.rows_of_instance(conn, uuid) if row.host_id))
+    if (claim := claims.get(conn, uuid)) and claim.state in OPEN:
+        claims.update(conn, claim, state=state, reason=reason, ended_at=utcnow())
+        remove(conn, arqs.rows_of_instance(conn, uuid))
+        action = "claim.failed" if state == ClaimState.FAILED else "claim.release"
+        history.record(conn, by, action, uuid, reason)
+
+
+def supervise(db: Database) -> None:
+    now = utcnow()
+    for claim in db.read(claims.expired, now):
+        if claim.release_on_expiry:
+            db.write(_expire, claim.uuid)
+    for claim in db.read(claims.abandoned, now - ABANDONED_AFTER):
+        db.write(abandon, None, claim, "the server stopped while it was choosing a host")
+
+
+def abandon(conn: Connection, by: Caller | None, begun: Claim, reason: str) -> None:
+    """Unless it has got its cards after all."""
+    if (claim := claims.get(conn, begun.uuid)) and claim.state == ClaimState.PLACING:
+        claims.update(conn, claim, state=ClaimState.FAILED, reason=reason, ended_at=utcnow())
+        history.record(conn, by, "claim.failed", claim.uuid, reason)
+
+
+def _expire(conn: Connection, uuid: str) -> None:
+    if (claim := claims.get(conn, uuid)) and _is_overdue(claim, utcnow()):
+        hosts.lock(conn, *(r.host_id for r in arqs.rows_of_instance(conn, uuid) if r.host_id))
+        claims.update(conn, claim, reason=None)  # It may have been extended just now.
+        end(conn, None, uuid, ClaimState.RELEASED, "it expired")
+
+
+def _is_overdue(claim: Claim, now: datetime) -> bool:
+    return claim.state in HOLDING and claim.expires_at is not None and claim.expires_at <= now

@@ -1,0 +1,82 @@
+"""Compare the hardware, the database, Placement and Nova. Mend only what is provably safe."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+
+from accelyard.conductor.claiming import Claiming
+from accelyard.conductor.doctor import holders, own
+from accelyard.conductor.doctor.case import Case, Diagnosis
+from accelyard.conductor.doctor.providers import ProviderCheck
+from accelyard.model.caller import Caller
+from accelyard.model.errors import AccelyardError, NotFound
+from accelyard.model.findings import MAX_FINDINGS, Checkup, Finding
+from accelyard.model.times import utc
+from accelyard.openstack.nova import Nova
+from accelyard.openstack.placement import Placement
+from accelyard.store import history, past
+from accelyard.store.database import Database, utcnow
+
+LOG = logging.getLogger(__name__)
+
+
+class Doctor:
+    def __init__(
+        self,
+        db: Database,
+        placement: Placement | None,
+        nova: Nova | None,
+        claiming: Claiming,
+        patience: timedelta,
+    ) -> None:
+        self._db = db
+        self._nova = nova
+        self._placement = placement
+        self._claiming = claiming
+        self._patience = patience
+        self._providers = ProviderCheck(placement) if placement else None
+        self._last_counts: dict[str, int] = {}
+
+    def check(self, fixer: Caller | None = None) -> Checkup:
+        """With a `fixer`, the safe remedies are applied in that caller's name."""
+        case = Case(self._db, self._placement, self._nova, utcnow() - self._patience)
+        findings = []
+        for diagnosis in self._examine(case):
+            findings.append(finding := diagnosis.finding)
+            finding.fixable = diagnosis.fix is not None
+            if fixer and diagnosis.fix:  # At once, while the evidence is fresh.
+                try:
+                    finding.fixed = diagnosis.fix() is not False
+                except AccelyardError as error:
+                    finding.remedy = f"{finding.remedy} That failed just now: {error}"
+                if finding.fixed:
+                    detail = f"{finding.kind}: {finding.problem}"
+                    self._db.write(
+                        history.record, fixer, "doctor.fix", finding.subject[:255], detail
+                    )
+        self._db.write(past.save_checkup, _checkup([f for f in findings if not f.fixed], case))
+        return _checkup(findings, case)
+
+    def last(self) -> Checkup:
+        if checkup := self._db.read(past.last_checkup):
+            return checkup
+        raise NotFound("The doctor has not run yet.")
+
+    def make_rounds(self) -> None:
+        if (counts := self.check().counts) and counts != self._last_counts:
+            LOG.warning("Findings: %s. For the remedies, run: accelyard doctor", counts)
+        self._last_counts = counts
+
+    def _examine(self, case: Case) -> Iterator[Diagnosis]:
+        yield from own.examine(case)
+        if self._providers:
+            with case.asking("placement"):
+                yield from self._providers.examine(case)
+        yield from holders.examine(case, self._claiming)
+
+
+def _checkup(findings: list[Finding], case: Case) -> Checkup:
+    counts = Counter[str](finding.kind for finding in findings if not finding.fixed)
+    clean = not (counts or case.not_checked)
+    return Checkup(utc(utcnow()), clean, dict(counts), findings[:MAX_FINDINGS], case.not_checked)

@@ -1,0 +1,153 @@
+"""Requests and allocations, against each other and against Nova's servers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.claiming import Claiming
+from accelyard.conductor.doctor.case import Case, Diagnosis
+from accelyard.conductor.release import remove
+from accelyard.model.arqs import ArqState
+from accelyard.model.claims import HOLDING, OPEN
+from accelyard.model.findings import Finding
+from accelyard.model.records import Offer
+from accelyard.model.times import utc
+from accelyard.openstack.nova import Server
+from accelyard.store import arqs, claims, past
+from accelyard.store.arqs import ArqRow
+
+
+def examine(case: Case, claiming: Claiming) -> Iterator[Diagnosis]:
+    by_instance = defaultdict(list)
+    for row in case.requests:
+        if row.instance_uuid:
+            by_instance[row.instance_uuid].append(row)
+        elif _is_settled(case, row):
+            problem = f"It is {row.state}, for no server, and dates from {utc(row.created_at)}."
+            finding = Finding("never_bound", row.uuid, problem, "Delete it: it holds nothing.")
+            yield Diagnosis(finding, partial(case.db.write, _remove_if_unchanged, [row]))
+    for uuid, rows in by_instance.items():
+        if all(_is_settled(case, row) for row in rows):
+            yield from (
+                _of_claim(case, claiming, uuid, rows)
+                if rows[0].by_claim
+                else _of_server(case, uuid, rows)
+            )
+    for offer in case.offers.values():
+        for consumer in case.allocations.get(offer.provider_uuid, ()):
+            if not any(
+                r.deployable_id == offer.deployable_id for r in by_instance.get(consumer, ())
+            ):
+                yield from _of_allocation(case, offer, consumer)
+
+
+def _of_claim(case: Case, claiming: Claiming, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]:
+    claim = _unallocated(case, uuid, rows) and case.db.read(claims.get, uuid)
+    if claim and claim.state in HOLDING:
+        problem = "The claim has no allocation in Placement, so Nova may be sent to its cards."
+        finding = Finding("no_allocation", uuid, problem, "Make the allocation again.")
+        yield Diagnosis(finding, partial(claiming.restore, claim))
+
+
+def _of_server(case: Case, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]:
+    unallocated = _unallocated(case, uuid, rows)
+    if all(row.guest for row in rows) and not unallocated and case.allocations:
+        return  # Two witnesses agree, so Nova need not be asked.
+    server = case.server(uuid)
+    if (server and server.task) or not case.db.read(_are_unchanged, rows):
+        return
+    cards = ", ".join(dict.fromkeys(map(_name, _offers(case, rows)))) or "no card"
+    if server and server.has_left_its_host:
+        problem = f"Nova shows the server as {server.status}, yet it has requests, with {cards}."
+        finding = Finding("server_gone", uuid, problem, "Delete its requests.")
+        yield Diagnosis(finding, partial(case.db.write, _remove_if_unchanged, rows))
+        return
+    if unallocated:
+        problem = f"It holds {cards} with no allocation in Placement. {_says(server)}"
+        remedy = "Shelve and unshelve the server, or delete it. Its cards are not freed for it."
+        yield Diagnosis(Finding("no_allocation", uuid, problem, remedy))
+    if server and server.status == "ACTIVE" and (idle := _unopened(case, rows)):
+        problem = f"The server runs, and no guest has {', '.join(idle)} open."
+        remedy = f"A hard reboot fetches its requests again: openstack server reboot --hard {uuid}"
+        yield Diagnosis(Finding("not_attached", uuid, problem, remedy))
+
+
+def _of_allocation(case: Case, offer: Offer, consumer: str) -> Iterator[Diagnosis]:
+    assert case.placement
+    claim = case.db.read(claims.get, consumer)
+    server = None if claim else case.server(consumer)
+    # An allocation comes before its bind, and goes just after its release.
+    moving = (claim and claim.state in OPEN) or (
+        server and (server.task or server.status == "BUILD")
+    )
+    rows = case.db.read(arqs.rows_of_instance, consumer)
+    if moving or any(row.deployable_id == offer.deployable_id for row in rows):
+        return
+    with case.asking("placement"):
+        if "placement" in case.not_checked or consumer not in case.placement.allocations_on(
+            offer.provider_uuid
+        ):
+            return
+        # Nova has no server for a migration either, or for another service's consumer.
+        deleted = (
+            server and server.status == "DELETED" and case.db.read(past.was_a_server, consumer)
+        )
+        cause = "Its claim has ended." if claim else _says(server)
+        problem = f"It has an allocation on {offer.name}, and no request there. {cause}"
+        safe = claim or deleted
+        remedy = "Delete the allocation." if safe else "Delete the server, or else the allocation."
+        finding = Finding("allocation_without_arq", consumer, problem, remedy)
+        yield Diagnosis(finding, partial(case.placement.deallocate, consumer) if safe else None)
+
+
+def _is_settled(case: Case, row: ArqRow) -> bool:
+    return row.state != ArqState.BIND_STARTED and (row.updated_at or row.created_at) <= case.settled
+
+
+def _offers(case: Case, rows: list[ArqRow]) -> list[Offer]:
+    return [case.offers[row.deployable_id] for row in rows if row.deployable_id in case.offers]
+
+
+def _unallocated(case: Case, uuid: str, rows: list[ArqRow]) -> bool:
+    asked = (case.allocations.get(offer.provider_uuid) for offer in _offers(case, rows))
+    return any(consumers is not None and uuid not in consumers for consumers in asked)
+
+
+def _unopened(case: Case, rows: list[ArqRow]) -> list[str]:
+    """A fake device is never attached, and a silent or older agent cannot tell."""
+    return [
+        _name(offer)
+        for offer in _offers(
+            case, [row for row in rows if not row.guest and row.handle_type != "TEST_PCI"]
+        )
+        if (host := case.hosts.get(offer.host_id)) and host.sees_guests and not host.silent_since
+    ]
+
+
+def _name(offer: Offer) -> str:
+    return f"{offer.host_name}:{offer.address}"
+
+
+def _says(server: Server | None) -> str:
+    if server is None:
+        return "Nova was not asked, or did not answer."
+    return (
+        "Nova has no such server."
+        if server.status == "DELETED"
+        else f"The server is {server.status}."
+    )
+
+
+def _are_unchanged(conn: Connection, rows: list[ArqRow]) -> bool:
+    now = arqs.rows(conn, [row.uuid for row in rows])
+    return [row.generation for row in now] == [row.generation for row in rows]
+
+
+def _remove_if_unchanged(conn: Connection, rows: list[ArqRow]) -> bool:
+    """Only the very requests that were read before Nova was asked."""
+    now = arqs.rows(conn, [row.uuid for row in rows])
+    if unchanged := [row.generation for row in now] == [row.generation for row in rows]:
+        remove(conn, now)
+    return unchanged

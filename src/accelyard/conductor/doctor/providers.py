@@ -1,0 +1,95 @@
+"""Our providers in Placement, against what is stored."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from accelyard.conductor.doctor.case import Case, Diagnosis
+from accelyard.conductor.provider_plan import Wanted, plan_host
+from accelyard.conductor.providers import ProviderWriter
+from accelyard.model.findings import Finding
+from accelyard.model.names import OWNER_TRAIT, provider_uuid
+from accelyard.openstack.placement import Placement, Provider, inventory
+from accelyard.store import hosts, offers
+
+
+class ProviderCheck:
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        # Any write, a new allocation too, raises a provider's generation.
+        self._true_at: dict[str, tuple[int, Wanted]] = {}
+        self._unused_at: dict[str, int] = {}
+
+    def examine(self, case: Case) -> Iterator[Diagnosis]:
+        found = {one.uuid: one for one in self._placement.providers()}
+        children = defaultdict(list)
+        for provider in found.values():
+            children[provider.parent_uuid].append(provider)
+        for host in case.hosts.values():
+            if root := found.get(host.root_uuid or ""):
+                yield from self._of_host(case, host.id, root, [root, *children[root.uuid]], found)
+        yield from self._orphans(case, found)
+        for offer in case.offers.values():
+            case.allocations[offer.provider_uuid] = self._consumers(found.get(offer.provider_uuid))
+
+    def _of_host(
+        self,
+        case: Case,
+        host_id: int,
+        root: Provider,
+        tree: list[Provider],
+        found: dict[str, Provider],
+    ) -> Iterator[Diagnosis]:
+        before = case.hosts[host_id]
+        for wanted in [] if before.unpublished else plan_host(case.db, host_id, root, tree):
+            provider = found.get(wanted.uuid)
+            drift = self._drift(wanted, provider, root)
+            # If the host has changed since, Placement is only behind.
+            if drift and case.db.read(hosts.get, host_id).revision == before.revision:
+                finding = Finding("provider_drift", wanted.name, drift, "Write it again.")
+                mend = partial(ProviderWriter(self._placement).sync, wanted, provider, root.uuid)
+                yield Diagnosis(finding, mend)
+
+    def _drift(self, wanted: Wanted, provider: Provider | None, root: Provider) -> str | None:
+        if provider is None:
+            return "Placement does not have it." if wanted.create else None
+        if (provider.name, provider.parent_uuid) != (wanted.name, root.uuid):
+            return f"Placement calls it {provider.name}, under {provider.parent_uuid}."
+        if self._true_at.get(wanted.uuid) == (provider.generation, wanted):
+            return None
+        stock = self._placement.inventories(wanted.uuid)
+        if stock != {wanted.resource_class: inventory(wanted.total, wanted.reserved)}:
+            theirs = (f"{k} {v['total']}, {v['reserved']} reserved" for k, v in stock.items())
+            ours = f"{wanted.resource_class} {wanted.total}, {wanted.reserved} reserved"
+            return f"Its inventory has been edited: {'; '.join(theirs) or 'none'}, for {ours}."
+        traits = self._placement.traits(wanted.uuid)
+        if wrong := (wanted.traits - traits) | (wanted.former_traits & traits):
+            return f"These of its traits are absent or out of date: {', '.join(sorted(wrong))}."
+        self._true_at[wanted.uuid] = (provider.generation, wanted)
+        return None
+
+    def _orphans(self, case: Case, found: dict[str, Provider]) -> Iterator[Diagnosis]:
+        known = {offer.provider_uuid for offer in case.offers.values()}
+        roots = {host.root_uuid for host in case.hosts.values() if host.root_uuid}
+        for one in found.values():
+            if one.uuid in known or one.uuid != provider_uuid(one.name):
+                continue
+            if case.db.read(offers.by_provider, [one.uuid]):  # It has only just been reported.
+                continue
+            # Under a host that has no agent of ours, it may be a running Cyborg's.
+            ours = one.parent_uuid in roots and OWNER_TRAIT in self._placement.traits(one.uuid)
+            safe = ours and not self._consumers(one)
+            remedy = (
+                "Delete it." if safe else "Delete it, once sure that nobody uses or manages it."
+            )
+            problem = "It is named as ours are, and no device has it."
+            finding = Finding("provider_orphan", one.name, problem, remedy)
+            delete = partial(self._placement.delete_provider, one.uuid)
+            yield Diagnosis(finding, delete if safe else None)
+
+    def _consumers(self, provider: Provider | None) -> dict[str, int]:
+        if provider is None or self._unused_at.get(provider.uuid) == provider.generation:
+            return {}
+        if not (found := self._placement.allocations_on(provider.uuid)):
+            self._unused_at[provider.uuid] = provider.generation
+        return found

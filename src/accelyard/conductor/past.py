@@ -1,0 +1,167 @@
+"""Who had what, and what happened."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from accelyard.conductor.catalogue import Brief
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Invalid
+from accelyard.model.names import as_uuid
+from accelyard.model.times import moment, utc
+from accelyard.store import claims, past
+from accelyard.store.database import Database, utcnow
+from accelyard.store.past import Row
+
+DEFAULT_PERIOD = timedelta(days=30)
+RECENT = 20
+PRUNED_AT_ONCE = 2000
+_COLUMN = {"arq": "vm_hours", "server": "vm_hours", "claim": "claim_hours"}
+
+
+class UsageQuery(Struct, frozen=True):
+    # A time or an age. The default is the last 30 days.
+    since: str | None = None
+    until: str | None = None
+    by: Literal["project", "model", "host"] = "project"
+
+
+class UsageRow(Struct, frozen=True):
+    """Device-hours: half a card for two hours is one."""
+
+    name: str
+    hours: float = 0
+    vm_hours: float = 0
+    claim_hours: float = 0
+    pod_hours: float = 0
+    # Hours for which pods held a share of unknown size. They are not in `hours`.
+    unweighted_hours: float = 0
+
+
+class Usage(Struct, frozen=True):
+    since: datetime | None
+    until: datetime | None
+    by: str
+    usage: list[UsageRow]
+
+
+class EventQuery(Struct, frozen=True):
+    since: str | None = None
+    until: str | None = None
+    # Its start, such as `claim` or `device.disable`.
+    action: str | None = None
+    subject: str | None = None
+
+
+class Event(Struct, frozen=True):
+    id: int
+    at: datetime | None
+    # None if the service itself acted.
+    user_id: str | None
+    project_id: str | None
+    action: str
+    subject: str
+    detail: str | None
+
+
+class Hold(Struct, frozen=True):
+    kind: str
+    uuid: str
+    instance_uuid: str | None
+    project: str | None
+    device_uuid: str
+    host: str
+    local_id: str
+    model: str
+    fraction: float | None
+    since: datetime | None
+    until: datetime | None
+
+
+def usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
+    now = utcnow()
+    until = moment(query.until, "until", now) if query.until else now
+    since = moment(query.since, "since", now) if query.since else until - DEFAULT_PERIOD
+    if since >= until:
+        raise Invalid("since must be before until.")
+    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for row in past.holds_during(conn, since, until, caller.scope):
+        span = min(row.ended_at or now, until) - max(row.started_at, since)
+        if (hours := span / timedelta(hours=1)) <= 0:
+            continue
+        host = "/".join(filter(None, (row.cluster, row.host_name)))
+        name = {"project": _project(row), "model": row.model, "host": host}[query.by] or "unknown"
+        if row.fraction is None:
+            sums[name]["unweighted_hours"] += hours
+        else:
+            for column in ("hours", _COLUMN.get(row.kind, "pod_hours")):
+                sums[name][column] += hours * row.fraction
+    rows = [
+        UsageRow(name, **{k: round(v, 4) for k, v in one.items()}) for name, one in sums.items()
+    ]
+    rows.sort(key=lambda row: (-row.hours, row.name))
+    return Usage(utc(since), utc(until), query.by, rows)
+
+
+def events(
+    conn: Connection, caller: Caller, query: EventQuery, before: int, limit: int
+) -> list[tuple[int, Event]]:
+    now, subject = utcnow(), (query.subject or "").strip()
+    rows = past.event_page(
+        conn,
+        before,
+        limit,
+        project_id=caller.scope,
+        since=moment(query.since, "since", now) if query.since else None,
+        until=moment(query.until, "until", now) if query.until else None,
+        action=(query.action or "").strip().lower(),
+        subjects=[as_uuid(subject) or subject] if subject else [],
+    )
+    return [(row.id, _event(row)) for row in rows]
+
+
+def holds(
+    conn: Connection, caller: Caller, before: int, limit: int, *, ended_too: bool
+) -> list[tuple[int, Hold]]:
+    rows = past.hold_page(conn, before, limit, ended_too=ended_too, project_id=caller.scope)
+    return [(row.id, _hold(row)) for row in rows]
+
+
+def of_device(conn: Connection, caller: Caller, device: Brief) -> tuple[list[Hold], list[Event]]:
+    """The latest of each. What a report changes is recorded under its host."""
+    whose = {"project_id": caller.scope, "device_uuid": device.uuid}
+    rows = past.event_page(
+        conn, 0, 500, project_id=caller.scope, subjects=[device.uuid, device.host]
+    )
+    own = [
+        r for r in rows if r.subject == device.uuid or (r.detail or "").startswith(device.local_id)
+    ]
+    held = past.hold_page(conn, 0, RECENT, ended_too=True, **whose)
+    return [_hold(row) for row in held], [_event(row) for row in own[:RECENT]]
+
+
+def prune(db: Database, retention: timedelta) -> None:
+    before = utcnow() - retention
+    while db.write(past.prune, before, PRUNED_AT_ONCE):
+        pass
+    db.write(claims.prune, before)
+
+
+def _project(row: Row) -> str | None:
+    project: str | None = row.project_id
+    return f"{row.cluster}/{row.namespace}" if row.cluster else project
+
+
+def _event(row: Row) -> Event:
+    return Event(
+        row.id, utc(row.at), row.user_id, row.project_id, row.action, row.subject, row.detail
+    )
+
+
+def _hold(row: Row) -> Hold:
+    holder = (row.kind, row.holder_uuid, row.instance_uuid, _project(row))
+    card = (row.device_uuid, row.host_name, row.address, row.model, row.fraction)
+    return Hold(*holder, *card, utc(row.started_at), utc(row.ended_at))

@@ -1,0 +1,158 @@
+"""Whether a profile fits a host, how often, where, and why not. It counts accelerators only."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from accelyard.model import packing
+from accelyard.model.names import as_uuid
+from accelyard.model.packing import Fit, Need
+from accelyard.model.profiles import Group, amounts, wishes
+from accelyard.model.records import Offer
+
+# What a state is called when it is the reason for a refusal.
+_SPOKEN = {
+    **{"allocated": "in use", "in_use": "in use by a stranger", "pending_cleaning": "cleaning"},
+    **{"disabled": "quarantined", "unhealthy": "quarantined", "not_offered": "left to Nova"},
+}
+
+
+class Stock(Struct, frozen=True):
+    """One deployable, as a request sees it."""
+
+    offer: Offer
+    traits: frozenset[str]
+    free: int
+    held: int
+    # Why the rest of it is not free.
+    state: str
+
+    def may_serve(self, group: Group) -> bool:
+        """Whatever its state."""
+        return _lack(group, [self]) is None
+
+    def would_write_under_a_holder(self, group: Group) -> bool:
+        there = (self.offer.bitstream_id, as_uuid(self.offer.function_id or ""))
+        asked = (as_uuid(wish.value) or wish.value for wish in wishes(group))
+        return bool(self.held) and any(image not in there for image in asked)
+
+
+def fit(groups: Sequence[Group], host: Sequence[Stock]) -> Fit:
+    return _most(_needs(groups, host), tuple(one.free for one in host))
+
+
+def choose(groups: Sequence[Group], hosts: Collection[Sequence[Stock]]) -> list[Stock] | None:
+    """A deployable for each group. It keeps idle hosts whole, then stays on one NUMA node."""
+    options = ((found, host) for host in hosts if (found := _choose_on(groups, host)))
+
+    def rank(option: tuple[list[Stock], Sequence[Stock]]) -> tuple[bool, int, int]:
+        found, host = option
+        nodes = {one.offer.numa_node for one in found}
+        return not any(one.held for one in host), len(nodes), sum(one.free for one in host)
+
+    best = min(options, key=rank, default=None)
+    return best[0] if best else None
+
+
+def why_not(groups: Sequence[Group], host: Sequence[Stock]) -> str:
+    """For a host on which the profile does not fit."""
+    for group in groups:
+        if lack := _lack(group, host):
+            return lack
+    whole = tuple(one.offer.total for one in host)
+    if not _most(_needs(groups, host, ever=True), whole).times:
+        return "it has too few such devices, even when all are free"
+    taken: Counter[str] = Counter()
+    useful = [one for one in host if any(map(one.may_serve, groups))]
+    for one in useful:
+        taken[_SPOKEN.get(one.state, one.state)] += one.offer.total - one.free
+    causes = ", ".join(f"{count} {state}" for state, count in taken.most_common() if count)
+    return f"{sum(one.free for one in useful)} free: {causes}"
+
+
+def advice(groups: Sequence[Group], fleet: Sequence[Stock]) -> list[str]:
+    """What keeps a profile from ever fitting this fleet, with the remedy."""
+    return list(dict.fromkeys(line for group in groups for line in _advise(group, fleet)))
+
+
+def _advise(group: Group, fleet: Sequence[Stock]) -> Iterator[str]:
+    (kind, amount), *others = amounts(group).items()
+    of_kind = [one for one in fleet if one.offer.resource_class == kind]
+    known = {trait for one in of_kind for trait in one.traits}
+    absent = [trait for trait in _traits(group, "required") if trait not in known]
+    largest = max((one.offer.total for one in fleet if one.may_serve(group)), default=0)
+    if others:
+        yield "A group comes from one deployable, which has one class: give each class a group."
+    elif not of_kind:
+        classes = {one.offer.resource_class for one in fleet}
+        yield f"No device offers {kind}.{_nearest(kind, classes)}"
+    elif absent:
+        yield from (f"No {kind} has the trait {one}.{_nearest(one, known)}" for one in absent)
+    elif not largest:
+        yield f"No {kind} meets the group: {_lack(group, of_kind)}."
+    elif amount > largest:
+        yield (
+            f"{kind}={amount} in one group must come from one deployable, and the largest has "
+            f"{largest}, so it never fits. Split it into {amount} groups of {kind}=1."
+        )
+
+
+def _nearest(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name, sorted(known), n=1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def _lack(group: Group, host: Sequence[Stock]) -> str | None:
+    (kind, _), *others = amounts(group).items()
+    if others:
+        return "no deployable has several classes"
+    if not (left := [one for one in host if one.offer.resource_class == kind]):
+        return f"no such class: {kind}"
+    for trait in _traits(group, "required"):
+        if not (left := [one for one in left if trait in one.traits]):
+            return f"no such trait: {trait}"
+    for trait in _traits(group, "forbidden"):
+        if not (left := [one for one in left if trait not in one.traits]):
+            return f"forbidden trait: {trait}"
+    if wishes(group) and not any(one.offer.programmable for one in left):
+        return "its driver cannot program a bitstream"
+    return None
+
+
+def _traits(group: Group, how: str) -> list[str]:
+    return [k.removeprefix("trait:") for k, v in group.items() if k[:6] == "trait:" and v == how]
+
+
+def _needs(groups: Sequence[Group], host: Sequence[Stock], ever: bool = False) -> tuple[Need, ...]:
+    def need(group: Group) -> Need:
+        among = (
+            index
+            for index, one in enumerate(host)
+            if one.may_serve(group) and (ever or not one.would_write_under_a_holder(group))
+        )
+        return Need(sum(amounts(group).values()), tuple(among))
+
+    distinct = {tuple(group.items()): group for group in groups}
+    made = {key: need(group) for key, group in distinct.items()}
+    return tuple(made[tuple(group.items())] for group in groups)
+
+
+# Most hosts of a fleet look alike.
+_most = lru_cache(4096)(packing.most)
+
+
+def _choose_on(groups: Sequence[Group], host: Sequence[Stock]) -> list[Stock] | None:
+    """The fullest NUMA node that has room, and on it the fullest cards."""
+    usable = [one for one in host if one.free]
+    room: Counter[int | None] = Counter()
+    for one in usable:
+        room[one.offer.numa_node] += one.free
+    usable.sort(key=lambda one: (-room[one.offer.numa_node], one.offer.numa_node or 0, one.free))
+    nodes = sorted(room, key=lambda node: (room[node], node or 0))
+    for part in (*([one for one in usable if one.offer.numa_node == n] for n in nodes), usable):
+        if places := packing.assign(_needs(groups, part), [one.free for one in part]):
+            return [part[place] for place in places]
+    return None

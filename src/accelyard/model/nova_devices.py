@@ -1,0 +1,69 @@
+"""Devices that Nova tracks by itself, as its providers in Placement show them."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from accelyard.model.records import Holder
+
+# Lists page by a number, and these come after all the rows of `devices` and of `hosts`.
+FIRST_KEY = 10**9
+NO_PCI = (
+    "Placement shows no PCI device of Nova's own. Nova reports those only with "
+    "[pci] report_in_placement, so their number is unknown, not zero."
+)
+_NAME = re.compile(
+    r"(.+?)_(pci_)?([0-9a-f]{4,8})[:_]([0-9a-f]{2})[:_]([0-9a-f]{2})[._]([0-7])", re.IGNORECASE
+)
+
+
+class Place(NamedTuple):
+    host_name: str
+    address: str
+    kind: str
+
+
+class NovaDevice(Struct, frozen=True):
+    id: int
+    # Its provider's.
+    uuid: str
+    host_name: str
+    address: str
+    kind: str
+    resource_class: str
+    total: int
+    reserved: int
+    traits: list[str]
+    generation: int
+    stale_reason: str | None
+
+    @property
+    def ids(self) -> tuple[str, str] | None:
+        """Unless the operator has named the class, it gives the vendor and the product."""
+        match = re.fullmatch("custom_pci_([0-9a-f]{4})_([0-9a-f]{4})", self.resource_class.lower())
+        return (match[1], match[2]) if match else None
+
+
+class NovaSummary(Struct, frozen=True):
+    device: NovaDevice
+    held: int
+    # Only those that the caller may see.
+    holders: list[Holder]
+
+    @property
+    def standing(self) -> tuple[str, str | None]:
+        device = self.device
+        if device.stale_reason:
+            return "stale", device.stale_reason
+        if self.held >= device.total - device.reserved:
+            return ("allocated", None) if self.held else ("not_offered", "Nova has reserved it")
+        return "available", None
+
+
+def place_of(provider_name: str) -> Place | None:
+    """Nova names a provider `<node>_<ADDRESS>` for PCI, and `<node>_pci_<address>` for vGPU."""
+    if match := _NAME.fullmatch(provider_name):
+        address = "{}:{}:{}.{}".format(*match.groups()[2:]).lower()
+        return Place(match[1], address, "MDEV" if match[2] else "PCI")
+    return None

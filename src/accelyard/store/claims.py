@@ -1,0 +1,93 @@
+"""Claims. Each has ARQs, whose instance is the claim, and which /v2 never shows."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.claims import HOLDING, OPEN, Claim, ClaimedCard, ClaimState
+from accelyard.model.pci import PciAddress
+from accelyard.store.database import Replay
+from accelyard.store.rows import select_record
+from accelyard.store.tables import claims, devices, handles, holds
+
+_ALL = select_record(Claim, claims).order_by(claims.c.id)
+_CARDS = (
+    sa.select(holds, handles.c.type, handles.c.info, devices.c.card_uuid, devices.c.numa_node)
+    .select_from(holds.outerjoin(handles))
+    .outerjoin(devices, devices.c.uuid == holds.c.device_uuid)
+    .order_by(holds.c.id)
+)
+
+
+def add(conn: Connection, **values: Any) -> None:
+    conn.execute(claims.insert(), values)
+
+
+def get(conn: Connection, uuid: str) -> Claim | None:
+    return next(iter(_where(conn, claims.c.uuid == uuid)), None)
+
+
+def starting_with(conn: Connection, start: str, project_id: str | None) -> list[Claim]:
+    begins = claims.c.uuid.startswith(start, autoescape=True)
+    return _where(conn, begins, *_of(project_id), limit=2)
+
+
+def page(
+    conn: Connection, project_id: str | None, after: int, limit: int, *, ended_too: bool
+) -> list[Claim]:
+    states = [] if ended_too else [claims.c.state.in_(OPEN)]
+    return _where(conn, claims.c.id > after, *states, *_of(project_id), limit=limit)
+
+
+def expired(conn: Connection, now: datetime) -> list[Claim]:
+    return _where(conn, claims.c.state.in_(HOLDING), claims.c.expires_at <= now)
+
+
+def abandoned(conn: Connection, before: datetime) -> list[Claim]:
+    return _where(conn, claims.c.state == ClaimState.PLACING, claims.c.created_at < before)
+
+
+def out_of_step(conn: Connection) -> list[Claim]:
+    """Those whose allocation must be made, or deleted."""
+    holding = claims.c.state.in_(HOLDING) & ~claims.c.allocated
+    return _where(conn, holding | (claims.c.state.not_in(OPEN) & claims.c.allocated))
+
+
+def update(conn: Connection, claim: Claim, **values: Any) -> None:
+    """Only if its state and its term are still as they were read."""
+    as_read = (claims.c[name] == getattr(claim, name) for name in ("id", "state", "expires_at"))
+    if not conn.execute(claims.update().where(*as_read).values(values)).rowcount:
+        raise Replay
+
+
+def note_allocated(conn: Connection, claim: Claim, *, allocated: bool) -> None:
+    """Not if it has been begun again since."""
+    same = (claims.c.id == claim.id) & (claims.c.created_at == claim.created_at)
+    conn.execute(claims.update().where(same).values(allocated=allocated))
+
+
+def cards(conn: Connection, uuids: Collection[str]) -> dict[str, list[ClaimedCard]]:
+    found = defaultdict(list)
+    for row in conn.execute(_CARDS.where(holds.c.instance_uuid.in_(uuids))):
+        known = {name: getattr(row, name, None) for name in ClaimedCard.__struct_fields__}
+        if row.info:  # A port's own address, and not its card's.
+            known["address"] = str(PciAddress.from_handle_info(row.info))
+            known["mdev_type"] = row.info.get("asked_type")
+        found[row.instance_uuid].append(ClaimedCard(**known))  # type: ignore[arg-type]
+    return found
+
+
+def prune(conn: Connection, before: datetime) -> None:
+    conn.execute(claims.delete().where(claims.c.ended_at < before, ~claims.c.allocated))
+
+
+def _of(project_id: str | None) -> list[sa.ColumnElement[bool]]:
+    return [] if project_id is None else [claims.c.project_id == project_id]
+
+
+def _where(conn: Connection, *rules: Any, limit: int | None = None) -> list[Claim]:
+    return [Claim(*row) for row in conn.execute(_ALL.where(*rules).limit(limit))]

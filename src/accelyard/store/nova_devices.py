@@ -1,0 +1,82 @@
+"""Nova's own devices. Their servers are rows of `holds` that have no handle."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.nova_devices import NovaDevice
+from accelyard.model.records import Holder
+from accelyard.store.database import utcnow
+from accelyard.store.rows import select_record
+from accelyard.store.tables import holds, nova_devices
+
+KIND = "server"
+_ALL = select_record(NovaDevice, nova_devices).order_by(nova_devices.c.id)
+_RUNNING = (holds.c.kind == KIND) & holds.c.ended_at.is_(None)
+
+
+def page(conn: Connection, after: int = 0, limit: int | None = None) -> list[NovaDevice]:
+    rows = conn.execute(_ALL.where(nova_devices.c.id > after).limit(limit))
+    return [NovaDevice(*row) for row in rows]
+
+
+def has_pci(conn: Connection) -> bool:
+    return conn.execute(_ALL.where(nova_devices.c.kind == "PCI").limit(1)).first() is not None
+
+
+def holders(conn: Connection, uuids: Collection[str] | None = None) -> dict[str, list[Holder]]:
+    """By device. A server has one entry for each unit."""
+    statement = sa.select(holds).where(_RUNNING).order_by(holds.c.id)
+    if uuids is not None:
+        statement = statement.where(holds.c.device_uuid.in_(uuids))
+    found = defaultdict(list)
+    for row in conn.execute(statement):
+        holder = Holder(0, KIND, row.holder_uuid, row.holder_uuid, row.project_id, row.started_at)
+        found[row.device_uuid].append(holder)
+    return found
+
+
+def save(conn: Connection, uuid: str, **values: Any) -> None:
+    values["stale_reason"] = None
+    if not conn.execute(nova_devices.update().where(nova_devices.c.uuid == uuid), values).rowcount:
+        conn.execute(nova_devices.insert(), {"uuid": uuid, **values})
+
+
+def save_holders(
+    conn: Connection, uuid: str, servers: Mapping[str, tuple[int, str | None]]
+) -> None:
+    """`servers` gives each one's units, and its project if it is new. A hold dates from now."""
+    (device,) = (NovaDevice(*row) for row in conn.execute(_ALL.filter_by(uuid=uuid)))
+    before, now = holders(conn, [uuid])[uuid], utcnow()
+    counts, projects = Counter(one.uuid for one in before), {h.uuid: h.project_id for h in before}
+    for server in counts.keys() | servers.keys():
+        units, project = servers.get(server, (0, None))
+        if units == counts[server]:
+            continue
+        theirs = (holds.c.device_uuid == uuid) & (holds.c.holder_uuid == server)
+        conn.execute(holds.update().where(_RUNNING, theirs).values(ended_at=now))
+        row = {
+            **{"kind": KIND, "holder_uuid": server, "instance_uuid": server, "started_at": now},
+            **{"project_id": project or projects.get(server), "fraction": 1 / device.total},
+            **{"device_uuid": uuid, "host_name": device.host_name, "address": device.address},
+            **dict.fromkeys(("model", "resource_class"), device.resource_class),
+            **dict.fromkeys(("user_id", "handle_uuid", "profile_name"), ""),
+            "vendor": device.ids[0] if device.ids else "",
+        }
+        if units:
+            conn.execute(holds.insert(), [row] * units)
+
+
+def mark_stale(conn: Connection, reason: str | None) -> None:
+    differs = nova_devices.c.stale_reason.is_distinct_from(reason)
+    conn.execute(nova_devices.update().where(differs).values(stale_reason=reason))
+
+
+def forget(conn: Connection, uuid: str) -> None:
+    conn.execute(
+        holds.update().where(_RUNNING, holds.c.device_uuid == uuid), {"ended_at": utcnow()}
+    )
+    conn.execute(nova_devices.delete().where(nova_devices.c.uuid == uuid))

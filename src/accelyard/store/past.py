@@ -1,0 +1,107 @@
+"""Read and prune what has been recorded: holds, events, and the doctor's last check-up."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.findings import Checkup
+from accelyard.store.database import utcnow
+from accelyard.store.tables import checkups, history, holds
+
+Row = sa.Row[*tuple[Any, ...]]
+
+_HARDWARE = ("device.", "deployable.", "host.", "program.", "clean.", "cluster.")
+
+
+def holds_during(
+    conn: Connection, since: datetime, until: datetime, project_id: str | None
+) -> Iterator[Row]:
+    """But for pods inside one of our own holds, which counts their card already."""
+    names = ("kind", "project_id", "cluster", "namespace", "model", "host_name", "fraction")
+    statement = sa.select(*holds.c[(*names, "started_at", "ended_at")]).where(
+        holds.c.started_at < until,
+        holds.c.ended_at.is_(None) | (holds.c.ended_at > since),
+        holds.c.within_uuid.is_(None),
+        *([] if project_id is None else [holds.c.project_id == project_id]),
+    )
+    return iter(conn.execute(statement))
+
+
+def hold_page(
+    conn: Connection, before: int, limit: int, *, ended_too: bool, **equal: str | None
+) -> list[Row]:
+    """The newest first."""
+    rules = [holds.c[name] == value for name, value in equal.items() if value is not None]
+    rules += [] if ended_too else [holds.c.ended_at.is_(None)]
+    return _newest(conn, holds, rules, before, limit)
+
+
+def devices_held_by(conn: Connection, project: str) -> set[str]:
+    """A pod's project is `cluster/namespace`."""
+    cluster, _, namespace = project.partition("/")
+    pods = (holds.c.cluster == cluster) & (holds.c.namespace == namespace)
+    theirs = holds.c.ended_at.is_(None) & ((holds.c.project_id == project) | pods)
+    return set(conn.scalars(sa.select(holds.c.device_uuid).where(theirs)))
+
+
+def was_a_server(conn: Connection, uuid: str) -> bool:
+    bound = sa.select(holds.c.id).where(holds.c.instance_uuid == uuid, holds.c.kind == "arq")
+    return conn.scalar(bound.limit(1)) is not None
+
+
+def event_page(
+    conn: Connection,
+    before: int,
+    limit: int,
+    *,
+    project_id: str | None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    action: str | None = None,
+    subjects: Collection[str] = (),
+) -> list[Row]:
+    """The newest first. With a project: its own, and what befell the hardware."""
+    found: list[Any] = [history.c.subject.in_(subjects)] if subjects else []
+    found += [history.c.at >= since] if since else []
+    found += [history.c.at < until] if until else []
+    found += [history.c.action.startswith(action, autoescape=True)] if action else []
+    if project_id is not None:
+        hardware = (history.c.action.startswith(start) for start in _HARDWARE)
+        found.append(sa.or_(history.c.project_id == project_id, *hardware))
+    return _newest(conn, history, found, before, limit)
+
+
+def count_events(conn: Connection, actions: Collection[str], since: datetime) -> int:
+    recent = (history.c.at >= since) & history.c.action.in_(actions)
+    return conn.execute(sa.select(sa.func.count()).where(recent)).scalar_one()
+
+
+def prune(conn: Connection, before: datetime, limit: int) -> bool:
+    """A few of each. True if there may be more."""
+    more = False
+    for table, time in ((history, history.c.at), (holds, holds.c.ended_at)):
+        ids = conn.scalars(sa.select(table.c.id).where(time < before).limit(limit)).all()
+        conn.execute(table.delete().where(table.c.id.in_(ids)))
+        more |= len(ids) == limit
+    return more
+
+
+def save_checkup(conn: Connection, checkup: Checkup) -> None:
+    conn.execute(checkups.delete())
+    conn.execute(checkups.insert(), {"at": utcnow(), "result": checkup})
+
+
+def last_checkup(conn: Connection) -> Checkup | None:
+    found = conn.scalar(sa.select(checkups.c.result).order_by(checkups.c.at.desc()).limit(1))
+    return msgspec.convert(found, Checkup | None)
+
+
+def _newest(
+    conn: Connection, table: sa.Table, rules: list[Any], before: int, limit: int
+) -> list[Row]:
+    statement = sa.select(table).where(*rules, *([table.c.id < before] if before else []))
+    return list(conn.execute(statement.order_by(table.c.id.desc()).limit(limit)))

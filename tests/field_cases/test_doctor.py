@@ -1,0 +1,206 @@
+"""The field cases' leaks, and all else that the doctor looks for."""
+
+import time
+
+import pytest
+
+from accelyard.model.names import provider_uuid
+from accelyard.simulation import drives
+from tests.support.cloud import new_uuid
+from tests.support.hardware import DRIVE, address, card, drive_config
+
+
+@pytest.fixture
+def cloud(make_cloud):
+    return make_cloud("[conductor]\ndoctor_patience = 0")
+
+
+@pytest.fixture
+def host(cloud):
+    host = cloud.add_host(gpus=2)
+    cloud.settle()
+    return host
+
+
+def boot(cloud, host, bus=1):
+    """With all that Nova does around a bind."""
+    cloud.placement.allocate(server := new_uuid(), host.deployable(bus))
+    cloud.boot(host, bus, instance=server)
+    cloud.nova.servers[server] = "ACTIVE"
+    host.machine.start_guest(server, address(bus))
+    host.report()
+    cloud.settle()
+    return server
+
+
+def check(cloud):
+    return cloud.admin.get("/api/v1/doctor")
+
+
+def kinds(cloud):
+    return sorted(one["kind"] for one in check(cloud)["findings"])
+
+
+def fix(cloud):
+    """Kind -> whether it was mended."""
+    findings = cloud.admin.call("POST", "/api/v1/doctor/fix").json()["findings"]
+    cloud.settle()
+    return {one["kind"]: one["fixed"] for one in findings}
+
+
+def lose(cloud, host, server, status=None):
+    """Nova removes it, and we are not told."""
+    host.machine.stop_guest(server)
+    host.report()
+    cloud.nova.servers[server] = status or ""
+    cloud.placement.deallocate(server)
+
+
+def test_a_sound_cloud_is_clean(cloud, host):
+    boot(cloud, host)
+    assert cloud.claim().status_code == 201
+    assert (check(cloud)["clean"], check(cloud)["findings"]) == (True, [])
+
+
+@pytest.mark.parametrize("status", [None, "SHELVED_OFFLOADED"], ids=["case_7", "case_8"])
+def test_the_card_of_a_server_that_left_unheard_is_released(cloud, host, status):
+    gone, live = boot(cloud, host), boot(cloud, host, 2)
+    lose(cloud, host, gone, status)
+
+    assert (kinds(cloud), len(cloud.arqs())) == (["server_gone"], 2)
+    assert fix(cloud) == {"server_gone": True}
+
+    assert [arq["instance_uuid"] for arq in cloud.arqs()] == [live]
+    assert check(cloud)["clean"]
+    assert cloud.admin.get("/api/v1/events?action=doctor")["events"][0]["subject"] == gone
+
+
+@pytest.mark.parametrize(
+    ("status", "listing", "unchecked"),
+    [
+        ("SHUTOFF", 200, []),
+        ("SOFT_DELETED", 200, []),
+        ("SHELVED_OFFLOADED unshelving", 200, []),
+        ("ACTIVE", 403, ["nova"]),
+        ("ACTIVE", 0, ["nova"]),
+    ],
+)
+def test_a_card_stays_unless_nova_proves_its_server_gone(cloud, host, status, listing, unchecked):
+    lose(cloud, host, boot(cloud, host), status)
+    cloud.nova.listing = listing
+
+    assert not any(fix(cloud).values())
+
+    assert (len(cloud.arqs()), list(check(cloud)["not_checked"])) == (1, unchecked)
+    assert kinds(cloud) == ([] if "unshelving" in status else ["no_allocation"])
+
+
+def test_a_placement_that_is_down_is_not_checked(cloud, host):
+    boot(cloud, host)
+    cloud.placement.fail()
+    assert fix(cloud) == {}
+    assert (check(cloud)["clean"], list(check(cloud)["not_checked"])) == (False, ["placement"])
+
+
+def test_case_7_a_request_that_was_never_bound_is_deleted_once_it_is_old(make_cloud):
+    cloud = make_cloud("[conductor]\ndoctor_patience = 2")
+    cloud.request()
+    time.sleep(2)
+    young = cloud.request()
+    assert fix(cloud) == {"never_bound": True}
+    assert [arq["uuid"] for arq in cloud.arqs()] == [young]
+
+
+def test_case_13_a_running_server_whose_card_no_guest_has_is_shown_with_the_remedy(cloud, host):
+    host.machine.stop_guest(server := boot(cloud, host))
+    host.report()
+
+    (finding,) = check(cloud)["findings"]
+
+    assert (finding["kind"], finding["fixable"]) == ("not_attached", False)
+    assert finding["remedy"].endswith(f"reboot --hard {server}")
+    assert cloud.device(host)["state"] == "allocated"
+
+
+def test_an_allocation_without_a_request_is_deleted_only_if_it_was_a_servers(cloud, host):
+    host.machine.stop_guest(server := boot(cloud, host))
+    cloud.release({"instance_uuid": server})
+    host.report()
+    cloud.placement.allocate(stranger := new_uuid(), host.deployable(2))
+    cloud.nova.servers |= {server: "ERROR", stranger: "BUILD"}
+    cloud.settle()
+    assert fix(cloud) == {"allocation_without_arq": False}
+
+    cloud.nova.servers.clear()
+    fix(cloud)
+
+    assert [one["subject"] for one in check(cloud)["findings"]] == [stranger]
+
+
+def test_a_claims_allocation_is_made_again(cloud, host):
+    cloud.placement.deallocate(cloud.claim().json()["uuid"])
+    assert (fix(cloud), check(cloud)["clean"]) == ({"no_allocation": True}, True)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda placement, name: placement.edit(name, "inventories", {"PGPU": {"total": 4}}),
+        lambda placement, name: placement.edit(name, "traits", []),
+        lambda placement, name: placement.delete_provider(name),
+    ],
+    ids=["inventory", "traits", "deleted"],
+)
+def test_a_provider_that_was_edited_by_hand_is_written_again(cloud, host, edit):
+    assert check(cloud)["clean"]
+    edit(cloud.placement, host.deployable())
+    assert kinds(cloud) == ["provider_drift"]
+    cloud.admin.call("POST", "/api/v1/doctor/fix")
+    assert (check(cloud)["clean"], cloud.placement.stock(host.deployable())) == (
+        True,
+        {"PGPU": (1, 0)},
+    )
+
+
+def test_an_orphan_is_deleted_only_under_a_host_of_ours(cloud, host):
+    cloud.placement.add_provider("cyborgs")
+    for parent in ("a", "cyborgs"):
+        name, root = f"{parent}_old", cloud.placement.provider(parent)["uuid"]
+        body = {"name": name, "uuid": provider_uuid(name), "parent_provider_uuid": root}
+        cloud.placement.call("POST", "/resource_providers", body)
+        cloud.placement.edit(name, "traits", ["OWNER_CYBORG"])
+    fix(cloud)
+    assert [one["subject"] for one in check(cloud)["findings"]] == ["cyborgs_old"]
+
+
+def test_what_our_own_tables_show_is_told_and_left_to_a_person(make_cloud):
+    cloud = make_cloud("[conductor]\ndoctor_patience = 0", alone=True)
+    cloud.add_host("silent", gpus=1)
+    cloud.stay_up_for(700)
+    cloud.add_host("broken").send(error="no licence")
+    (shrunk := cloud.add_host("shrunk")).send(card("shrunk"), card("shrunk", 2))
+    cloud.claim(host="shrunk", duration="1s")
+    shrunk.send(card("shrunk", product_id="ffff"))
+    (taken := cloud.add_host("taken", gpus=1)).machine.start_guest(new_uuid(), address(1))
+    taken.report()
+    for name in ("failed", "waiting"):
+        disk = cloud.add_host(name, config=drive_config())
+        drives.plug(disk.machine, address(1))
+        disk.report()
+        cloud.release(cloud.boot(disk, profile=DRIVE))
+        if name == "failed":  # It has no tool to erase with.
+            disk.work()
+    time.sleep(1)
+
+    expected = "silent_agent driver_failed conflict missing_card overdue_claim unknown_guest"
+    assert fix(cloud) == dict.fromkeys(f"{expected} device_error stuck_work".split(), False)
+
+
+def test_the_doctor_makes_rounds_by_itself(make_cloud):
+    cloud = make_cloud("[conductor]\ndoctor_patience = 0\ndoctor_interval = 1")
+    assert cloud.admin.call("GET", "/api/v1/doctor?last=true").status_code == 404
+    cloud.request()
+    time.sleep(1)
+    cloud.settle()
+    assert cloud.admin.get("/api/v1/doctor?last=true")["counts"] == {"never_bound": 1}
+    assert len(cloud.arqs()) == 1

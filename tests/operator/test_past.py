@@ -1,0 +1,124 @@
+"""Usage, events and metrics."""
+
+import re
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from accelyard.store import tables
+from tests.support.hardware import card
+from tests.support.kubernetes_objects import container, gpu_node, pod
+
+DAY = "since=2026-01-02&until=2026-01-03"
+
+
+def backdate(cloud, holder, start, end):
+    """The hours are of 2 January."""
+    times = [None if h is None else datetime(2026, 1, 2) + timedelta(hours=h) for h in (start, end)]
+    change = tables.holds.update().where(tables.holds.c.holder_uuid == holder)
+    cloud.service.db.write(
+        lambda c: c.execute(change.values(started_at=times[0], ended_at=times[1]))
+    )
+
+
+def hours(user, query):
+    rows = user.get(f"/api/v1/usage?{query}")["usage"]
+    return {row.pop("name"): {k: v for k, v in row.items() if v} for row in rows}
+
+
+def scrape(cloud):
+    families = text_string_to_metric_families(cloud.admin.call("GET", "/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for one in families for s in one.samples}
+
+
+def test_usage_is_weighted_by_share_and_clipped_to_the_period(follow):
+    cluster = follow()
+    cloud, host = cluster.cloud, cluster.cloud.add_host()
+    host.send(card("a"), card("a", 2, functions=range(4), kind="VGPU", model="A10"))
+    cloud.release(whole := cloud.boot(host))
+    quarter = cloud.boot(host, 2, profile="VGPU")
+    claim = cloud.claim(project_id="beta").json()
+    cluster.put(gpu_node("k", "GPU-0"))
+    cluster.put(pod("p", "k", containers=[container()], allocated="GPU-0,NVIDIA,1,50:;"))
+    (share,) = cloud.admin.get("/api/v1/devices/k:GPU-0")["holders"]
+    backdate(cloud, whole["uuid"], -5, 3)
+    backdate(cloud, quarter["uuid"], 16, None)
+    backdate(cloud, claim["uuid"], 23, None)
+    backdate(cloud, share["uuid"], 14, None)
+
+    pods = {"hours": 10 * share["fraction"], "pod_hours": 10 * share["fraction"]}
+    assert hours(cloud.admin, DAY) == {
+        "alpha": {"hours": 5, "vm_hours": 5},
+        "beta": {"hours": 1, "claim_hours": 1},
+        f"a/{share['namespace']}": pytest.approx(pods, abs=1e-4),
+    }
+    assert hours(cloud.user("reader"), f"{DAY}&by=model") == {
+        "T4": {"hours": 3, "vm_hours": 3},
+        "A10": {"hours": 2, "vm_hours": 2},
+    }
+    assert set(hours(cloud.admin, f"{DAY}&by=host")) == {"a", "a/k"}
+    assert hours(cloud.admin, "since=2025-01-01&until=2025-06-01T00:00%2B02:00") == {}
+    for query in ("since=01/02/2026", "since=1h&until=2h", "by=user", "until=0001-01-01"):
+        assert cloud.admin.call("GET", f"/api/v1/usage?{query}").status_code == 400
+
+
+def test_events_tell_who_did_what_and_why_to_those_who_may_know(cloud):
+    host = cloud.add_host(gpus=1)
+    arq = cloud.boot(host)
+    cloud.bind(cloud.request(), host)
+    cloud.release(arq)
+
+    found = cloud.admin.get("/api/v1/events?action=arq&since=1h")["events"]
+
+    assert [(one["action"], one["project_id"]) for one in found] == [
+        (f"arq.{verb}", "alpha") for verb in ("release", "bind_failed", "bind")
+    ]
+    assert "no free attach handle" in found[1]["detail"]
+    theirs = cloud.user("manager", "beta").get("/api/v1/events")["events"]
+    assert {one["action"] for one in theirs} == {"host.enrol", "device.add"}
+
+
+@pytest.mark.parametrize(("days", "left"), [(0, 2), (30, 1)])
+def test_only_what_has_ended_is_pruned_and_only_when_asked(make_cloud, days, left):
+    cloud = make_cloud(f"[conductor]\nhistory_retention_days = {days}")
+    host = cloud.add_host(gpus=1)
+    cloud.release(ended := cloud.boot(host))
+    backdate(cloud, ended["uuid"], -9000, -8999)
+    backdate(cloud, cloud.boot(host)["uuid"], -8000, None)
+    old = tables.history.update().filter_by(action="arq.release").values(at=datetime(2020, 1, 1))
+    cloud.service.db.write(lambda conn: conn.execute(old))
+
+    cloud.settle()
+
+    assert len(cloud.admin.get("/api/v1/holds?all=true")["holds"]) == left
+    assert len(cloud.admin.get("/api/v1/events?action=arq")["events"]) == left + 1
+
+
+def test_metrics_follow_the_fleet_and_cover_the_alert_rules(cloud):
+    host = cloud.add_host(gpus=2)
+    cloud.boot(host)
+    cloud.bind(cloud.request(), host)
+    before = scrape(cloud)
+    cloud.settle()
+    cloud.admin.get("/api/v1/doctor")
+
+    found = scrape(cloud)
+
+    assert (
+        before["accelyard_placement_lag_seconds",] > found["accelyard_placement_lag_seconds",] == 0
+    )
+    assert ("accelyard_doctor_findings", "conflict") not in before
+    assert found["accelyard_devices", "Tesla T4", "agent", "allocated"] == 1
+    assert found["accelyard_slots_free", "Tesla T4", "agent"] == 1
+    assert found["accelyard_bind_seconds_count", "arq", "failed"] == 1
+    assert found["accelyard_recent_bind_failures",] == 1
+    rules = (Path(__file__).parents[2] / "deploy/alerts.yaml").read_text()
+    assert set(re.findall(r"accelyard_\w+", rules)) <= {name for name, *_ in found}
+
+
+def test_the_number_of_labels_is_bounded(cloud):
+    cloud.add_host().send(*(card("a", bus, model=f"model {bus}") for bus in range(1, 81)))
+    slots = {key[1]: n for key, n in scrape(cloud).items() if key[0] == "accelyard_slots"}
+    assert (len(slots), slots["other"]) == (51, 30)

@@ -1,0 +1,137 @@
+"""Claims and the doctor, beside real Nova and Placement."""
+
+import json
+import time
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from accelyard.model.names import provider_uuid
+from oslab.client import ApiError, request
+from tests.support.cloud import ARQS, all_at_once, operations
+from tests.support.hardware import address
+from tests.support.waiting import wait_for
+
+FAKE = {"resources:FPGA": "1", "trait:CUSTOM_FAKE_DEVICE": "required"}
+HASTY = "[conductor]\ndoctor_patience = 0\nplacement_audit_interval = 3600\n"
+
+
+def call(lab, method, path, body=None, server=None):
+    url = f"{(server or lab.server).url}/api/v1{path}"
+    return request(method, url, body, {"X-Auth-Token": lab.admin.token})[0]
+
+
+def allocations(lab, consumer):
+    return lab.admin.get("placement", f"/allocations/{consumer}")["allocations"]
+
+
+@pytest.fixture
+def restart(lab, tmp_path):
+    """Stops the server, does something meanwhile, and starts one whose doctor does not wait."""
+    (file := tmp_path / "hasty.conf").write_text(HASTY)
+
+    def run(meanwhile):
+        lab.server.stop()
+        try:
+            meanwhile()
+        finally:
+            lab.server = lab.start_server("--config-file", file)
+            assert lab.server.url
+
+    yield run
+    lab.server.stop()
+    lab.server = lab.start_server()
+    assert lab.server.url
+
+
+def test_claims_that_race_novas_boots_never_share_a_handle(lab, tenant):
+    profile = tenant.profile(group := {"resources:CUSTOM_NIC": "1"})
+
+    def claim(delay):
+        time.sleep(delay)  # Across the time in which Nova schedules and binds.
+        try:
+            return call(lab, "POST", "/claims", {"profile": profile})
+        except ApiError as error:
+            assert error.status == 409, error
+        return None
+
+    winners = Counter()
+    for start in (0, 0.6, 1.2):
+        racers = [partial(claim, start + n * 0.4) for n in range(4)]
+        ended = all_at_once(*racers, *[partial(tenant.boot, group)] * 4)
+        claims, servers = list(filter(None, ended[:4])), ended[4:]
+        active = [server for server in servers if server["status"] == "ACTIVE"]
+        arqs = [arq for server in active for arq in tenant.arqs(server)]
+
+        handles = [(one["host"], one["cards"][0]["handle_uuid"]) for one in claims]
+        handles += [(arq["hostname"], arq["attach_handle_uuid"]) for arq in arqs]
+        assert len(set(handles)) == len(claims) + len(active) == 4
+        # Placement turned the other servers away. None got as far as a refused bind.
+        assert all("No valid host" in s["fault"]["message"] for s in servers if s not in active)
+        assert all(allocations(lab, one["uuid"]) for one in claims)
+        winners.update(claims=len(claims), servers=len(active))
+        for one in claims:
+            call(lab, "DELETE", f"/claims/{one['uuid']}")
+        for server in servers:
+            tenant.delete(server)
+        wait_for(lambda: len(lab.offering("CUSTOM_NIC:1")) == 4)
+    print(winners)
+    assert winners["claims"] and winners["servers"]
+
+
+def test_the_doctor_finds_each_planted_fault_and_frees_no_live_servers_card(
+    lab, tenant, restart, commands, monkeypatch, tmp_path
+):
+    deleted, shelved, live = (tenant.boot(FAKE) for _ in range(3))
+    running = tenant.boot({"resources:VGPU": "1"})  # The fake hypervisor opens nothing.
+    wanted = {"device_profile_name": tenant.profile(FAKE)}
+    (unbound,) = tenant.client.call("accelerator", "POST", "/accelerator_requests", wanted)["arqs"]
+
+    (arq,) = tenant.arqs(shelved)
+    tenant.client.call("compute", "POST", f"/servers/{shelved['id']}/action", {"shelve": None})
+    wait_for(lambda: not (allocations(lab, shelved["id"]) or tenant.arqs(shelved)), seconds=90)
+    # As an offload that forgot its requests would have left it.
+    (left,) = tenant.client.call("accelerator", "POST", "/accelerator_requests", wanted)["arqs"]
+    patch = {left["uuid"]: operations(arq["hostname"], arq["device_rp_uuid"], shelved["id"])}
+    tokens = {"X-Auth-Token": tenant.client.token, "X-Service-Token": lab.login("nova").token}
+    request("PATCH", lab.server.url + ARQS, patch, tokens)
+
+    restart(lambda: tenant.delete(deleted))
+    lab.admin.call("placement", "DELETE", f"/allocations/{live['id']}")
+    port = f"compute2_{address(2, 4)}"
+    edited = f"/resource_providers/{provider_uuid(port)}"
+    time.sleep(3)  # The audit at start would mend it.
+    generation = lab.admin.get("placement", edited)["generation"]
+    stock = {
+        "resource_provider_generation": generation,
+        "inventories": {"CUSTOM_NIC": {"total": 9}},
+    }
+    lab.admin.call("placement", "PUT", f"{edited}/inventories", stock)
+    safe = {deleted["id"]: "server_gone", shelved["id"]: "server_gone", port: "provider_drift"}
+    safe[unbound["uuid"]] = "never_bound"
+    unsafe = {live["id"]: "no_allocation", running["id"]: "not_attached"}
+    monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(lab.folder / "clouds.yaml"))
+    monkeypatch.setenv("OS_CLOUD", "admin")
+
+    def doctor(*options):
+        done = commands.run("doctor", "--format", "json", *options)
+        checkup = json.loads(done.stdout)
+        assert (done.returncode, checkup["not_checked"]) == (1, {})
+        return {
+            f["subject"]: f["kind"] for f in checkup["findings"] if f["subject"] in safe | unsafe
+        }
+
+    assert doctor() == doctor("--fix") == safe | unsafe
+    assert doctor() == unsafe
+    assert [len(tenant.arqs(one)) for one in (deleted, shelved, live, running)] == [0, 0, 1, 1]
+
+    # To a user of another project, Nova says 404 of a live server.
+    (file := tmp_path / "member.conf").write_text(
+        f"{HASTY}[nova]\nusername = beta-member\nproject_name = beta"
+    )
+    replica = commands.start(
+        "serve", "--port", 0, "--config-file", lab.folder / "cyborg.conf", "--config-file", file
+    )
+    assert "403" in call(lab, "POST", "/doctor/fix", server=replica)["not_checked"]["nova"]
+    assert [len(tenant.arqs(one)) for one in (live, running)] == [1, 1]

@@ -1,0 +1,56 @@
+"""A member of the lab's project alpha, whose things are removed afterwards."""
+
+from oslab.layout import IMAGE_ID
+from tests.support.cloud import new_uuid
+from tests.support.waiting import wait_for
+
+
+class Tenant:
+    def __init__(self, lab, undo):
+        self._lab, self._undo = lab, undo
+        self.client = lab.login("alpha-member")
+
+    def profile(self, group):
+        wanted = [{"name": f"p-{new_uuid()}", "groups": [group]}]
+        made = self._lab.admin.call("accelerator", "POST", "/device_profiles", wanted)
+        self._later("accelerator", f"/device_profiles/{made['uuid']}")
+        return made["name"]
+
+    def image(self, data, owner="alpha-member", **properties):
+        client = self._lab.login(owner)
+        facts = {"disk_format": "raw", "container_format": "bare", "visibility": "private"}
+        image = client.call("image", "POST", "/v2/images", facts | properties)["id"]
+        self._later("image", f"/v2/images/{image}")
+        client.call("image", "PUT", f"/v2/images/{image}/file", data)
+        return image
+
+    def boot(self, group=None, networks="none"):
+        """Returns the server once it is ACTIVE or in ERROR."""
+        name, admin = new_uuid(), self._lab.admin
+        flavor = {"id": name, "name": name, "vcpus": 1, "ram": 128, "disk": 1}
+        admin.call("compute", "POST", "/flavors", {"flavor": flavor})
+        self._later("compute", f"/flavors/{name}")
+        if group:
+            specs = {"extra_specs": {"accel:device_profile": self.profile(group)}}
+            admin.call("compute", "POST", f"/flavors/{name}/os-extra_specs", specs)
+        wanted = {"name": name, "flavorRef": name, "imageRef": IMAGE_ID, "networks": networks}
+        server = self.client.call("compute", "POST", "/servers", {"server": wanted})["server"]
+        self._undo.callback(self.delete, server)
+        wait_for(lambda: self._find(server)[0]["status"] != "BUILD", seconds=120)
+        return self._find(server)[0]
+
+    def delete(self, server):
+        if self._find(server):
+            self.client.call("compute", "DELETE", f"/servers/{server['id']}")
+            wait_for(lambda: not self._find(server))
+
+    def arqs(self, server):
+        every = self.client.get("accelerator", "/accelerator_requests")["arqs"]
+        return [arq for arq in every if arq["instance_uuid"] == server["id"]]
+
+    def _find(self, server):
+        path = f"/servers/detail?all_tenants=1&uuid={server['id']}"
+        return self._lab.admin.get("compute", path)["servers"]
+
+    def _later(self, service, path):
+        self._undo.callback(self._lab.admin.call, service, "DELETE", path)
