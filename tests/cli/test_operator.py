@@ -91,8 +91,11 @@ def test_a_claim_is_printed_for_libvirt(cloud, commands):
 def test_a_profile_comes_from_a_file_as_people_save_it(cloud, commands, tmp_path):
     texts = {
         "a.json": json.dumps([{"name": "x", "groups": [GROUP]}], indent="\t"),
-        "b.txt": json.dumps([GROUP]),
-        "c.yaml": "\ufeff# One T4\r\n\r\nName: no\r\nGroups:\r\n- Resources:pgpu: 1 \r\n"
+        "b.txt": json.dumps(
+            {"device_profile": {"groups": [GROUP], "updated_at": None}}, indent="\t"
+        ),
+        "d.yml": f"- {GROUP}",
+        "c.yaml": "\ufeff# One T4\r\n\r\nName: no\r\nuuid: ~\r\nGroups:\r\n- Resources:pgpu: 1 \r\n"
         "  trait:custom_nvidia_1eb8: Required\r\n",
     }
     for name, text in texts.items():

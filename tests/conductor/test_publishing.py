@@ -13,7 +13,7 @@ def test_traits_are_in_place_before_inventory_and_an_audit_only_reads(cloud):
     assert len(calls) <= 28
     calls.clear()
     cloud.settle()
-    assert calls == ["GET /resource_providers"]
+    assert calls == ["GET /resource_providers"] * 2  # The host's, and all, for Nova's devices.
 
 
 def test_the_audit_mends_drift_and_keeps_a_trait_that_someone_added(cloud):

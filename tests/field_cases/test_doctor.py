@@ -162,15 +162,25 @@ def test_a_provider_that_was_edited_by_hand_is_written_again(cloud, host, edit):
     )
 
 
-def test_an_orphan_is_deleted_only_under_a_host_of_ours(cloud, host):
+def test_an_orphan_that_may_be_a_running_cyborgs_is_not_deleted(cloud, host):
     cloud.placement.add_provider("cyborgs")
-    for parent in ("a", "cyborgs"):
-        name, root = f"{parent}_old", cloud.placement.provider(parent)["uuid"]
+    for name in ("a_old", "a_live", "cyborgs_old"):
+        root = cloud.placement.provider(name.partition("_")[0])["uuid"]
         body = {"name": name, "uuid": provider_uuid(name), "parent_provider_uuid": root}
         cloud.placement.call("POST", "/resource_providers", body)
         cloud.placement.edit(name, "traits", ["OWNER_CYBORG"])
+    cloud.placement.edit("a_live", "inventories", {"FPGA": {"total": 1}})
     fix(cloud)
-    assert [one["subject"] for one in check(cloud)["findings"]] == ["cyborgs_old"]
+    assert {one["subject"] for one in check(cloud)["findings"]} == {"a_live", "cyborgs_old"}
+
+
+def test_a_deleted_server_whose_guest_and_allocation_remain_is_mended_without_a_gap(cloud, host):
+    del cloud.nova.servers[server := boot(cloud, host)]
+
+    assert fix(cloud) == {"server_gone": True, "allocation_without_arq": True}
+
+    assert server in cloud.device(host)["reason"]
+    assert cloud.bind(cloud.request(), host).status_code == 409
 
 
 def test_what_our_own_tables_show_is_told_and_left_to_a_person(make_cloud):

@@ -1,6 +1,7 @@
 """Made-up requests for every route of the OpenAPI document, on a server that has real things."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -60,5 +61,6 @@ def test_no_request_gets_a_5xx_or_an_answer_of_another_shape(follow, tmp_path, w
         timeout=900,
     )
 
-    print(done.stdout)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    print(summary := re.search(r"(\d+) generated.*", done.stdout))
+    assert int(summary[1]) > 100

@@ -76,6 +76,12 @@ def test_all_groups_are_on_one_host_and_each_rejected_host_has_its_reason(cloud)
     hosts["stale"].send(error="it broke")
     cloud.add_profile("two", *[{"resources:PGPU": "1", "trait:CUSTOM_A": "required"}] * 2)
 
+    for name in ("gone", "new"):
+        hosts[name] = cloud.add_host(name, root=name == "gone")
+        hosts[name].send(*(card(name, bus, traits=["CUSTOM_A"]) for bus in (1, 2)))
+    hosts["gone"].send()
+    cloud.settle()
+
     answer = capacity(cloud, "two")
 
     assert {one["host"]: one["fits"] or one["reason"] for one in answer["hosts"]} == {
@@ -85,6 +91,8 @@ def test_all_groups_are_on_one_host_and_each_rejected_host_has_its_reason(cloud)
         "busy": "1 free: 2 in use",
         "out": "0 free: 3 quarantined",
         "stale": "0 free: 3 stale",
+        "gone": "0 free: 2 missing",
+        "new": "0 free: 2 not in Placement",
     }
     assert (answer["fits"], answer["notes"]) == (
         1,

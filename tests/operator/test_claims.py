@@ -1,4 +1,5 @@
 import time
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from accelyard.simulation import cards, drives
 from accelyard.simulation.images import xclbin
 from accelyard.simulation.machine import T4, write
+from accelyard.store import tables
 from tests.support.cloud import ARQS, CLAIMS, all_at_once, new_uuid
 from tests.support.fpga import NEW, shown, upload
 from tests.support.hardware import DRIVE, address, card, drive_config
@@ -83,6 +85,8 @@ def test_a_retry_gets_the_same_claim(cloud, host):
     assert answers == [answers[0]] * 4
     assert len(cloud.admin.get(CLAIMS)["claims"]) == 1
     assert "That key belongs to" in cloud.claim("FPGA", key="job-7").text
+    cloud.add_host("b", gpus=1)
+    assert "That key belongs to" in cloud.claim("gpu", key="job-7", host="b").text
 
 
 def test_a_key_whose_claim_found_no_room_may_be_used_again(cloud, host):
@@ -215,3 +219,27 @@ def test_a_renamed_machines_held_card_is_not_offered_under_its_new_name(make_clo
     assert offered() == [address(2)]
     release(cloud, claim)
     assert len(offered()) == 2
+
+
+def test_a_released_claims_card_waits_for_its_guest_to_end(cloud, host):
+    claim = claimed(cloud, project_id=" beta ")
+    host.machine.start_guest(guest := new_uuid(), address(1))
+    host.report()
+
+    release(cloud, claim)
+    assert cloud.device(host)["state"] == "in_use"
+    host.machine.stop_guest(guest)
+    host.report()
+
+    assert cloud.device(host)["state"] == "available"
+    theirs = cloud.user("manager", "beta").get("/api/v1/events?action=claim")["events"]
+    assert [one["action"] for one in theirs] == ["claim.release", "claim.create"]
+
+
+def test_a_claim_that_a_crash_left_half_made_is_undone(cloud, host):
+    facts = {"project_id": "p", "user_id": "u", "profile_name": "x", "allocated": True}
+    facts |= {"uuid": new_uuid(), "state": "placing", "created_at": datetime(2026, 1, 1)}
+    cloud.service.db.write(lambda conn: conn.execute(tables.claims.insert(), facts))
+    cloud.placement.allocate(facts["uuid"], host.deployable())
+    cloud.settle()
+    assert (again(cloud, facts)["state"], allocations(cloud, host)) == ("failed", set())

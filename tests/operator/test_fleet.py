@@ -92,6 +92,7 @@ def test_a_quarantine_is_at_once_lists_the_holders_and_agrees_with_v2(cloud):
     act(cloud, f"devices/{device['uuid']}/restore")
     assert status() == "enabled"
     assert act(cloud, f"devices/{device['uuid']}/quarantine", " ").status_code == 400
+    assert act(cloud, f"devices/:{address(1)}/quarantine", "which host?").status_code == 400
 
 
 def test_a_hosts_quarantine_covers_new_cards_and_leaves_each_cards_own(cloud):
@@ -127,7 +128,9 @@ def test_recovery_lifts_only_an_automatic_quarantine(cloud):
     assert actions[:4] == ["device.recovered"] * 2 + ["device.unhealthy"] * 2
     report(False)
     assert report(None)[1] == "unhealthy"
-    act(cloud, f"devices/a:{address(2)}/restore")
+    cloud.set_status(host, "enable", 2)
+    assert cloud.device(host, 2)["state"] == "unhealthy"
+    cloud.admin.call("POST", f"/api/v1/devices/a:{address(2)}/restore", {"forget_health": True})
     assert report(None)[1] == "available"
 
 

@@ -38,7 +38,9 @@ def create(
     release_on_expiry: Annotated[
         bool, typer.Option("--release-on-expiry", help="Free it then, rather than flag it.")
     ] = False,
-    project: Annotated[str | None, typer.Option(help="Whose it is. Default: yours.")] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="ID", help="Its project. Default: yours.")
+    ] = None,
     key: Annotated[
         str | None, typer.Option(help="Run again with the same key, it gives the same claim.")
     ] = None,

@@ -76,13 +76,19 @@ def quarantine(
 
 @app.command()
 def restore(
-    device: DeviceName, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
+    device: DeviceName,
+    forget_health: Annotated[
+        bool, typer.Option("--forget-health", help="Also set aside a report that it is unhealthy.")
+    ] = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
 ) -> None:
     """Lift a device's quarantine, and show whether anything else still withholds it.
 
     Example: accelyard device restore node7:0000:3b:00.0
     """
-    answer = connect(state_dir).call("POST", f"/devices/{segment(device)}/restore")
+    body = {"forget_health": forget_health}
+    answer = connect(state_dir).call("POST", f"/devices/{segment(device)}/restore", body)
     tables.show_devices(answer["devices"], output)
 
 

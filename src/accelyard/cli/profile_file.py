@@ -1,6 +1,7 @@
 """A device profile in a file: an object, Cyborg's list of one, or just the list of groups."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ class _Profile(msgspec.Struct, forbid_unknown_fields=True):
 class _Loader(yaml.BaseLoader):
     """Every value stays text, so that a name such as `no` or `010` means what it says."""
 
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         return _unique((self.construct_object(k), self.construct_object(v)) for k, v in node.value)
 
@@ -33,7 +37,7 @@ def read(path: Path) -> dict[str, Any]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise Invalid(f"it is longer than {MAX_BYTES >> 20} MiB")
-        if path.suffix.lower() == ".json":
+        if path.suffix.lower() == ".json" or re.match(r'[\s\[]*{\s*"', text):
             found = json.loads(text, object_pairs_hook=_unique)
         else:
             found = yaml.load(text, _Loader)
@@ -72,8 +76,11 @@ def _as_object(found: Any) -> Any:
         (found,) = found
     if not isinstance(found, dict):
         return found
-    # What `profile show --format json` adds, so that its output can be read back.
-    return {k: v for k, v in _lowered(found).items() if k not in ("created_at", "warnings")}
+    if list(found := _lowered(found)) == ["device_profile"]:
+        return _as_object(found["device_profile"])
+    # What the APIs add, so that their answers can be read back.
+    added = ("created_at", "updated_at", "links", "warnings")
+    return {key: value for key, value in found.items() if key not in added}
 
 
 def _lowered(found: dict[str, Any]) -> dict[str, Any]:

@@ -73,13 +73,15 @@ def holds(
 
 @app.command()
 def usage(
-    since: Since = "30d",
+    since: Since = None,
     until: Until = None,
     by: Annotated[By, typer.Option(case_sensitive=False)] = By.PROJECT,
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
 ) -> None:
     """Add up device-hours for servers, claims and pods. A share of a card counts as that share.
+
+    Without --since, the period is 30 days.
 
     Example: accelyard usage --since 2026-01-01 --until 2026-02-01 --format csv
     """

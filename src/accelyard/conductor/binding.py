@@ -88,7 +88,7 @@ def record_failure(
     pairs = [(row, bindings[row.uuid]) for row in rows]
     for row, binding in pairs:
         arqs.move(conn, row, ArqState.BIND_FAILED, now, _with_owner(conn, caller, row, binding))
-        history.record(conn, caller, "arq.bind_failed", row.uuid, reason)
+        history.record(conn, caller, "arq.bind_failed", row.uuid, reason, row.project_id)
     if pairs and tell_nova:
         _tell_nova(conn, pairs, now, bound=False)
 
@@ -143,7 +143,7 @@ def bind(
         )
         if not row.by_claim:
             detail = f"{offer.host_name}:{offer.address} to server {binding.instance_uuid}"
-            history.record(conn, caller, "arq.bind", row.uuid, detail)
+            history.record(conn, caller, "arq.bind", row.uuid, detail, owned.project_id)
     for allotment in allotments.values():
         if job := allotment.programming:
             order = {"instance_uuid": job.instance_uuid, "source": job.source}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor import profiles
@@ -34,19 +35,22 @@ class Capacity(Struct, frozen=True):
     hosts: list[HostCapacity] | None
 
 
-def stock(conn: Connection, host_id: int | None = None) -> dict[str, list[Stock]]:
+def stock(conn: Connection, host_id: int | None, placement: bool) -> dict[str, list[Stock]]:
     """By host."""
-    found = [offer for offer in offers.every(conn, host_id) if not offer.missing_since]
+    found = offers.every(conn, host_id)
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in found])
     upkeep, by_host = work.upkeep(conn, found), defaultdict(list)
     for offer in found:
         traits = frozenset(traits_of(attributes[offer.deployable_id]))
-        by_host[offer.host_name].append(_stock(offer, traits, upkeep[offer.deployable_id]))
+        one = _stock(offer, traits, upkeep[offer.deployable_id])
+        if placement and one.free and not offer.root_name:
+            one = replace(one, free=0, state="not in Placement")
+        by_host[offer.host_name].append(one)
     return dict(by_host)
 
 
-def of_profile(conn: Connection, name: str, *, with_hosts: bool) -> Capacity:
-    profile, hosts = profiles.find(conn, name), stock(conn)
+def of_profile(conn: Connection, name: str, *, with_hosts: bool, placement: bool) -> Capacity:
+    profile, hosts = profiles.find(conn, name), stock(conn, None, placement)
     fits = {host: capacity.fit(profile.groups, theirs) for host, theirs in hosts.items()}
     detail = (
         HostCapacity(host, times, None if times else capacity.why_not(profile.groups, hosts[host]))
@@ -62,7 +66,7 @@ def of_profile(conn: Connection, name: str, *, with_hosts: bool) -> Capacity:
 
 
 def warnings(conn: Connection, profile: Profile) -> list[str]:
-    return _advice(profile, stock(conn))
+    return _advice(profile, stock(conn, None, placement=False))
 
 
 def _advice(profile: Profile, hosts: dict[str, list[Stock]]) -> list[str]:

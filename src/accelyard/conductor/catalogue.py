@@ -132,7 +132,7 @@ def find(conn: Connection, caller: Caller, name: str) -> Summary:
     host, _, local_id = name.strip().partition(":")
     if uuid := as_uuid(name.strip()):
         ids = [found] if (found := devices.id_of(conn, uuid)) else []
-    elif not local_id:
+    elif not (host and local_id):
         raise Invalid(f"Name a device by its UUID or as host:address, not {quoted(name)}.")
     else:
         with suppress(Invalid):  # A cluster's ids are of any form.

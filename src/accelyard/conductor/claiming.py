@@ -29,6 +29,7 @@ from accelyard.model.errors import (
     Unavailable,
     quoted,
 )
+from accelyard.model.names import new_uuid
 from accelyard.model.profiles import Profile, Wish, amounts, wishes
 from accelyard.model.records import Offer
 from accelyard.model.work import Source
@@ -58,20 +59,21 @@ class Claiming:
         self._turn = threading.Lock()
 
     def create(self, caller: Caller, token: str, new: NewClaim) -> ClaimView:
-        project_id = new.project_id or caller.project_id
+        project_id = (new.project_id or caller.project_id).strip()
         if not caller.sees(project_id):
             raise Forbidden("Only an admin may claim for another project.")
         profile = self._db.read(profiles.find, new.profile.strip())
         host_id = self._db.read(_host_id, new.host) if new.host else None
-        uuid, placement = new.uuid_in(project_id), bool(self._placement)
         if not self._turn.acquire(timeout=QUEUE_S):
             raise Unavailable("Too many claims are waiting; try again.")
         try:
-            if claim := self._db.write(_begin, caller, uuid, project_id, profile, new, placement):
+            placement = bool(self._placement)
+            claim, fresh = self._db.write(_begin, caller, project_id, profile, new, placement)
+            if fresh:
                 self._place_or_fail(caller, token, claim, profile, host_id)
         finally:
             self._turn.release()
-        return self._db.read(claims.show, caller, uuid)
+        return self._db.read(claims.show, caller, claim.uuid)
 
     def reconcile(self) -> None:
         """Delete the allocations of claims that have ended; make those from before Placement."""
@@ -114,9 +116,9 @@ class Claiming:
     ) -> None:
         # Provider -> the most that may be taken, where that is less than our own tables say.
         limits: dict[str, int] = {}
-        setback = ""
-        for _ in range(MAX_TRIES):
-            fleet = self._db.read(capacity.stock, host_id)
+        setback, races, placement = "", 0, bool(self._placement)
+        while races < MAX_TRIES:
+            fleet, before = self._db.read(capacity.stock, host_id, placement), dict(limits)
             left = [[_limited(one, limits) for one in host] for host in fleet.values()]
             if not (found := rules.choose(profile.groups, left)):
                 raise NoCapacity(_why_nowhere(profile, fleet, setback, one_host=bool(host_id)))
@@ -128,7 +130,8 @@ class Claiming:
                 return
             except BindFailed as error:
                 setback = str(error)
-                if self._db.read(capacity.stock, chosen[0].host_id).items() <= fleet.items():
+                now = self._db.read(capacity.stock, chosen[0].host_id, placement)
+                if now.items() <= fleet.items():
                     limits |= {offer.provider_uuid: 0 for offer in chosen}  # It was no race.
             except Refused as error:
                 if not self._placement or error.status not in (400, 409):
@@ -137,6 +140,7 @@ class Claiming:
                 limits |= {
                     o.provider_uuid: self._placement.room_on(o.provider_uuid) for o in chosen
                 }
+            races += limits.keys() == before.keys()  # Learning of a card brings the end nearer.
         raise NoCapacity(f"Others took the cards first, {MAX_TRIES} times over. {setback}")
 
     def _allocate(self, claim: Claim, chosen: Iterable[tuple[Offer, int]]) -> None:
@@ -156,31 +160,32 @@ def _host_id(conn: Connection, name: str) -> int:
 def _begin(
     conn: Connection,
     caller: Caller,
-    uuid: str,
     project_id: str,
     profile: Profile,
     new: NewClaim,
     placement: bool,
-) -> Claim | None:
-    """None if the key has been used before. One that never got its cards is tried again."""
-    now = utcnow()
-    values = {
-        **{"state": ClaimState.PLACING, "user_id": caller.user_id, "created_at": now},
-        **{"allocated": placement, "release_on_expiry": new.release_on_expiry},
-        "expires_at": expiry(now, new.duration) if new.duration else None,
-    }
-    earlier = stored.get(conn, uuid)
-    if earlier is None:
-        stored.add(conn, uuid=uuid, project_id=project_id, profile_name=profile.name, **values)
-    elif earlier.profile_name != profile.name:
-        raise Conflict(f"That key belongs to the claim {uuid}, of {earlier.profile_name}.")
-    elif earlier.state != ClaimState.FAILED or earlier.host_name:
-        return None
-    elif earlier.allocated and placement:  # Its removal must not hit the new one.
-        raise Unavailable("The last try with that key is still being undone; try again.")
-    else:
-        stored.update(conn, earlier, reason=None, ended_at=None, **values)
-    return stored.get(conn, uuid)
+) -> tuple[Claim, bool]:
+    """The claim, and whether it is new rather than the one that already has the key."""
+    now, key = utcnow(), new.key_in(project_id)
+    if earlier := stored.by_key(conn, key) if key else None:
+        hosts_named = {name.strip().lower() for name in (new.host, earlier.host_name) if name}
+        if earlier.profile_name != profile.name or len(hosts_named) > 1:
+            raise Conflict(f"That key belongs to the claim {earlier.uuid}, which is not the same.")
+        return earlier, False
+    stored.add(
+        conn,
+        uuid=(uuid := new_uuid()),
+        key_hash=key,
+        state=ClaimState.PLACING,
+        project_id=project_id,
+        user_id=caller.user_id,
+        profile_name=profile.name,
+        created_at=now,
+        expires_at=expiry(now, new.duration) if new.duration else None,
+        release_on_expiry=new.release_on_expiry,
+        allocated=placement,
+    )
+    return claims.find(conn, caller, uuid), True
 
 
 def _bind(
@@ -194,9 +199,9 @@ def _bind(
 ) -> None:
     host = chosen[0].host_name
     hosts.lock(conn, chosen[0].host_id)
-    claim = stored.get(conn, begun.uuid)
-    if not claim or (claim.state, claim.created_at) != (ClaimState.PLACING, begun.created_at):
-        stored.note_allocated(conn, begun, allocated=begun.allocated)
+    claim = claims.find(conn, caller, begun.uuid)
+    if claim.state != ClaimState.PLACING:  # It was ended meanwhile, perhaps before we allocated.
+        stored.note_allocated(conn, claim, allocated=begun.allocated)
         return
     if profiles.find(conn, profile.uuid) != profile:
         raise Conflict(f"The device profile {profile.name} has just been replaced.")
@@ -210,7 +215,8 @@ def _bind(
     state = ClaimState.ACTIVE if ready else ClaimState.WAITING
     stored.update(conn, claim, state=state, host_name=host)
     cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
-    history.record(conn, caller, "claim.create", claim.uuid, f"{profile.name} on {host}: {cards}")
+    detail = f"{profile.name} on {host}: {cards}"
+    history.record(conn, caller, "claim.create", claim.uuid, detail, claim.project_id)
 
 
 def _held(conn: Connection, uuid: str) -> list[tuple[Offer, int]]:

@@ -15,7 +15,7 @@ from accelyard.store.database import Database, utcnow
 
 MIN_PREFIX = 6
 # No server that is still running takes this long to choose a host.
-ABANDONED_AFTER = timedelta(minutes=5)
+ABANDONED_AFTER = timedelta(minutes=1)
 
 
 def find(conn: Connection, caller: Caller, name: str) -> Claim:
@@ -72,25 +72,24 @@ def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimV
         term = f"runs until {utc(claim.expires_at)}" if claim.expires_at else "never expires"
         raise Conflict(f"Claim {claim.uuid} already {term}, and a duration counts from now.")
     claims.update(conn, claim, expires_at=until)
-    history.record(conn, caller, "claim.extend", claim.uuid, f"until {utc(until)}")
+    history.record(
+        conn, caller, "claim.extend", claim.uuid, f"until {utc(until)}", claim.project_id
+    )
     return show(conn, caller, claim.uuid)
 
 
 def release(conn: Connection, caller: Caller, name: str) -> ClaimView:
     """A second release changes nothing."""
-    end(conn, caller, (claim := find(conn, caller, name)).uuid, ClaimState.RELEASED)
+    _end(conn, caller, (claim := find(conn, caller, name)).uuid)
     return show(conn, caller, claim.uuid)
 
 
-def end(
-    conn: Connection, by: Caller | None, uuid: str, state: ClaimState, reason: str | None = None
-) -> None:
+def _end(conn: Connection, by: Caller | None, uuid: str, reason: str | None = None) -> None:
     hosts.lock(conn, *(row.host_id for row in arqs.rows_of_instance(conn, uuid) if row.host_id))
     if (claim := claims.get(conn, uuid)) and claim.state in OPEN:
-        claims.update(conn, claim, state=state, reason=reason, ended_at=utcnow())
+        claims.update(conn, claim, state=ClaimState.RELEASED, reason=reason, ended_at=utcnow())
         remove(conn, arqs.rows_of_instance(conn, uuid))
-        action = "claim.failed" if state == ClaimState.FAILED else "claim.release"
-        history.record(conn, by, action, uuid, reason)
+        history.record(conn, by, "claim.release", uuid, reason, claim.project_id)
 
 
 def supervise(db: Database) -> None:
@@ -105,15 +104,17 @@ def supervise(db: Database) -> None:
 def abandon(conn: Connection, by: Caller | None, begun: Claim, reason: str) -> None:
     """Unless it has got its cards after all."""
     if (claim := claims.get(conn, begun.uuid)) and claim.state == ClaimState.PLACING:
-        claims.update(conn, claim, state=ClaimState.FAILED, reason=reason, ended_at=utcnow())
-        history.record(conn, by, "claim.failed", claim.uuid, reason)
+        claims.update(
+            conn, claim, state=ClaimState.FAILED, reason=reason, ended_at=utcnow(), key_hash=None
+        )
+        history.record(conn, by, "claim.failed", claim.uuid, reason, claim.project_id)
 
 
 def _expire(conn: Connection, uuid: str) -> None:
     if (claim := claims.get(conn, uuid)) and _is_overdue(claim, utcnow()):
         hosts.lock(conn, *(r.host_id for r in arqs.rows_of_instance(conn, uuid) if r.host_id))
         claims.update(conn, claim, reason=None)  # It may have been extended just now.
-        end(conn, None, uuid, ClaimState.RELEASED, "it expired")
+        _end(conn, None, uuid, "it expired")
 
 
 def _is_overdue(claim: Claim, now: datetime) -> bool:

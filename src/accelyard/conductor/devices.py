@@ -35,11 +35,6 @@ def set_disabled(
     device, detail = get_device(conn, uuid), reason
     if device.disabled != disabled or reason:
         devices.update_device(conn, device.id, disabled=disabled, quarantine=reason)
-    elif not disabled and device.healthy is False:
-        # For a card whose health can no longer be read. If it can, the next report decides.
-        devices.update_device(conn, device.id, healthy=None, health_reason=None)
-        hosts.update(conn, device.host_id, digest=None)
-        detail = "set aside its last report of ill health"
     if not disabled and device.presence == Presence.REPLACED:
         devices.update_device(conn, device.id, product_id=None)
         detail = "accepted the card that is now at its address"
@@ -50,6 +45,14 @@ def set_disabled(
     history.record(
         conn, caller, f"device.{'disable' if disabled else 'enable'}", device.uuid, detail
     )
+
+
+def forget_health(conn: Connection, caller: Caller, uuid: str) -> None:
+    """For a card whose health can no longer be read. If it can, the next report decides."""
+    if (device := get_device(conn, uuid)).healthy is False:
+        devices.update_device(conn, device.id, healthy=None, health_reason=None)
+        hosts.update(conn, device.host_id, digest=None)
+        history.record(conn, caller, "device.forget_health", device.uuid)
 
 
 def list_deployables(conn: Connection, query: ListQuery) -> list[DeployableView]:

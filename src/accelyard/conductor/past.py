@@ -61,6 +61,7 @@ class Event(Struct, frozen=True):
     at: datetime | None
     # None if the service itself acted.
     user_id: str | None
+    # Whose thing it is about, or else the actor's.
     project_id: str | None
     action: str
     subject: str

@@ -15,7 +15,9 @@ from accelyard.store import history, hosts
 _THEIRS = {"kubernetes": "its cluster's: cordon the node", "nova": "Nova's own: disable it there"}
 
 
-def of_device(conn: Connection, caller: Caller, name: str, reason: str | None) -> list[Summary]:
+def of_device(
+    conn: Connection, caller: Caller, name: str, reason: str | None, *, forget_health: bool = False
+) -> list[Summary]:
     """With no reason it is restored. This is Cyborg's disable and enable."""
     found = catalogue.find(conn, caller, name)
     if not isinstance(found, DeviceSummary):
@@ -24,6 +26,8 @@ def of_device(conn: Connection, caller: Caller, name: str, reason: str | None) -
         )
     uuid = found.offer.device_uuid
     devices.set_disabled(conn, caller, uuid, disabled=reason is not None, reason=_checked(reason))
+    if forget_health:
+        devices.forget_health(conn, caller, uuid)
     return [catalogue.find(conn, caller, uuid)]
 
 

@@ -41,16 +41,19 @@ def release(conn: Connection, row: ArqRow, now: datetime) -> None:
 
 def note_release(conn: Connection, caller: Caller, row: ArqRow) -> None:
     if row.handle_id:
-        history.record(conn, caller, "arq.release", row.uuid, f"of server {row.instance_uuid}")
+        detail = f"of server {row.instance_uuid}"
+        history.record(conn, caller, "arq.release", row.uuid, detail, row.project_id)
 
 
-def remove(conn: Connection, rows: list[ArqRow]) -> None:
-    """Delete requests, and take back their handles."""
+def remove(conn: Connection, rows: list[ArqRow], *, guest_has_ended: bool = False) -> None:
+    """Delete requests, and take back their handles. Only Nova can vouch for a guest's end."""
     now = utcnow()
     hosts.lock(conn, *hosts_to_lock(rows))
     for row in rows:
         arqs.delete(conn, row)
         release(conn, row, now)
+        if row.handle_id and row.guest and not guest_has_ended:  # Until the next report.
+            work.update_handle(conn, row.handle_id, stranger=f"nobody holds it, but {row.guest}")
 
 
 def soil(conn: Connection, offer: Offer, handle_id: int) -> str:

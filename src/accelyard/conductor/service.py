@@ -96,7 +96,7 @@ class Conductor:
             publisher = Publisher(db, placement, placement_audit_interval)
             jobs.append(Job("placement", publisher.step, POLL_S))
             jobs.append(Job("owners", partial(ownership.verify_owners, db, placement), POLL_S))
-            jobs.append(Job("allocations", lambda _: self._claiming.reconcile(), 1))
+            jobs.append(Job("allocations", lambda _: self._claiming.reconcile(), 5))
             theirs = nova_devices.NovaDevices(db, placement, placement_audit_interval)
             jobs.append(Job("nova's devices", theirs.step, POLL_S))
         else:
@@ -178,6 +178,7 @@ class Conductor:
     def finish_work(self, host_id: int, uuid: str, result: Result) -> None:
         self.db.write(work.finish, host_id, uuid, result, self._rules)
         self._wake("nova")
+        self._wake("allocations")
         self.publish_soon()
 
     def receive(self, host: Host, report: Report) -> Receipt:

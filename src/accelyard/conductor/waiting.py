@@ -77,7 +77,7 @@ def resolve(
             failed = {"state": ArqState.BIND_FAILED, "handle_id": None, "failure": verdict.failure}
             arqs.update(conn, row, **failed, updated_at=now)
             release(conn, row, now)
-            history.record(conn, None, "arq.bind_failed", row.uuid, verdict.failure)
+            history.record(conn, None, "arq.bind_failed", row.uuid, verdict.failure, row.project_id)
         else:
             arqs.update(conn, row, state=ArqState.BOUND, updated_at=now)
     if rules.tell_nova:
@@ -91,7 +91,7 @@ def _resolve_claim(conn: Connection, uuid: str, rows: list[ArqRow], failure: str
     if failure:
         claims.update(conn, claim, state=ClaimState.FAILED, reason=failure, ended_at=utcnow())
         remove(conn, rows)
-        history.record(conn, None, "claim.failed", uuid, failure)
+        history.record(conn, None, "claim.failed", uuid, failure, claim.project_id)
         return
     claims.update(conn, claim, state=ClaimState.ACTIVE)
     for row in rows:

@@ -140,13 +140,9 @@ def _label(text: str, section: str) -> tuple[str, str]:
 def _file(config: Config, section: str, option: str) -> Path | None:
     if not (name := config.text(section, option)):
         return None
-    complaint = f"[{section}] {option}: cannot read"
-    try:
-        path = config.locate(name) if name.isprintable() else None
-    except OSError as error:  # A name that is too long may be the token itself.
-        raise BadConfiguration(f"{complaint} it: {error.strerror}.") from None
-    except RuntimeError:  # `~user`, for a user who does not exist.
-        path = None
+    path = config.locate(name) if name.isprintable() else None
     if not (path and os.access(path, os.R_OK) and path.is_file()):
-        raise BadConfiguration(f"{complaint} {path or quoted(name)}.")
+        # It may be the token itself, pasted in place of a file's name.
+        shown = "the file that it names" if "token" in option else path or quoted(name)
+        raise BadConfiguration(f"[{section}] {option}: cannot read {shown}.")
     return path

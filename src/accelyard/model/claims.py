@@ -1,6 +1,6 @@
 """Claims: cards that are held without Nova."""
 
-import uuid
+import hashlib
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
@@ -11,7 +11,6 @@ from accelyard.model import names, times
 from accelyard.model.errors import Invalid
 
 MAX_TERM = timedelta(days=3650)
-_NAMESPACE = uuid.UUID("0c3d6a52-6f0e-4c58-8d3b-7f4e9a1b2c60")
 
 Text = Annotated[str, Meta(min_length=1, max_length=names.MAX_NAME)]
 
@@ -48,9 +47,8 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
         if self.release_on_expiry and not self.duration:
             raise Invalid("A claim that is to be released on expiry needs a duration.")
 
-    def uuid_in(self, project_id: str) -> str:
-        """Never the caller's own choice, which could be that of a server in Placement."""
-        return str(uuid.uuid5(_NAMESPACE, f"{project_id}\n{self.key or names.new_uuid()}"))
+    def key_in(self, project_id: str) -> str | None:
+        return self.key and hashlib.sha256(f"{project_id}\n{self.key}".encode()).hexdigest()
 
 
 class Claim(Struct, frozen=True):

@@ -20,7 +20,7 @@ def moment(text: str, what: str, now: datetime) -> datetime:
     """A time, which is UTC unless it names a zone, or an age."""
     try:
         if (age := _duration(text)) is not None:
-            found = now - age
+            found = now - min(age, now - datetime.min)
         else:
             # In a query string, the + of a time zone arrives as a space.
             text = re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text.strip())
@@ -32,7 +32,7 @@ def moment(text: str, what: str, now: datetime) -> datetime:
             f"not {quoted(text)}."
         ) from None
     if found < _EARLIEST:
-        raise Invalid(f"{what} must not be before 1970.")
+        raise Invalid(f"{what} must be a time that is not before 1970.")
     return found
 
 

@@ -31,6 +31,10 @@ def get(conn: Connection, uuid: str) -> Claim | None:
     return next(iter(_where(conn, claims.c.uuid == uuid)), None)
 
 
+def by_key(conn: Connection, key_hash: str) -> Claim | None:
+    return next(iter(_where(conn, claims.c.key_hash == key_hash)), None)
+
+
 def starting_with(conn: Connection, start: str, project_id: str | None) -> list[Claim]:
     begins = claims.c.uuid.startswith(start, autoescape=True)
     return _where(conn, begins, *_of(project_id), limit=2)
@@ -65,9 +69,7 @@ def update(conn: Connection, claim: Claim, **values: Any) -> None:
 
 
 def note_allocated(conn: Connection, claim: Claim, *, allocated: bool) -> None:
-    """Not if it has been begun again since."""
-    same = (claims.c.id == claim.id) & (claims.c.created_at == claim.created_at)
-    conn.execute(claims.update().where(same).values(allocated=allocated))
+    conn.execute(claims.update().where(claims.c.id == claim.id).values(allocated=allocated))
 
 
 def cards(conn: Connection, uuids: Collection[str]) -> dict[str, list[ClaimedCard]]:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from accelyard.model.findings import Checkup
 from accelyard.store.database import utcnow
-from accelyard.store.tables import checkups, history, holds
+from accelyard.store.tables import checkups, devices, history, holds
 
 Row = sa.Row[*tuple[Any, ...]]
 
@@ -21,12 +21,19 @@ def holds_during(
     conn: Connection, since: datetime, until: datetime, project_id: str | None
 ) -> Iterator[Row]:
     """But for pods inside one of our own holds, which counts their card already."""
-    names = ("kind", "project_id", "cluster", "namespace", "model", "host_name", "fraction")
-    statement = sa.select(*holds.c[(*names, "started_at", "ended_at")]).where(
-        holds.c.started_at < until,
-        holds.c.ended_at.is_(None) | (holds.c.ended_at > since),
-        holds.c.within_uuid.is_(None),
-        *([] if project_id is None else [holds.c.project_id == project_id]),
+    names = ("kind", "project_id", "cluster", "namespace", "host_name", "fraction")
+    # Holds from before a card's plain name was known have its long one.
+    plain = sa.case((holds.c.model == devices.c.model, devices.c.model_name))
+    model = sa.func.coalesce(plain, holds.c.model)
+    statement = (
+        sa.select(*holds.c[(*names, "started_at", "ended_at")], model.label("model"))
+        .select_from(holds.outerjoin(devices, devices.c.uuid == holds.c.device_uuid))
+        .where(
+            holds.c.started_at < until,
+            holds.c.ended_at.is_(None) | (holds.c.ended_at > since),
+            holds.c.within_uuid.is_(None),
+            *([] if project_id is None else [holds.c.project_id == project_id]),
+        )
     )
     return iter(conn.execute(statement))
 
@@ -51,6 +58,11 @@ def devices_held_by(conn: Connection, project: str) -> set[str]:
 def was_a_server(conn: Connection, uuid: str) -> bool:
     bound = sa.select(holds.c.id).where(holds.c.instance_uuid == uuid, holds.c.kind == "arq")
     return conn.scalar(bound.limit(1)) is not None
+
+
+def was_forgotten(conn: Connection, deployable_name: str) -> bool:
+    found = sa.select(history.c.id).filter_by(action="deployable.forget", subject=deployable_name)
+    return conn.scalar(found.limit(1)) is not None
 
 
 def event_page(

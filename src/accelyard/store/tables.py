@@ -304,6 +304,8 @@ pools = _table(
 claims = _table(
     "claims",
     _required("uuid", Uuid, unique=True),
+    # Made of its project and the caller's key. A claim that never got its cards gives it up.
+    Column("key_hash", Hash, unique=True),
     _required("state", sa.String(32), index=True),
     Column("reason", sa.Text),
     _required("project_id", Name),

@@ -1,6 +1,7 @@
 """/api/v1/devices and /api/v1/hosts"""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -24,6 +25,10 @@ _WORK = ("uuid", "kind", "state", "note", "percent")
 
 class Quarantine(Struct, forbid_unknown_fields=True):
     reason: str
+
+
+class Restoration(Struct, forbid_unknown_fields=True):
+    forget_health: bool = False
 
 
 class HostChoice(Struct):
@@ -83,7 +88,10 @@ def quarantine_device(call: Call) -> Response:
 
 def restore_device(call: Call) -> Response:
     """Put a device back in service. Its `state` says whether anything else still withholds it."""
-    return _change(call, quarantine.of_device, call.path["device"], None)
+    forget = bool(call.body.strip()) and call.json(Restoration).forget_health
+    return _change(
+        call, partial(quarantine.of_device, forget_health=forget), call.path["device"], None
+    )
 
 
 def quarantine_host(call: Call) -> Response:

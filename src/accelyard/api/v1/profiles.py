@@ -67,7 +67,14 @@ def profile_capacity(call: Call) -> Response:
     """Say how many more of a profile fit; and to those who may see hosts, where, and why not."""
     call.query()
     detail = call.site.gate.allows(call.caller, "accelyard:host:get_all")
-    return json_response(call.db.read(capacity.of_profile, call.path["name"], with_hosts=detail))
+    return json_response(
+        call.db.read(
+            capacity.of_profile,
+            call.path["name"],
+            with_hosts=detail,
+            placement=call.conductor.has_placement,
+        )
+    )
 
 
 def _with_warnings(call: Call, profile: Profile, status: int) -> Response:

@@ -57,7 +57,7 @@ _TABLE = (
     Route("POST", "/devices/{device}/quarantine", fleet.quarantine_device, "cyborg:device:disable",
           takes=Quarantine, gives=shapes.Devices),
     Route("POST", "/devices/{device}/restore", fleet.restore_device, "cyborg:device:enable",
-          gives=shapes.Devices),
+          takes=fleet.Restoration, gives=shapes.Devices),
     Route("POST", "/devices/{device}/program", work.program, "cyborg:deployable:program",
           takes=work.Program, gives=shapes.Work, status=202),
     Route("POST", "/devices/{device}/clean", work.clean, "cyborg:device:clean",

@@ -38,9 +38,9 @@ class Doctor:
         self._providers = ProviderCheck(placement) if placement else None
         self._last_counts: dict[str, int] = {}
 
-    def check(self, fixer: Caller | None = None) -> Checkup:
+    def check(self, fixer: Caller | None = None, *, routine: bool = False) -> Checkup:
         """With a `fixer`, the safe remedies are applied in that caller's name."""
-        case = Case(self._db, self._placement, self._nova, utcnow() - self._patience)
+        case = Case(self._db, self._placement, self._nova, utcnow() - self._patience, routine)
         findings = []
         for diagnosis in self._examine(case):
             findings.append(finding := diagnosis.finding)
@@ -64,7 +64,7 @@ class Doctor:
         raise NotFound("The doctor has not run yet.")
 
     def make_rounds(self) -> None:
-        if (counts := self.check().counts) and counts != self._last_counts:
+        if (counts := self.check(routine=True).counts) and counts != self._last_counts:
             LOG.warning("Findings: %s. For the remedies, run: accelyard doctor", counts)
         self._last_counts = counts
 

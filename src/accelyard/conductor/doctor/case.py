@@ -24,7 +24,12 @@ class Case:
     """Our own tables are read first, so that nothing newer than a peer's answer is judged by it."""
 
     def __init__(
-        self, db: Database, placement: Placement | None, nova: Nova | None, settled: datetime
+        self,
+        db: Database,
+        placement: Placement | None,
+        nova: Nova | None,
+        settled: datetime,
+        routine: bool,
     ) -> None:
         self.db = db
         self.placement = placement
@@ -37,6 +42,10 @@ class Case:
         self.allocations: dict[str, dict[str, int]] = {}
         self.not_checked: dict[str, str] = {}
         self._nova = nova
+        # Nobody asked for it, so it spares the peers where it can.
+        self.routine = routine
+        # The servers whose requests may have been deleted during this check-up.
+        self.gone: set[str] = set()
 
     @contextmanager
     def asking(self, peer: str) -> Iterator[None]:

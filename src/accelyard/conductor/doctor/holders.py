@@ -37,15 +37,16 @@ def examine(case: Case, claiming: Claiming) -> Iterator[Diagnosis]:
             )
     for offer in case.offers.values():
         for consumer in case.allocations.get(offer.provider_uuid, ()):
-            if not any(
-                r.deployable_id == offer.deployable_id for r in by_instance.get(consumer, ())
-            ):
+            rows = [] if consumer in case.gone else by_instance.get(consumer, [])
+            if not any(row.deployable_id == offer.deployable_id for row in rows):
                 yield from _of_allocation(case, offer, consumer)
 
 
 def _of_claim(case: Case, claiming: Claiming, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]:
     claim = _unallocated(case, uuid, rows) and case.db.read(claims.get, uuid)
-    if claim and claim.state in HOLDING:
+    # Placement takes no allocation on a provider that is all reserved, and none is needed there.
+    reserved = any(o.withdrawal or (o.cleaning and o.total == 1) for o in _offers(case, rows))
+    if claim and claim.state in HOLDING and not reserved:
         problem = "The claim has no allocation in Placement, so Nova may be sent to its cards."
         finding = Finding("no_allocation", uuid, problem, "Make the allocation again.")
         yield Diagnosis(finding, partial(claiming.restore, claim))
@@ -53,7 +54,7 @@ def _of_claim(case: Case, claiming: Claiming, uuid: str, rows: list[ArqRow]) -> 
 
 def _of_server(case: Case, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]:
     unallocated = _unallocated(case, uuid, rows)
-    if all(row.guest for row in rows) and not unallocated and case.allocations:
+    if case.routine and case.allocations and all(row.guest for row in rows) and not unallocated:
         return  # Two witnesses agree, so Nova need not be asked.
     server = case.server(uuid)
     if (server and server.task) or not case.db.read(_are_unchanged, rows):
@@ -61,6 +62,7 @@ def _of_server(case: Case, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]
     cards = ", ".join(dict.fromkeys(map(_name, _offers(case, rows)))) or "no card"
     if server and server.has_left_its_host:
         problem = f"Nova shows the server as {server.status}, yet it has requests, with {cards}."
+        case.gone.add(uuid)
         finding = Finding("server_gone", uuid, problem, "Delete its requests.")
         yield Diagnosis(finding, partial(case.db.write, _remove_if_unchanged, rows))
         return

@@ -8,9 +8,9 @@ from accelyard.conductor.doctor.case import Case, Diagnosis
 from accelyard.conductor.provider_plan import Wanted, plan_host
 from accelyard.conductor.providers import ProviderWriter
 from accelyard.model.findings import Finding
-from accelyard.model.names import OWNER_TRAIT, provider_uuid
+from accelyard.model.names import provider_uuid
 from accelyard.openstack.placement import Placement, Provider, inventory
-from accelyard.store import hosts, offers
+from accelyard.store import hosts, offers, past
 
 
 class ProviderCheck:
@@ -29,7 +29,10 @@ class ProviderCheck:
             if root := found.get(host.root_uuid or ""):
                 yield from self._of_host(case, host.id, root, [root, *children[root.uuid]], found)
         yield from self._orphans(case, found)
+        held = {row.deployable_id for row in case.requests}
         for offer in case.offers.values():
+            if offer.deployable_id in held:  # A provider that is made again counts from 0.
+                self._unused_at.pop(offer.provider_uuid, None)
             case.allocations[offer.provider_uuid] = self._consumers(found.get(offer.provider_uuid))
 
     def _of_host(
@@ -76,9 +79,10 @@ class ProviderCheck:
                 continue
             if case.db.read(offers.by_provider, [one.uuid]):  # It has only just been reported.
                 continue
-            # Under a host that has no agent of ours, it may be a running Cyborg's.
-            ours = one.parent_uuid in roots and OWNER_TRAIT in self._placement.traits(one.uuid)
-            safe = ours and not self._consumers(one)
+            # Cyborg names its own in the same way, and may be running beside us.
+            once_ours = case.db.read(past.was_forgotten, one.name)
+            dead = once_ours or not self._placement.inventories(one.uuid)
+            safe = one.parent_uuid in roots and dead and not self._consumers(one)
             remedy = (
                 "Delete it." if safe else "Delete it, once sure that nobody uses or manages it."
             )

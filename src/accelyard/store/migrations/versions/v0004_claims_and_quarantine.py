@@ -47,7 +47,9 @@ def upgrade() -> None:
         *_required(profile_name=Name, created_at=Time),
         *_optional(host_name=Name, reason=sa.Text, expires_at=Time, ended_at=Time),
         *(_flag("release_on_expiry"), _flag("allocated")),
+        *_optional(key_hash=sa.String(64)),
         sa.UniqueConstraint("uuid", name="uq_accelyard_claims_uuid"),
+        sa.UniqueConstraint("key_hash", name="uq_accelyard_claims_key_hash"),
     )
     _create(
         "nova_devices",
