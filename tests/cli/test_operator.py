@@ -130,6 +130,13 @@ def test_an_error_is_one_line_and_its_kind_is_the_exit_code(cloud, commands, mon
     assert ending("capacity") == 6
 
 
+def test_text_that_the_locale_lacks_is_escaped(cloud, commands, monkeypatch):
+    cloud.add_host(gpus=1)
+    cloud.admin.call("POST", "/api/v1/hosts/a/quarantine", {"reason": "Lüfter"})
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"L\xfcfter" in commands.output("host", "list")
+
+
 def test_events_are_followed_and_each_is_shown_once(cloud, commands):
     cloud.add_profile("first", GROUP)
     follower = commands.start("events", "--follow", "--action", "profile", "--format", "json")

@@ -1,5 +1,6 @@
 """The `accelyard` command."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -120,6 +121,8 @@ def discover(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A reason may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="accelyard")
     except AccelyardError as error:
