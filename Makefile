@@ -6,7 +6,7 @@ LAB_PORT_BASE ?= 21000
 KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
-.PHONY: test-kubernetes test-fuzz constraints clean
+.PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot constraints clean
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -24,8 +24,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 ## Everything against real peers. docs/testing.md says what must be installed.
-test-peers: test-databases test-openstack test-kubernetes
+test-peers: test-databases test-openstack test-takeover test-kubernetes
 
+## The tests that use a database, again on each server.
 test-databases: $(READY)
 	$(BIN)/pytest -q -n 2 --database postgresql
 	$(BIN)/pytest -q -n 2 --database mariadb
@@ -39,6 +40,10 @@ test-openstack: $(READY)
 	$(BIN)/pytest -q --lab "$$lab" tests/peers; \
 	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
 
+## Upstream Cyborg is replaced under running servers, in a lab that the tests start.
+test-takeover: $(READY)
+	LAB_PORT_BASE=$(LAB_PORT_BASE) $(BIN)/pytest -q tests/takeover_lab
+
 ## Real Kubernetes control planes and Prometheus, which the tests start. It needs micromamba.
 test-kubernetes: $(READY)
 	KUBERNETES_PORT_BASE=$(KUBERNETES_PORT_BASE) $(BIN)/pytest -q tests/kubernetes_lab
@@ -50,7 +55,15 @@ test-captures: $(READY)
 
 ## The demo, installed elsewhere from a wheel and from the last commit, and from a fresh clone.
 test-install: $(READY)
-	$(BIN)/pytest -q tests/install
+	$(BIN)/pytest -q -n 2 tests/install
+
+## The dashboard, in Debian's chromium.
+test-browser: $(READY)
+	$(BIN)/pytest -q tests/browser
+
+## Remake the README's picture of the dashboard.
+screenshot: $(READY)
+	$(BIN)/python -m tests.browser.screenshot
 
 ## Schemathesis, on the OpenAPI document.
 test-fuzz: $(READY)

@@ -26,6 +26,18 @@ def pytest_addoption(parser):
     parser.addoption("--lab", type=Path, help="a running lab, whose Placement replaces the fake")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "empty_database: with `make_cloud`, start with no tables")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that uses no database would only repeat what it did in the run on SQLite."""
+    if config.getoption("--database") != "sqlite":
+        needless = [item for item in items if "database_server" not in item.fixturenames]
+        config.hook.pytest_deselected(items=needless)
+        items[:] = [item for item in items if "database_server" in item.fixturenames]
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _bare_environment(tmp_path_factory):
     """No setting of the developer's, and no proxy, comes between a test and its servers."""
@@ -46,8 +58,11 @@ def database_server(request):
 
 
 @pytest.fixture
-def database_url(database_server, tmp_path):
-    with database_server.new_database(tmp_path) as url:
+def database_url(request, database_server, tmp_path):
+    """Empty, except that `make_cloud` finds today's schema already there."""
+    wants_empty = request.node.get_closest_marker("empty_database")
+    with_schema = "make_cloud" in request.fixturenames and not wants_empty
+    with database_server.new_database(tmp_path, with_schema=with_schema) as url:
         yield url
 
 
@@ -98,7 +113,8 @@ def cluster(follow):
 
 
 @pytest.fixture
-def commands(tmp_path, database_url):
-    """It asks for the database so that its servers stop before that is dropped."""
+def commands(request, tmp_path):
+    if "database_url" in request.fixturenames:
+        request.getfixturevalue("database_url")  # So that servers stop before it is dropped.
     with closing(Commands(tmp_path)) as commands:
         yield commands

@@ -15,7 +15,8 @@ from accelyard.model.hardware import DeviceType
 from accelyard.simulation.machine import Card, Machine
 
 REPOSITORY = Path(__file__).parents[2]
-PINS = ("-c", REPOSITORY / "constraints.txt")
+# Compiling every module of every dependency takes longer than the rest of an install.
+INSTALL = ("install", "--no-compile", "-c", REPOSITORY / "constraints.txt")
 
 
 def run(*argv):
@@ -38,7 +39,7 @@ def test_the_demo_runs_from_an_installed_package(commands, tmp_path, source):
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, package)
         (package,) = tmp_path.glob("accelyard-*.whl")
     venv.create(tmp_path / "venv", with_pip=True)
-    run(tmp_path / "venv/bin/pip", "install", *PINS, package)
+    run(tmp_path / "venv/bin/pip", *INSTALL, package)
 
     options = ("--demo", "--port", 0, "--state-dir", tmp_path / "state")
     server = commands.start("serve", *options, program=tmp_path / "venv/bin/accelyard")
@@ -49,7 +50,7 @@ def test_the_demo_runs_from_an_installed_package(commands, tmp_path, source):
 def test_the_example_driver_installs_conforms_and_is_found(tmp_path):
     example, programs = REPOSITORY / "examples/acme-driver", tmp_path / "venv/bin"
     venv.create(tmp_path / "venv", with_pip=True)
-    run(programs / "pip", "install", *PINS, f"git+{REPOSITORY.as_uri()}", example, "pytest")
+    run(programs / "pip", *INSTALL, f"git+{REPOSITORY.as_uri()}", example, "pytest")
     Machine(tmp_path / "root").plug("0000:3b:00.0", Card("1abc", "0001", "1200"))
     (config := tmp_path / "agent.conf").write_text("[agent]\nenabled_drivers = acme_driver")
 

@@ -22,6 +22,8 @@ from accelyard.store.database import Database
 from accelyard.store.schema import VERSION_TABLE, open_database
 from tests.support.cloud import User
 
+pytestmark = pytest.mark.empty_database
+
 RELEASED = json.loads(Path(__file__).with_name("schema-0001.json").read_text(encoding="utf-8"))
 
 

@@ -1,4 +1,7 @@
-"""An empty database for each test, on a server that is started from Debian's packages."""
+"""A new database for each test, on a server that is started from Debian's packages.
+
+It is empty, or a copy of one that the migrations made: running them costs more than most tests.
+"""
 
 import getpass
 import itertools
@@ -8,25 +11,41 @@ import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from accelyard.store.schema import open_database
 from tests.support.waiting import free_port, wait_for
 
 KINDS = ("sqlite", "postgresql", "mariadb")
 
 
 class Sqlite:
+    def __init__(self, scratch):
+        self._scratch = scratch
+
     @contextmanager
-    def new_database(self, folder):
+    def new_database(self, folder, *, with_schema=False):
+        if with_schema:
+            shutil.copy(self._template, folder / "test.sqlite")
         yield f"sqlite:///{folder / 'test.sqlite'}"
+
+    @cached_property
+    def _template(self):
+        path = self._scratch / "template.sqlite"
+        open_database(f"sqlite:///{path}").close()
+        return path
 
 
 class Server:
-    def __init__(self, url, drop):
+    """No database is used twice, so a thread that outlives its test cannot disturb the next."""
+
+    DROP = "DROP DATABASE {}"
+
+    def __init__(self, url):
         self._engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
-        self._drop = drop
         self._numbers = itertools.count()
 
     def answers(self):
@@ -37,25 +56,59 @@ class Server:
         return True
 
     @contextmanager
-    def new_database(self, _folder):
+    def new_database(self, _folder, *, with_schema=False):
         name = f"test{next(self._numbers)}"
-        self._run(f"CREATE DATABASE {name}")
-        yield self._engine.url.set(database=name).render_as_string()
-        self._run(self._drop.format(name))
+        self._run(*(self._copying(name) if with_schema else [f"CREATE DATABASE {name}"]))
+        yield self._url(name)
+        self._run(self.DROP.format(name))
 
-    def _run(self, sql):
+    @cached_property
+    def _template(self):
+        self._run("CREATE DATABASE migrated")
+        open_database(self._url("migrated")).close()
+        return "migrated"
+
+    def _url(self, name):
+        return self._engine.url.set(database=name).render_as_string()
+
+    def _run(self, *statements):
         with self._engine.connect() as conn:
-            conn.exec_driver_sql(sql)
+            for statement in statements:
+                conn.exec_driver_sql(statement)
+
+
+class Postgresql(Server):
+    DROP = "DROP DATABASE {} WITH (FORCE)"
+
+    def _copying(self, name):
+        return [f"CREATE DATABASE {name} TEMPLATE {self._template}"]
+
+
+class Mariadb(Server):
+    def _copying(self, name):
+        return [f"CREATE DATABASE {name}", f"USE {name}", "SET foreign_key_checks = 0", *self._dump]
+
+    @cached_property
+    def _dump(self):
+        """MariaDB has no templates, and its `CREATE TABLE ... LIKE` leaves foreign keys out."""
+        statements = []
+        with self._engine.connect() as conn:
+            for table in sa.inspect(conn).get_table_names(self._template):
+                source = f"{self._template}.{table}"
+                statements.append(conn.exec_driver_sql(f"SHOW CREATE TABLE {source}").one()[1])
+                if conn.exec_driver_sql(f"SELECT 1 FROM {source}").first():
+                    statements.append(f"INSERT INTO {table} SELECT * FROM {source}")
+        return statements
 
 
 @contextmanager
 def server(kind):
-    if kind == "sqlite":
-        yield Sqlite()
-        return
     # Not under pytest's folder: PostgreSQL refuses root, and another user cannot get in there.
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        if kind == "sqlite":
+            yield Sqlite(folder)
+            return
         start = _postgresql if kind == "postgresql" else _mariadb
         with (folder / "log").open("w") as log:
             process, found, stop = start(folder, free_port(), {"stdout": log, "stderr": log})
@@ -86,7 +139,7 @@ def _postgresql(folder, port, how):
     listen = ["-h", "127.0.0.1", "-p", str(port), "-k", folder, "-F"]
     process = subprocess.Popen([_program("postgres", *versions), *data, *listen], **how)
     url = f"postgresql+psycopg://test@127.0.0.1:{port}/postgres"
-    return process, Server(url, "DROP DATABASE {} WITH (FORCE)"), signal.SIGINT
+    return process, Postgresql(url), signal.SIGINT
 
 
 def _mariadb(folder, port, how):
@@ -100,4 +153,4 @@ def _mariadb(folder, port, how):
     process = subprocess.Popen([program, *options, *listen, "--skip-grant-tables"], **how)
     # Three-byte utf8, as in an operator's cyborg.conf.
     url = f"mysql+pymysql://test@127.0.0.1:{port}/?charset=utf8"
-    return process, Server(url, "DROP DATABASE {}"), signal.SIGTERM
+    return process, Mariadb(url), signal.SIGTERM
