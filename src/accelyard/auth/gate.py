@@ -22,7 +22,7 @@ class Gate:
         may_be_join_token = rule == ENROL_RULE and credentials.token.startswith(PREFIX)
         if may_be_join_token and (joiner := self._db.read(local.joiner, credentials.token)):
             return joiner
-        caller = self._identify(credentials)
+        caller = self.identify(credentials)
         self._policy.require(caller, rule)
         return caller
 
@@ -33,7 +33,7 @@ class Gate:
             return False
         return True
 
-    def _identify(self, credentials: Credentials) -> Caller:
+    def identify(self, credentials: Credentials) -> Caller:
         if not credentials.token:
             raise Unauthenticated("This call needs a token, in the header X-Auth-Token.")
         for token in filter(None, (credentials.token, credentials.service_token)):

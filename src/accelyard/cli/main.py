@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from accelyard.cli import access, claim, device, host, profile, questions
+from accelyard.cli import access, claim, device, host, profile, questions, takeover
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
@@ -29,6 +29,7 @@ app.add_typer(host.app, name="host")
 app.add_typer(profile.app, name="profile")
 app.add_typer(claim.app, name="claim")
 app.add_typer(questions.app)
+app.add_typer(takeover.app)
 app.add_typer(access.token_app, name="token")
 app.add_typer(access.enrolment_app, name="enrolment")
 

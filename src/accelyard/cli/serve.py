@@ -1,11 +1,13 @@
 """`accelyard serve`"""
 
+import logging
 import shlex
 import signal
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from socket import socket
 
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.loop import keep_reporting
@@ -13,11 +15,14 @@ from accelyard.cli import listener, logs
 from accelyard.cli.client import URL_FILE
 from accelyard.cli.local_hosts import LocalHosts
 from accelyard.cli.service import Service
+from accelyard.config.dashboard import own_port
 from accelyard.config.files import Config
-from accelyard.config.secret_files import make_private_folder, write_secret
+from accelyard.config.secret_files import make_private_folder, read_secret, write_secret
 from accelyard.config.settings import AgentSettings, ServerSettings, report_interval, state_folder
+from accelyard.model.errors import AccelyardError
 from accelyard.simulation.fleet import SAMPLE_IMAGE, demo_fleet
 
+LOG = logging.getLogger(__name__)
 _TRY_NEXT = """
 The fleet is simulated: {hosts} hosts, which the real drivers read from made-up sysfs trees.
 Try this in another terminal:
@@ -52,7 +57,13 @@ def run(
     simulated = demo_fleet(folder / "simulation", hosts) if demo else {}
     local_hosts = simulated | (_this_machine(config) if with_agent else {})
 
-    with sock, closing(Service(config, settings, folder)) as service:
+    with ExitStack() as stack:
+        sockets = [sock, *_dashboards_socket(config, settings, sock)]
+        for one in sockets:
+            stack.enter_context(one)
+        service = stack.enter_context(closing(Service(config, settings, folder, simulated=demo)))
+        if sockets[1:]:
+            service.dashboard.own_port = sockets[1].getsockname()[1]
         server = listener.http_server(service.app, settings.tls, service.end_waits)
         stop = threading.Event()
         local = LocalHosts(service.conductor, local_hosts, folder, stop)
@@ -62,7 +73,10 @@ def run(
             failure = local.report()
             if not service.ready.is_set():
                 service.ready.set()
-                _welcome(url, service.db.name, folder, settings.keystone, len(simulated), not hosts)
+                way_in = _way_in(service, folder, demo and not settings.keystone)
+                pages = listener.url_of(sockets[-1], settings.tls) + way_in
+                facts = (settings.keystone, len(simulated), not hosts)
+                _welcome(url, pages, service.db.name, folder, *facts)
             if failure:
                 raise failure
             return False
@@ -77,11 +91,28 @@ def run(
         for thread in threads:
             thread.start()
         try:
-            server.run([sock])
+            server.run(sockets)
         finally:
             stop.set()
             for thread in threads:
                 thread.join()
+
+
+def _dashboards_socket(config: Config, settings: ServerSettings, api: socket) -> list[socket]:
+    """If its port is taken, the API is still served."""
+    port = own_port(config, api.getsockname()[1])
+    try:
+        return [] if port is None else [listener.listen(settings.address, port)]
+    except AccelyardError as error:
+        cause = str(error).partition(". ")[0]
+        LOG.warning("The dashboard has no port of its own: set [dashboard] port. %s", cause)
+        return []
+
+
+def _way_in(service: Service, folder: Path, with_link: bool) -> str:
+    if with_link:
+        return service.dashboard.link(read_secret(folder / "admin-token"), "admin")
+    return "/ui/"
 
 
 def _this_machine(config: Config) -> dict[str, Discovery]:
@@ -90,11 +121,12 @@ def _this_machine(config: Config) -> dict[str, Discovery]:
 
 
 def _welcome(
-    url: str, database: str, folder: Path, keystone: bool, simulated: int, mixed: bool
+    url: str, pages: str, database: str, folder: Path, keystone: bool, simulated: int, mixed: bool
 ) -> None:
     token_file = folder / "admin-token"
     lines = [
         f"Accelyard is ready at {url}",
+        f"  Dashboard:   {pages}",
         f"  Database:    {database}",
         "  Sign-in:     Keystone" if keystone else f"  Admin token: {token_file}",
         f"  Join token:  {folder / 'join-token'}",

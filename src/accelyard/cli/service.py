@@ -1,6 +1,7 @@
 """Wire the server's parts together."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from starlette.middleware.cors import CORSMiddleware
@@ -11,13 +12,17 @@ from accelyard.api.call import Site
 from accelyard.auth import local
 from accelyard.auth.gate import Gate
 from accelyard.auth.identity import Identity
+from accelyard.auth.passwords import Passwords
 from accelyard.auth.policy import Policy
+from accelyard.auth.sessions import Sessions
 from accelyard.conductor.follower import Source
 from accelyard.conductor.images import Images
 from accelyard.conductor.service import Conductor
 from accelyard.config.clusters import ClusterSettings, read_clusters
 from accelyard.config.files import Config
 from accelyard.config.settings import ServerSettings, database_url
+from accelyard.dashboard.app import Dashboard
+from accelyard.dashboard.site import Site as DashboardSite
 from accelyard.openstack.glance import Glance
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
@@ -30,7 +35,15 @@ LOG = logging.getLogger(__name__)
 class Service:
     """Everything but the socket. The state folder must exist. No reconciler runs yet."""
 
-    def __init__(self, config: Config, settings: ServerSettings, state_dir: Path) -> None:
+    def __init__(
+        self,
+        config: Config,
+        settings: ServerSettings,
+        state_dir: Path,
+        *,
+        simulated: bool = False,
+        more_clusters: Sequence[Source] = (),
+    ) -> None:
         # Whatever can be wrong in the configuration comes before the database is touched.
         policy = Policy(config)
         keystone = _keystone(config) if settings.keystone else None
@@ -39,7 +52,8 @@ class Service:
         login = settings.glance_login
         glance = Glance(config, login, as_user=settings.keystone) if login else None
         web = Web(settings.image_url_prefixes)
-        clusters = [_cluster(one) for one in read_clusters(config)]
+        clusters = [*map(_cluster, read_clusters(config)), *more_clusters]
+        passwords = Passwords(config) if keystone else None
         for section, peer in (("placement", placement), ("nova", nova)):
             if keystone and not peer:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
@@ -65,18 +79,22 @@ class Service:
         self.ready = site.ready
         self.end_waits = site.parking.close
         self._api = Api(site)
-        self.app: ASGIApp = self._api
+        api: ASGIApp = self._api
         if settings.cors_origins:
-            self.app = CORSMiddleware(
+            api = CORSMiddleware(
                 self._api,
                 settings.cors_origins,
                 allow_methods=["GET", "POST", "PATCH", "DELETE"],
                 allow_headers=["*"],
                 expose_headers=["OpenStack-API-Version", "X-OpenStack-Request-Id"],
             )
+        pages = DashboardSite(self.conductor, gate, Sessions(self.db), passwords, simulated)
+        self.dashboard = Dashboard(pages, api)
+        self.app: ASGIApp = self.dashboard
 
     def close(self) -> None:
         self.conductor.background.stop()
+        self.dashboard.close()
         self._api.close()
         self.db.close()
 

@@ -37,7 +37,10 @@ class Capacity(Struct, frozen=True):
 
 def stock(conn: Connection, host_id: int | None, placement: bool) -> dict[str, list[Stock]]:
     """By host."""
-    found = offers.every(conn, host_id)
+    return stock_of(conn, offers.every(conn, host_id), placement)
+
+
+def stock_of(conn: Connection, found: list[Offer], placement: bool) -> dict[str, list[Stock]]:
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in found])
     upkeep, by_host = work.upkeep(conn, found), defaultdict(list)
     for offer in found:

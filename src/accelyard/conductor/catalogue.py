@@ -1,30 +1,32 @@
 """The devices of every platform in one list: filtered, found by name, and added up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
 from accelyard.conductor import clusters, fleet
-from accelyard.conductor.clusters import CardSummary, NodeSummary
+from accelyard.conductor.clusters import CardSummary, NodeSummary, Use
 from accelyard.conductor.fleet import DeviceSummary
 from accelyard.model.caller import Caller
+from accelyard.model.cluster_records import PoolRecord
 from accelyard.model.errors import Invalid, NotFound, quoted
 from accelyard.model.names import as_uuid
 from accelyard.model.nova_devices import FIRST_KEY, NO_PCI, NovaSummary
 from accelyard.model.pci import PciAddress
 from accelyard.model.protocol import MAX_DEVICES
 from accelyard.model.records import Host
+from accelyard.model.roster import Platform as Platform
+from accelyard.model.roster import Standing
 from accelyard.store import devices, hosts, nova_devices, past
 
 Summary = DeviceSummary | CardSummary | NovaSummary
 # Of one that only Nova knows, there is just the name.
 AnyHost = Host | NodeSummary | str
-Platform = Literal["agent", "kubernetes", "nova"]
 
 BATCH = 500
 MAX_ON_HOST = 2 * MAX_DEVICES
@@ -68,6 +70,10 @@ class Brief(NamedTuple):
     held: int
     # False if another entry is the same card.
     counted: bool = True
+
+    @property
+    def standing(self) -> Standing:
+        return "held" if self.held else "free" if self.state == "available" else "out"
 
 
 class Tally(Struct):
@@ -115,7 +121,7 @@ def page(
     def matches(one: Brief) -> bool:
         return (
             wanted.platform in (None, one.platform)
-            and (not wanted.vendor or _vendor(wanted.vendor) == _vendor(one.vendor))
+            and (not wanted.vendor or vendor_name(wanted.vendor) == vendor_name(one.vendor))
             and (wanted.model or "").strip().lower() in one.model.lower()
             and (not state or one.state in states)
             and wanted.free in (None, one.state == "available")
@@ -153,31 +159,35 @@ def find(conn: Connection, caller: Caller, name: str) -> Summary:
 def briefs(conn: Connection, caller: Caller) -> list[Brief]:
     """Each card once. A device plugin's pool stands for as many cards as it is known to have."""
     found = [brief(one) for _, one in _every(conn, caller, 0, BATCH, None)]
-    # A node may offer the same cards through DRA and through a device plugin.
-    listed = {(one.host, _vendor(one.vendor)) for one in found if one.platform == "kubernetes"}
-    after = 0
+    listed, after = listed_vendors(found), 0
     while pools := clusters.pool_page(conn, caller, after, BATCH):
         after = pools[-1][0].id
-        for record, use in pools:
-            pool = record.pool
-            if (record.node, _vendor(pool.vendor)) in listed:
-                continue
-            cards = min(pool.physical_devices or pool.capacity, BATCH) or 1
-            each = max(pool.capacity // cards, 1)
-            for index in range(cards):  # Kubernetes does not say which are taken.
-                held = min(max(use.taken.slots - index * each, 0), each)
-                state = "allocated" if held == each and use.state == "available" else use.state
-                place = (record.node, pool.resource, pool.vendor, pool.model or pool.resource)
-                found.append(Brief(record.uuid, "kubernetes", *place, state, each, held))
+        found += (one for record, use in pools for one in pool_briefs(record, use, listed))
     return [one for one in found if one.counted]
+
+
+def listed_vendors(found: Iterable[Brief]) -> set[tuple[str, str]]:
+    """A node may offer the same cards through DRA and through a device plugin."""
+    return {(one.host, vendor_name(one.vendor)) for one in found if one.platform == "kubernetes"}
+
+
+def pool_briefs(record: PoolRecord, use: Use, listed: set[tuple[str, str]]) -> Iterator[Brief]:
+    pool = record.pool
+    counted = (record.node, vendor_name(pool.vendor)) not in listed
+    cards = min(pool.physical_devices or pool.capacity, BATCH) or 1
+    each = max(pool.capacity // cards, 1)
+    place = (record.node, pool.resource, pool.vendor, pool.model or pool.resource)
+    for index in range(cards):  # Kubernetes does not say which are taken.
+        held = min(max(use.taken.slots - index * each, 0), each)
+        state = "allocated" if held == each and use.state == "available" else use.state
+        yield Brief(record.uuid, "kubernetes", *place, state, each, held, counted)
 
 
 def tally(found: list[Brief]) -> list[Tally]:
     counts: dict[tuple[Platform, str], Counter[str]] = defaultdict(Counter)
     for one in found:
-        usable = one.state == "available"
-        column = "held" if one.held else "free" if usable else "out_of_service"
-        room = max(one.slots - one.held, 0) if usable else 0
+        column = "out_of_service" if one.standing == "out" else one.standing
+        room = max(one.slots - one.held, 0) if one.state == "available" else 0
         counts[one.platform, one.model].update(
             {column: 1}, total=1, slots=one.slots, free_slots=room
         )
@@ -203,8 +213,7 @@ def find_host(
     if platform in (None, "agent") and (host := hosts.by_name(conn, name)):
         return host
     ids = hosts.node_ids(conn, name) if platform in (None, "kubernetes") else []
-    named = (node for key in ids for node in clusters.node_page(conn, key - 1, 1) if node.id == key)
-    nodes = [node for node in named if cluster in (None, node.cluster.name)]
+    nodes = [node for node in clusters.nodes(conn, ids) if cluster in (None, node.cluster.name)]
     if len(nodes) > 1:
         raise Invalid(f"Say which cluster: {', '.join(node.cluster.name for node in nodes)}.")
     novas = _nova_hosts(conn) if not nodes and platform in (None, "nova") else {}
@@ -242,6 +251,6 @@ def _novas(
             yield FIRST_KEY + one.id, NovaSummary(one, len(holders[one.uuid]), seen)
 
 
-def _vendor(name: str) -> str:
+def vendor_name(name: str) -> str:
     name = name.strip().lower().removeprefix("0x")
     return _VENDORS.get(name, name)

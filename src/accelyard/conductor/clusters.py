@@ -13,6 +13,7 @@ from accelyard.model.cluster_records import (
     CardRecord,
     Cluster,
     NodeNotes,
+    NodeRecord,
     PodHold,
     PoolRecord,
     state_of,
@@ -79,11 +80,18 @@ def cluster_page(conn: Connection, caller: Caller, after: int, limit: int) -> li
 
 
 def node_page(conn: Connection, after: int, limit: int) -> list[NodeSummary]:
-    nodes = clusters.node_page(conn, after, limit)
-    known = by_id(conn) if nodes else {}
+    return _nodes(conn, clusters.node_page(conn, after, limit))
+
+
+def nodes(conn: Connection, host_ids: Collection[int]) -> list[NodeSummary]:
+    return _nodes(conn, clusters.nodes(conn, host_ids))
+
+
+def _nodes(conn: Connection, records: list[NodeRecord]) -> list[NodeSummary]:
+    known = by_id(conn) if records else {}
     return [
         NodeSummary(one.id, one.name, one.notes, known[one.cluster_id])
-        for one in nodes
+        for one in records
         if one.cluster_id in known
     ]
 
@@ -109,9 +117,21 @@ def cards(conn: Connection, caller: Caller, device_ids: Collection[int]) -> list
 def pool_page(
     conn: Connection, caller: Caller, after: int, limit: int
 ) -> list[tuple[PoolRecord, Use]]:
+    return _pools(conn, caller, clusters.pool_page(conn, after, limit))
+
+
+def pools_on(
+    conn: Connection, caller: Caller, host_ids: Collection[int]
+) -> list[tuple[PoolRecord, Use]]:
+    return _pools(conn, caller, clusters.pools_on(conn, host_ids))
+
+
+def _pools(
+    conn: Connection, caller: Caller, records: list[PoolRecord]
+) -> list[tuple[PoolRecord, Use]]:
     return [
         (record if use.cluster.followed else replace(record, readings=None), use)
-        for record, use in _uses(conn, caller, clusters.pool_page(conn, after, limit))
+        for record, use in _uses(conn, caller, records)
     ]
 
 

@@ -19,6 +19,7 @@ from accelyard.conductor import (
     past,
     reports,
     retirement,
+    trends,
     twins,
     upkeep,
     uploads,
@@ -32,6 +33,7 @@ from accelyard.conductor.images import Images
 from accelyard.conductor.liveness import Liveness
 from accelyard.conductor.publisher import Publisher
 from accelyard.conductor.readings import AgentReadings
+from accelyard.conductor.roster import Roster
 from accelyard.conductor.timelines import Timelines
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.caller import Caller
@@ -114,6 +116,9 @@ class Conductor:
         jobs.append(Job("clusters", lambda _: forget(), 60, close=self.timelines.close))
         jobs.append(Job("twins", lambda _: twins.audit(db), 60))
         jobs.append(Job("doctor", self._doctors_rounds(doctor_interval), min(doctor_interval, 5)))
+        self.roster = Roster(db, self.has_placement)
+        jobs.append(Job("roster", self.roster.sweep, 2, every_replica=True))
+        jobs.append(Job("samples", lambda _: trends.take(db, self.roster), 30))
         self._jobs = {job.name: job for job in jobs}
         self.background = Background(db, jobs)
 

@@ -1,9 +1,9 @@
-"""A card's readings over a period. Any replica can answer: Prometheus keeps them, not we."""
+"""A card's readings over a period. Prometheus keeps a cluster's, and we sample an agent's."""
 
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,7 +15,8 @@ from accelyard.model.errors import Conflict, NotFound, Unavailable, quoted
 from accelyard.model.names import as_uuid
 from accelyard.model.observations import Period, Subject, Timeline
 from accelyard.model.readings import Readings
-from accelyard.store import clusters, devices
+from accelyard.model.samples import card_key
+from accelyard.store import clusters, devices, samples
 from accelyard.store.database import Database
 
 if TYPE_CHECKING:
@@ -55,15 +56,21 @@ class Timelines:
 
 
 def _find(conn: Connection, device: str, period: Period) -> tuple[str, Subject] | Timeline:
-    """Where to ask. For an agent's card it is the answer itself: only its last reading is kept."""
-    device_id = devices.id_of(conn, as_uuid(device) or "")
+    """Where to ask. For an agent's card it is the answer itself."""
+    device_id = devices.id_of(conn, uuid := as_uuid(device) or "")
     if device_id is not None:
         for record in clusters.cards(conn, [device_id]):
             if cluster := views.by_id(conn).get(record.cluster_id):
                 return cluster.name, Subject(record.node, record.card, record.identity)
         for card in devices.details_of(conn, [device_id]).values():
-            at = card.readings_at and card.readings_at.replace(tzinfo=UTC, microsecond=0)
-            if at and period.start <= at.timestamp() <= period.end:
-                return Timeline([(at, msgspec.convert(card.readings, Readings))])
-            return Timeline()
+            found = samples.of_device(conn, device_id, period.start, period.end)
+            points = {
+                one.at: one.cards[key] for one in found if (key := card_key(uuid)) in one.cards
+            }
+            last = card.readings_at and int(card.readings_at.replace(tzinfo=UTC).timestamp())
+            if last and period.start <= last <= period.end:
+                points[last] = msgspec.convert(card.readings, Readings)
+            # The last of each step.
+            kept = {at // period.step: at for at in sorted(points)}.values()
+            return Timeline([(datetime.fromtimestamp(at, UTC), points[at]) for at in kept])
     raise NotFound(f"There is no device {quoted(device)}.")

@@ -30,6 +30,14 @@ class Stock(Struct, frozen=True):
     # Why the rest of it is not free.
     state: str
 
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """All that decides what fits on it, and why not."""
+        offer = self.offer
+        region = (offer.programmable, offer.bitstream_id, offer.function_id)
+        use = (self.free, self.held, self.state)
+        return offer.resource_class, offer.total, self.traits, *region, *use
+
     def may_serve(self, group: Group) -> bool:
         """Whatever its state."""
         return _lack(group, [self]) is None

@@ -96,6 +96,10 @@ def node_page(conn: Connection, after: int, limit: int) -> list[NodeRecord]:
     return _records(conn.execute(statement), NodeRecord)
 
 
+def nodes(conn: Connection, host_ids: Collection[int]) -> list[NodeRecord]:
+    return _records(conn.execute(_NODES.where(hosts.c.id.in_(host_ids))), NodeRecord)
+
+
 def count_devices(conn: Connection, cluster_id: int) -> int:
     statement = sa.select(sa.func.count()).join_from(devices, hosts).where(_IN_CLUSTER)
     return conn.execute(statement, {"cluster": cluster_id}).scalar_one()
@@ -116,6 +120,10 @@ def pools_of(conn: Connection, cluster_id: int) -> list[PoolRecord]:
 
 def pool_page(conn: Connection, after: int, limit: int) -> list[PoolRecord]:
     return _records(conn.execute(_POOLS.where(pools.c.id > after).limit(limit)), PoolRecord)
+
+
+def pools_on(conn: Connection, host_ids: Collection[int]) -> list[PoolRecord]:
+    return _records(conn.execute(_POOLS.where(pools.c.host_id.in_(host_ids))), PoolRecord)
 
 
 def pod_holds(conn: Connection, host_ids: Collection[int]) -> list[PodHold]:

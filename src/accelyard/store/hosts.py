@@ -34,6 +34,10 @@ def get(conn: Connection, host_id: int) -> Host:
     return Host(*conn.execute(_BY_ID, {"host": host_id}).one())
 
 
+def with_ids(conn: Connection, host_ids: Collection[int]) -> list[Host]:
+    return [Host(*row) for row in conn.execute(_ALL.where(hosts.c.id.in_(host_ids)))]
+
+
 def by_name(conn: Connection, name: str) -> Host | None:
     row = conn.execute(_ALL.where(hosts.c.name_key == name.lower())).first()
     return Host(*row) if row else None

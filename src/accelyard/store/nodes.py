@@ -34,7 +34,7 @@ _COPIED = (
 )
 _DERIVED = (*_COPIED, "driver", "model", "model_name", "id_key", "place_key")
 _COMMON = ("id", "host_id", "presence", "presence_reason", "updated_at")
-_HOSTS = sa.select(hosts.c.id, hosts.c.name, hosts.c.node).where(hosts.c.name_key.in_(MANY))
+_HOSTS = sa.select(hosts.c.id, hosts.c.name).where(hosts.c.name_key.in_(MANY))
 _DEVICES = sa.select(*devices.c[(*_COMMON, "card", "identity", "twin_uuid", *_DERIVED)]).where(
     devices.c.host_id.in_(MANY)
 )
@@ -48,6 +48,7 @@ _TABLES = (hosts, devices, pools, holds)
 _INSERT = {table: table.insert() for table in _TABLES}
 _UPDATE = {table: table.update().where(table.c.id == bindparam("row")) for table in _TABLES}
 _DELETE = {table: table.delete().where(table.c.id == bindparam("row")) for table in _TABLES}
+_SAVE_NODE = _UPDATE[hosts].values(generation=hosts.c.generation + 1)
 _CHUNK = 5000
 
 
@@ -55,7 +56,6 @@ _CHUNK = 5000
 class _Node:
     seen: NodeState
     id: int | None = None
-    notes: NodeNotes | None = None
     stored: StoredNode = field(default_factory=StoredNode)
     # The stored row of each entry.
     rows: dict[str, Any] = field(default_factory=dict)
@@ -106,8 +106,8 @@ class _Writer:
         for node, _ in plans:
             if node.seen.name not in wanted:
                 self._queue(_DELETE[hosts], row=node.id)
-            elif node.notes != _notes(node.seen):
-                self._queue(_UPDATE[hosts], row=node.id, node=_notes(node.seen))
+            else:
+                self._queue(_SAVE_NODE, row=node.id, node=_notes(node.seen))
         self._flush()
         return self._cards_changed
 
@@ -130,7 +130,7 @@ class _Writer:
         found = {}
         for row in self._conn.execute(_HOSTS, {"many": list(map(self._key, by_name))}):
             node = found[row.id] = by_name[row.name]
-            node.id, node.notes = row.id, msgspec.convert(row.node, NodeNotes)
+            node.id = row.id
         return found
 
     def _key(self, node: str) -> str:

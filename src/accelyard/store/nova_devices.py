@@ -23,6 +23,11 @@ def page(conn: Connection, after: int = 0, limit: int | None = None) -> list[Nov
     return [NovaDevice(*row) for row in rows]
 
 
+def on_hosts(conn: Connection, names: Collection[str]) -> list[NovaDevice]:
+    rows = conn.execute(_ALL.where(nova_devices.c.host_name.in_(names)))
+    return [NovaDevice(*row) for row in rows]
+
+
 def has_pci(conn: Connection) -> bool:
     return conn.execute(_ALL.where(nova_devices.c.kind == "PCI").limit(1)).first() is not None
 

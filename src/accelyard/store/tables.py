@@ -218,6 +218,7 @@ holds = _table(
     Column("fraction", sa.Double),
     # The holder of ours that its cluster runs in, whose own hold already counts the card.
     Column("within_uuid", Uuid),
+    Index(None, "ended_at", "host_name"),
 )
 
 arqs = _table(
@@ -365,6 +366,33 @@ tokens = _table(
     _required("created_at", Time),
     Column("expires_at", Time),
     Column("revoked_at", Time),
+)
+
+sessions = _table(
+    "sessions",
+    _required("secret_hash", Hash, unique=True),
+    # The user's token, encrypted with the secret, which only the browser has.
+    _required("sealed", sa.Text),
+    _required("label", sa.Text),
+    _required("is_link", sa.Boolean),
+    _required("expires_at", Time),
+)
+
+# Samples are timed in Unix seconds, which all three databases can round alike.
+fleet_samples = _table(
+    "fleet_samples",
+    _required("at", sa.BigInteger, unique=True),
+    *(Column(name, sa.Double) for name in ("allocation", "utilization", "memory")),
+)
+
+host_samples = _table(
+    "host_samples",
+    _required("host_id", Id),
+    _required("at", sa.BigInteger),
+    _required("kept_until", sa.BigInteger, index=True),
+    Column("allocation", sa.Double),
+    _required("cards", sa.JSON),
+    sa.UniqueConstraint("host_id", "at"),
 )
 
 leases = _table(

@@ -38,14 +38,24 @@ class Doctor:
         self._providers = ProviderCheck(placement) if placement else None
         self._last_counts: dict[str, int] = {}
 
-    def check(self, fixer: Caller | None = None, *, routine: bool = False) -> Checkup:
-        """With a `fixer`, the safe remedies are applied in that caller's name."""
+    def check(
+        self,
+        fixer: Caller | None = None,
+        *,
+        routine: bool = False,
+        only: tuple[str, str] | None = None,
+    ) -> Checkup:
+        """With a `fixer`, the safe remedies are applied in that caller's name.
+
+        `only` narrows those to one kind and subject.
+        """
         case = Case(self._db, self._placement, self._nova, utcnow() - self._patience, routine)
         findings = []
         for diagnosis in self._examine(case):
             findings.append(finding := diagnosis.finding)
             finding.fixable = diagnosis.fix is not None
-            if fixer and diagnosis.fix:  # At once, while the evidence is fresh.
+            chosen = only in (None, (finding.kind, finding.subject))
+            if fixer and chosen and diagnosis.fix:  # At once, while the evidence is fresh.
                 try:
                     finding.fixed = diagnosis.fix() is not False
                 except AccelyardError as error:

@@ -1,0 +1,55 @@
+"""A browser's session stands for its user's token, which is checked again on every request.
+
+The database has the token only encrypted, and the key is the session's secret, which only the
+browser has. So any replica can serve a session, and a copy of the database opens none.
+"""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from cryptography.fernet import Fernet
+
+from accelyard.model.credentials import hash_secret
+from accelyard.model.errors import Unauthenticated
+from accelyard.store import sessions
+from accelyard.store.database import Database, utcnow
+
+LIFETIME = timedelta(hours=24)
+LINK_LIFETIME = timedelta(hours=1)
+
+
+class Session(NamedTuple):
+    token: str
+    # Who is signed in, as they would say it.
+    label: str
+
+    def __repr__(self) -> str:
+        return f"Session({self.label})"
+
+
+class Sessions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def begin(self, session: Session, *, is_link: bool = False) -> str:
+        """Returns the secret. That of a link is good only for `redeem`, and only once."""
+        secret = Fernet.generate_key().decode()
+        sealed = Fernet(secret).encrypt(session.token.encode()).decode()
+        until = utcnow() + (LINK_LIFETIME if is_link else LIFETIME)
+        stored = sessions.Stored(sealed, session.label)
+        self._db.write(sessions.add, hash_secret(secret), stored, is_link, until)
+        return secret.rstrip("=")
+
+    def find(self, secret: str, *, is_link: bool = False) -> Session | None:
+        key = f"{secret}="
+        if found := self._db.read(sessions.find, hash_secret(key), is_link=is_link):
+            return Session(Fernet(key).decrypt(found.sealed).decode(), found.label)
+        return None
+
+    def redeem(self, secret: str) -> Session:
+        if (session := self.find(secret, is_link=True)) and self.end(secret):
+            return session
+        raise Unauthenticated("That link has been used, or has expired.")
+
+    def end(self, secret: str) -> bool:
+        return self._db.write(sessions.delete, hash_secret(f"{secret}="))

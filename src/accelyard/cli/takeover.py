@@ -1,0 +1,5 @@
+"""Commands for moving from Cyborg."""
+
+import typer
+
+app = typer.Typer()

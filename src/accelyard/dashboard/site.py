@@ -1,0 +1,18 @@
+"""What all the dashboard's requests share."""
+
+from dataclasses import dataclass
+
+from accelyard.auth.gate import Gate
+from accelyard.auth.passwords import Passwords
+from accelyard.auth.sessions import Sessions
+from accelyard.conductor.service import Conductor
+
+
+@dataclass(frozen=True)
+class Site:
+    conductor: Conductor
+    gate: Gate
+    sessions: Sessions
+    # None without Keystone.
+    passwords: Passwords | None
+    simulated: bool

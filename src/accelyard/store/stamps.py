@@ -1,0 +1,44 @@
+"""A cheap stamp for each host, which changes when its cards or their holders do."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.store import clusters
+from accelyard.store.tables import devices, holds, hosts, nova_devices
+
+# A row of `hosts`, or the name of a host that only Nova knows.
+Key = int | str
+Stamp = tuple[object, ...]
+
+_HOSTS = sa.select(
+    hosts.c.id, hosts.c.name, hosts.c.cluster_id, hosts.c.generation + hosts.c.revision
+)
+# A release does not write its host's row. Ids are never reused, so any change moves one of these.
+_HOLDS = (
+    sa.select(holds.c.host_name, sa.func.count(), sa.func.sum(holds.c.id))
+    .where(holds.c.ended_at.is_(None))
+    .group_by(holds.c.host_name)
+)
+_NOVAS = sa.select(
+    nova_devices.c.host_name,
+    sa.func.sum(nova_devices.c.id),
+    sa.func.sum(nova_devices.c.generation),
+    sa.func.max(nova_devices.c.stale_reason),
+).group_by(nova_devices.c.host_name)
+
+
+def every(conn: Connection) -> dict[Key, Stamp]:
+    stale = {one.id: one.why_stale for one in clusters.every(conn)}
+    held = {name: (count, ids) for name, count, ids in conn.execute(_HOLDS).all()}
+    found: dict[Key, Stamp] = {
+        key: (changes, held.get(name), stale.get(cluster_id))
+        for key, name, cluster_id, changes in conn.execute(_HOSTS).all()
+    }
+    return found | {row[0]: (*row, held.get(row[0])) for row in conn.execute(_NOVAS)}
+
+
+def device_ids(conn: Connection, host_ids: Collection[int]) -> list[int]:
+    statement = sa.select(devices.c.id).where(devices.c.host_id.in_(host_ids))
+    return list(conn.scalars(statement.order_by(devices.c.id)))
