@@ -28,8 +28,8 @@ def test_no_race_assigns_twice_leaks_or_sticks(client):
 
 
 def test_every_malformed_request_is_a_4xx_and_cycles_still_run(client):
-    result = malformed.run(client, "demo-train")
+    result = malformed.run(client, "demo-train-1")
     assert (result["requests"], result["server_errors"], result["accepted"]) == (35, 0, 0), result
 
-    result = cycle.run(client, client, "demo-train", 8, 80, 60, None)
+    result = cycle.run(client, client, "demo-train-1", 8, 80, 60, None)
     assert (result["cycles"], result["errors"]) == (80, 0), result

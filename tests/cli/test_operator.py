@@ -38,8 +38,10 @@ def test_the_readmes_first_screen_ends_with_a_claimed_gpu(commands, tmp_path):
 
     done = subprocess.run(["bash", "-euc", script], cwd=tmp_path, capture_output=True, text=True)
 
-    assert done.returncode == 0, done.stderr
-    assert "8 more of two-h100 fit." in done.stdout
+    # The last command is the doctor, who has findings in the demo.
+    assert done.returncode == 1, done.stderr
+    assert "overdue_claim" in done.stdout
+    assert "4 more of two-h100 fit." in done.stdout
     assert re.search(r"^export CUDA_VISIBLE_DEVICES=GPU-\S{36},GPU-\S{36}$", done.stdout, re.M)
     entry = json.loads(server.wait_for_line(r"{.*POST '/api/v1/claims'.*")[0])
     assert entry["message"].startswith(entry["request_id"])

@@ -70,4 +70,6 @@ def test_make_demo_runs_in_a_fresh_clone(commands, tmp_path):
     server.wait_for_line("Try this", seconds=600)
     assert_serves_the_demo(server, clone / ".demo")
     script = re.findall(r"```sh\n(.*?)```", (clone / "README.md").read_text(), re.DOTALL)[1]
-    assert "export CUDA_VISIBLE_DEVICES=GPU-" in run("bash", "-euc", f"cd '{clone}'\n{script}")
+    done = subprocess.run(["bash", "-euc", script], cwd=clone, capture_output=True, text=True)
+    assert "export CUDA_VISIBLE_DEVICES=GPU-" in done.stdout, done.stderr
+    assert "overdue_claim" in done.stdout, done.stderr  # The last command, which so exits with 1.

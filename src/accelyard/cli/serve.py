@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 from socket import socket
+from typing import TYPE_CHECKING
 
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.loop import keep_reporting
@@ -15,12 +16,23 @@ from accelyard.cli import listener, logs
 from accelyard.cli.client import URL_FILE
 from accelyard.cli.local_hosts import LocalHosts
 from accelyard.cli.service import Service
+from accelyard.config.clusters import read_clusters
 from accelyard.config.dashboard import own_port
 from accelyard.config.files import Config
 from accelyard.config.secret_files import make_private_folder, read_secret, write_secret
-from accelyard.config.settings import AgentSettings, ServerSettings, report_interval, state_folder
+from accelyard.config.settings import (
+    AgentSettings,
+    ServerSettings,
+    database_url,
+    report_interval,
+    state_folder,
+)
 from accelyard.model.errors import AccelyardError
 from accelyard.simulation.fleet import SAMPLE_IMAGE, demo_fleet
+from accelyard.store.schema import open_database
+
+if TYPE_CHECKING:
+    from accelyard.cli.demo import Demo
 
 LOG = logging.getLogger(__name__)
 _TRY_NEXT = """
@@ -61,7 +73,12 @@ def run(
         sockets = [sock, *_dashboards_socket(config, settings, sock)]
         for one in sockets:
             stack.enter_context(one)
-        service = stack.enter_context(closing(Service(config, settings, folder, simulated=demo)))
+        life = None
+        if demo and hosts is None:
+            life = _demo(config, settings, folder, simulated, with_agent, stack)
+        clusters = life.clusters if life else ()
+        service = Service(config, settings, folder, simulated=demo, more_clusters=clusters)
+        stack.callback(service.close)
         if sockets[1:]:
             service.dashboard.own_port = sockets[1].getsockname()[1]
         server = listener.http_server(service.app, settings.tls, service.end_waits)
@@ -70,8 +87,13 @@ def run(
         write_secret(folder / URL_FILE, url)
 
         def report_all() -> bool:
+            if life:
+                life.act()
             failure = local.report()
-            if not service.ready.is_set():
+            if not service.ready.is_set() and not stop.is_set():
+                if life:
+                    life.begin(service.conductor, local.report)
+                    service.conductor.background.start()
                 service.ready.set()
                 way_in = _way_in(service, folder, demo and not settings.keystone)
                 pages = listener.url_of(sockets[-1], settings.tls) + way_in
@@ -87,7 +109,8 @@ def run(
         threads = [threading.Thread(target=keep_reporting, args=(report_all, interval, stop))]
         if with_agent or hosts is None:  # The uniform fleet has nothing to program or to clean.
             threads.append(threading.Thread(target=local.keep_working))
-        service.conductor.background.start()
+        if not life:  # Else they wait for the seeding, which must find the database untouched.
+            service.conductor.background.start()
         for thread in threads:
             thread.start()
         try:
@@ -96,6 +119,30 @@ def run(
             stop.set()
             for thread in threads:
                 thread.join()
+
+
+def _demo(
+    config: Config,
+    settings: ServerSettings,
+    folder: Path,
+    fleet: dict[str, Discovery],
+    with_agent: bool,
+    stack: ExitStack,
+) -> "Demo | None":
+    """Made-up holders and history never mix with real ones, nor reach a real cloud."""
+    from accelyard.cli.demo import Demo  # Not needed by any other server.
+
+    life = None
+    if not (settings.keystone or settings.placement or settings.nova):
+        may_seed = not (with_agent or read_clusters(config))
+        db = stack.enter_context(closing(open_database(database_url(config, folder))))
+        life = Demo.open(db, fleet, may_seed=may_seed)
+    if not life:
+        LOG.warning(
+            "The demo adds no holders, clusters or history here, since they could mix with real "
+            "ones. To see them, start it with no other option than a new --state-dir."
+        )
+    return life
 
 
 def _dashboards_socket(config: Config, settings: ServerSettings, api: socket) -> list[socket]:

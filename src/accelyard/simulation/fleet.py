@@ -77,7 +77,7 @@ class _Kind(NamedTuple):
 
 
 _MIXED = {
-    "train": _Kind(2, "nvidia_gpu", _nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)),
+    "train": _Kind(3, "nvidia_gpu", _nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)),
     "batch": _Kind(2, "nvidia_gpu", _nvidia(*[m.A100] * 4)),
     "infer": _Kind(3, "nvidia_gpu", _nvidia(m.L40S, m.L40S, m.T4, m.T4)),
     "edge": _Kind(1, "nvidia_gpu pci", _nvidia(m.T4, m.QUICKASSIST)),

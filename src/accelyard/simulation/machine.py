@@ -99,7 +99,7 @@ class Machine:
         (process / "fd" / group).symlink_to(f"/dev/vfio/{group}")
 
     def stop_guest(self, server: str) -> None:
-        shutil.rmtree(self._process(server))
+        shutil.rmtree(self._process(server), ignore_errors=True)
         for path in sorted(self._hidden(server).glob("*/*"), key=lambda one: one.name == "driver"):
             path.replace(self.folder(path.parent.name) / path.name)
         shutil.rmtree(self._hidden(server), ignore_errors=True)

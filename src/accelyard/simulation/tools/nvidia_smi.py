@@ -1,8 +1,12 @@
-"""`nvidia-smi -q -x`, for idle cards. One that is bound to another driver is not seen."""
+"""`nvidia-smi -q -x`. A card that is bound to another driver is not seen."""
 
 import json
+import shlex
 from argparse import ArgumentParser
+from collections.abc import Mapping
 
+from accelyard.model.readings import Readings
+from accelyard.simulation.machine import OWN_FOLDER, write
 from accelyard.simulation.tools import Toolbox
 
 _GPU = """\
@@ -10,11 +14,17 @@ _GPU = """\
   <product_name>{name}</product_name>
   <uuid>{uuid}</uuid>
   <pci><pci_bus_id>{place}</pci_bus_id></pci>
-  <fb_memory_usage><total>{memory} MiB</total><used>0 MiB</used></fb_memory_usage>
-  <utilization><gpu_util>0 %</gpu_util></utilization>
-  <temperature><gpu_temp>34 C</gpu_temp></temperature>
-  <gpu_power_readings><instant_power_draw>41.50 W</instant_power_draw></gpu_power_readings>
+  <fb_memory_usage>
+    <total>{memory} MiB</total><used>{now.memory_used_mib} MiB</used>
+  </fb_memory_usage>
+  <utilization><gpu_util>{now.utilization_percent} %</gpu_util></utilization>
+  <remapped_rows><remapped_row_failure>{failure}</remapped_row_failure></remapped_rows>
+  <temperature><gpu_temp>{now.temperature_c} C</gpu_temp></temperature>
+  <gpu_power_readings>
+    <instant_power_draw>{now.power_w:.2f} W</instant_power_draw>
+  </gpu_power_readings>
 </gpu>"""
+_IDLE = Readings(utilization_percent=0, memory_used_mib=0, temperature_c=34, power_w=41.5)
 
 
 def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
@@ -22,7 +32,27 @@ def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
     parser.add_argument("-q", "--query", action="store_true", required=True)
     parser.add_argument("-x", "--xml-format", action="store_true", required=True)
     parser.parse_args(arguments)
-    print('<?xml version="1.0" ?>\n<nvidia_smi_log>')
-    for file in sorted(box.root.glob("sys/bus/pci/devices/*/simulated")):
-        print(_GPU.format(place=file.parent.name.upper().zfill(16), **json.loads(file.read_text())))
-    print("</nvidia_smi_log>")
+    print(_answer(box, {}, ""))
+
+
+def prepare(box: Toolbox, readings: Mapping[str, Readings], sick: str) -> None:
+    """From now on the tool prints this one answer, which spares it starting Python."""
+    write(
+        answer := box.root.absolute() / OWN_FOLDER / "nvidia-smi.xml", _answer(box, readings, sick)
+    )
+    tool, script = box.root / "usr/bin/nvidia-smi", f"#!/bin/sh\ncat {shlex.quote(str(answer))}\n"
+    if tool.read_text() != script:
+        tool.write_text(script)
+
+
+def _answer(box: Toolbox, readings: Mapping[str, Readings], sick: str) -> str:
+    gpus = [
+        _GPU.format(
+            place=(address := file.parent.name).upper().zfill(16),
+            now=readings.get(address, _IDLE),
+            failure="Yes" if address == sick else "No",
+            **json.loads(file.read_text()),
+        )
+        for file in sorted(box.root.glob("sys/bus/pci/devices/*/simulated"))
+    ]
+    return "\n".join(('<?xml version="1.0" ?>', "<nvidia_smi_log>", *gpus, "</nvidia_smi_log>"))

@@ -1,0 +1,89 @@
+"""Bring the demo's mixed fleet to life: holders, clusters, readings and a past, all made up."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from sqlalchemy import Connection
+
+from accelyard.agent.discovery import Discovery
+from accelyard.cli.demo import clusters, past, present, samples
+from accelyard.cli.demo.stints import by_card, moment, seconds
+from accelyard.conductor.service import Conductor
+from accelyard.model.readings import Readings
+from accelyard.simulation import activity, running, tenants
+from accelyard.simulation.clusters import NAMES, NODES
+from accelyard.simulation.machine import Machine
+from accelyard.store import demo, hosts
+from accelyard.store.database import Database
+
+# A server that somebody binds by hand has no guest, since no Nova starts one.
+_SERVERS = {seat.holder for seat in tenants.SEATS if seat.kind == "vm"}
+
+
+class Demo:
+    def __init__(self, db: Database, fleet: Mapping[str, Discovery], born: float) -> None:
+        self.clusters = [clusters.source(name, born, db) for name in NAMES]
+        self._db = db
+        self._machines = {name: Machine(one.context.root) for name, one in fleet.items()}
+        self._born = born
+
+    @classmethod
+    def open(cls, db: Database, fleet: Mapping[str, Discovery], *, may_seed: bool) -> "Demo | None":
+        """None if the database was not seeded, and must not be: something in it may be real."""
+        born = db.read(_born)
+        if (
+            not born
+            and may_seed
+            and db.read(demo.has_only, list(fleet))
+            and db.read(demo.is_unused)
+        ):
+            born = int(time.time())
+        return cls(db, fleet, born) if born else None
+
+    def begin(self, conductor: Conductor, report: Callable[[], object]) -> None:
+        """After the hosts' first reports, and before the reconcilers start."""
+        if conductor.db.write(self._seed):
+            self.act()
+            report()
+        conductor.background.settle()
+        conductor.doctor.check(routine=True)
+
+    def act(self) -> None:
+        """Before each round of reports: let the machines show what their holders are doing."""
+        now = time.time()
+        holds = self._db.read(demo.holds, moment(now))
+        stints = by_card(holds)
+
+        def measure(host: str, address: str, model: str) -> Readings:
+            theirs = [one for one in stints[host, address] if not one.hidden]
+            return activity.readings(activity.CHIPS[model], *activity.uses(address, theirs, [now]))
+
+        for name, machine in self._machines.items():
+            guests = defaultdict(list)
+            for hold in holds:
+                if hold.host_name == name and hold.instance_uuid in _SERVERS:
+                    attachment = running.Attachment(hold.address, hold.handle_uuid)
+                    guests[hold.instance_uuid].append(attachment)
+            running.run_guests(machine, guests)
+            sick = tenants.SICK.address if name == tenants.SICK.host else ""
+            running.show_readings(machine, partial(measure, name), sick)
+
+    def _seed(self, conn: Connection) -> bool:
+        """One transaction, so that a crash leaves all of it or none."""
+        if not demo.has_only(conn, [*self._machines, *(node.name for node in NODES)]):
+            return False
+        hosts.lock(conn, *hosts.ids(conn))
+        if fresh := demo.is_unused(conn):
+            present.plant(conn, self._born)
+            past.plant(conn, self._born)
+            demo.forget_samples(conn)
+        samples.catch_up(conn)
+        return fresh
+
+
+def _born(conn: Connection) -> float | None:
+    """When it was seeded. Unlike an event, a node's row is never pruned."""
+    added = demo.node_added_at(conn, NODES[0].cluster, NODES[0].name)
+    return seconds(added) + tenants.AGE_S if added else None

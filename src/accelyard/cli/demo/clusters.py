@@ -1,0 +1,132 @@
+"""Stand-ins for the demo's API servers and Prometheus. The real decoders and follower read them."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, cast
+
+import msgspec
+
+from accelyard.cli.demo.stints import by_card, moment, stint_of
+from accelyard.conductor.follower import Source
+from accelyard.kubernetes import dra, nodes, objects, pods
+from accelyard.kubernetes.mirror import Mirror, Shelf
+from accelyard.model.observations import (
+    Identity,
+    Observation,
+    Period,
+    Signals,
+    Subject,
+    Survey,
+    Timeline,
+    Workload,
+)
+from accelyard.model.readings import Readings
+from accelyard.model.selector import Selector
+from accelyard.simulation import activity, clusters
+from accelyard.simulation.activity import CHIPS, Stint
+from accelyard.store import demo
+from accelyard.store.database import Database
+
+TELEMETRY_INTERVAL_S = 30
+_NODES = {node.name: node for node in clusters.NODES}
+
+Points = list[tuple[datetime, Readings]]
+
+
+def source(name: str, born: float, db: Database) -> Source:
+    # Not subclasses, which would load the HTTP clients that they have no use for.
+    cluster, telemetry = cast(Any, _Cluster(name, born)), cast(Any, _Telemetry(name, db))
+    return Source(cluster, telemetry, TELEMETRY_INTERVAL_S)
+
+
+class _Cluster:
+    def __init__(self, name: str, born: float) -> None:
+        self.name = name
+        self._born = born
+
+    def watch(self, on_change: Callable[[], None]) -> "Watch":
+        return Watch(self.name, self._born, on_change)
+
+
+class Watch:
+    trouble = None
+
+    def __init__(self, name: str, born: float, on_change: Callable[[], None]) -> None:
+        self.mirror = mirror = Mirror(on_change)
+        node = partial(nodes.decode, selector=Selector(), pool_resources=())
+        kinds: dict[str, tuple[type[Any], Callable[[Any], Any], Shelf[Any]]] = {
+            "nodes": (objects.Node, node, mirror.nodes),
+            "pods": (objects.Pod, pods.decode, mirror.pods),
+            "resourceslices": (objects.ResourceSlice, dra.decode_slice, mirror.slices),
+            "resourceclaims": (objects.ResourceClaim, dra.decode_claim, mirror.claims),
+        }
+        for plural, item in clusters.objects(name, born):
+            kind, decode, shelf = kinds[plural]
+            shelf.put(item["metadata"]["uid"], decode(msgspec.convert(item, kind)))
+
+    def stop(self) -> None:
+        pass
+
+
+class _Telemetry:
+    def __init__(self, cluster: str, db: Database) -> None:
+        self._cluster = cluster
+        self._db = db
+
+    def survey(
+        self, subjects: Mapping[int, Subject], pools: Mapping[tuple[str, str], int]
+    ) -> Survey:
+        now = time.time()
+        holds = self._db.read(demo.holds, moment(now), cluster=self._cluster)
+        cards, pooled = {}, {}
+        for key, subject in subjects.items():
+            found = _timeline(subject, holds, [now])
+            signals = Signals(
+                last_xid=clusters.SICK_XID if subject.card.local_id == clusters.SICK_CARD else None,
+                workloads=tuple((one, points[0][1]) for one, points in found.workloads.items()),
+            )
+            cards[key] = Observation(Identity(), found.card[0][1], signals)
+        for (name, _), key in pools.items():
+            ids = _NODES[name].cards
+            hands = activity.dealt(by_card(holds)[name, clusters.POOL], len(ids))
+            pooled[key] = {
+                card: _points(name, card, hand, [now])[0][1]
+                for card, hand in zip(ids, hands, strict=True)
+            }
+        return Survey(cards, pooled)
+
+    def timeline(self, subject: Subject, period: Period, *, workloads: bool) -> Timeline:
+        times = range(period.start, min(period.end, int(time.time())) + 1, period.step)
+        place = {"host_name": subject.node, "address": subject.card.local_id}
+        found = _timeline(subject, self._db.read(demo.holds, moment(period.start), **place), times)
+        return found if workloads else Timeline(found.card)
+
+
+def _timeline(subject: Subject, holds: Sequence[demo.Row], times: Sequence[float]) -> Timeline:
+    node, card = subject.node, subject.card.local_id
+    theirs = [one for one in holds if (one.host_name, one.address) == (node, card)]
+    workloads = {}
+    for hold in theirs if subject.card.source == "hami" else ():  # DCGM tells of no containers.
+        stint = stint_of(hold)
+        if during := [at for at in times if stint.start <= at < stint.end]:
+            workload = Workload(*(hold.share[key] for key in ("namespace", "pod", "container")))
+            workloads[workload] = [
+                (at, _of_container(one)) for at, one in _points(node, card, [stint], during)
+            ]
+    return Timeline(_points(node, card, list(map(stint_of, theirs)), times), workloads)
+
+
+def _points(node: str, card: str, stints: list[Stint], times: Sequence[float]) -> Points:
+    chip = CHIPS[_NODES[node].model]
+    return [
+        (datetime.fromtimestamp(at, UTC), activity.readings(chip, use))
+        for at, use in zip(times, activity.uses(card, stints, times), strict=True)
+    ]
+
+
+def _of_container(one: Readings) -> Readings:
+    return Readings(
+        utilization_percent=one.utilization_percent, memory_used_mib=one.memory_used_mib
+    )

@@ -1,0 +1,109 @@
+"""Give the demo's fleet its profiles and present holders, through the real use cases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from accelyard.cli.demo.clusters import Watch
+from accelyard.cli.demo.stints import moment
+from accelyard.conductor import arqs, binding, profiles, quarantine
+from accelyard.conductor.waiting import BindRules
+from accelyard.model.arqs import Binding
+from accelyard.model.caller import Caller
+from accelyard.model.claims import ClaimState
+from accelyard.model.profiles import NewProfile
+from accelyard.model.records import Offer
+from accelyard.simulation import clusters, tenants
+from accelyard.simulation.activity import HOUR
+from accelyard.simulation.tenants import PROFILES, Seat
+from accelyard.store import arqs as stored_arqs
+from accelyard.store import claims, demo, history, hosts, nodes, offers
+from accelyard.store import clusters as stored_clusters
+from accelyard.store.database import utcnow
+
+_OPERATOR = Caller(user_id=tenants.OPERATOR, project_id="admin", roles=frozenset({"admin"}))
+_ALONE = BindRules(tell_nova=False, verify_owner=False, patience=timedelta())
+
+
+def plant(conn: Connection, born: float) -> None:
+    @contextmanager
+    def dated(hours_ago: float) -> Iterator[None]:
+        began = utcnow()
+        yield
+        demo.backdate(conn, began, moment(born - hours_ago * HOUR))
+
+    for name, shape in PROFILES.items():
+        group = {f"resources:{shape.resource_class}": "1", f"trait:{shape.trait}": "required"}
+        new = NewProfile(name, [{**group}] * shape.cards, f"{shape.description}. Simulated.")
+        profiles.create(conn, _OPERATOR, new)
+    demo.backdate(conn, datetime.min, opened := moment(born - tenants.AGE_S))
+    _add_clusters(conn, born)
+    demo.backdate(conn, moment(born), opened)  # Not the pods, which are older.
+    for seat in tenants.SEATS:
+        if seat.age is not None:
+            with dated(seat.age):
+                if seat.kind == "vm":
+                    _boot(conn, seat)
+                else:
+                    _claim(conn, seat, moment(born - seat.age * HOUR))
+    with dated((seat := tenants.FORGOTTEN_REQUEST).age or 0):
+        arqs.create(conn, _caller(seat), seat.profile)
+    with dated((card := tenants.QUARANTINED).hours_ago):
+        quarantine.of_device(conn, _OPERATOR, f"{card.host}:{card.address}", card.reason)
+    with dated((card := tenants.SICK).hours_ago):
+        history.record(conn, None, "device.unhealthy", card.host, f"{card.address}: {card.reason}")
+
+
+def cards_of(conn: Connection, seat: Seat) -> list[Offer]:
+    host = hosts.by_name(conn, seat.host)
+    assert host
+    found = sorted(offers.on_host(conn, host.id), key=lambda offer: offer.address)
+    return found[seat.first :][: PROFILES[seat.profile].cards]
+
+
+def _add_clusters(conn: Connection, born: float) -> None:
+    """What their followers would write first. Here it is part of the one transaction."""
+    for name in clusters.NAMES:
+        states = Watch(name, born, lambda: None).mirror.take(len(clusters.NODES))
+        nodes.save(conn, stored_clusters.begin_following(conn, name), name, states, datetime.min)
+
+
+def _caller(seat: Seat) -> Caller:
+    user, roles = tenants.USERS[seat.project], frozenset({"member"})
+    return Caller(user_id=user, project_id=seat.project, roles=roles, via_service=True)
+
+
+def _bindings(conn: Connection, seat: Seat) -> list[Binding]:
+    cards = cards_of(conn, seat)
+    return [Binding(seat.host, one.provider_uuid, seat.holder, seat.project) for one in cards]
+
+
+def _boot(conn: Connection, seat: Seat) -> None:
+    requests = [one.uuid for one in arqs.create(conn, _caller(seat), seat.profile)]
+    patch = dict(zip(requests, _bindings(conn, seat), strict=True))
+    binding.apply_patch(conn, _caller(seat), patch, _ALONE, {})
+
+
+def _claim(conn: Connection, seat: Seat, since: datetime) -> None:
+    """As a claim is made once its cards are chosen. The real choice takes several transactions."""
+    caller, profile = _caller(seat), profiles.find(conn, seat.profile)
+    claims.add(
+        conn,
+        **{"uuid": seat.holder, "state": ClaimState.ACTIVE, "created_at": since},
+        **{"project_id": seat.project, "user_id": caller.user_id},
+        **{"profile_name": seat.profile, "host_name": seat.host},
+        expires_at=since + timedelta(hours=seat.term) if seat.term else None,
+    )
+    stored_arqs.add(
+        conn, profile.id, new := arqs.requests_for(profile, seat.project), by_claim=True
+    )
+    rows = stored_arqs.rows(conn, [one.uuid for one in new])
+    pairs = list(zip(rows, _bindings(conn, seat), strict=True))
+    binding.bind(conn, caller, pairs, utcnow(), _ALONE, {})
+    history.record(conn, caller, "claim.create", seat.holder, claimed(seat, cards_of(conn, seat)))
+
+
+def claimed(seat: Seat, cards: list[Offer]) -> str:
+    return f"{seat.profile} on {seat.host}: {', '.join(one.address for one in cards)}"

@@ -1,0 +1,58 @@
+"""Make a made-up machine show what is going on in it: its guests, and its cards' readings."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from accelyard.model.readings import Readings
+from accelyard.simulation import mediated
+from accelyard.simulation.machine import OWN_FOLDER, Machine, write
+from accelyard.simulation.tools import Toolbox, nvidia_smi
+
+
+class Attachment(NamedTuple):
+    address: str
+    # The handle's. A mediated device is named by it.
+    uuid: str
+
+
+def run_guests(machine: Machine, wanted: Mapping[str, Iterable[Attachment]]) -> None:
+    """These servers' and no others. One that a crash left half started is started again."""
+    running = machine.root / OWN_FOLDER / "running"
+    for mark in running.glob("[!.]*"):
+        if mark.name not in wanted:
+            machine.stop_guest(mark.name)
+            mark.unlink()
+    for server, attachments in wanted.items():
+        if not (running / server).exists():
+            machine.stop_guest(server)
+            for one in attachments:
+                machine.start_guest(server, _prepared(machine, one))
+            write(running / server, "")
+
+
+def show_readings(machine: Machine, measure: Callable[[str, str], Readings], sick: str) -> None:
+    """`measure` takes an address and a model. A card that a guest has shows nothing."""
+    cards, found = machine.root / "sys/bus/pci/devices", {}
+    for file in cards.glob("*/simulated"):
+        found[file.parent.name] = measure(file.parent.name, json.loads(file.read_text())["name"])
+    if found:
+        nvidia_smi.prepare(Toolbox(machine.root), found, sick)
+    for file in cards.glob("*/gpu_busy_percent"):
+        now = measure(file.parent.name, "Instinct MI308X")
+        for name, value, unit in (
+            ("gpu_busy_percent", now.utilization_percent, 1),
+            ("mem_info_vram_used", now.memory_used_mib, 1 << 20),
+            ("hwmon/hwmon1/temp1_input", now.temperature_c, 1000),
+            ("hwmon/hwmon1/power1_average", now.power_w, 10**6),
+        ):
+            write(file.parent / name, round((value or 0) * unit))
+
+
+def _prepared(machine: Machine, one: Attachment) -> str:
+    """What the guest opens."""
+    for kind in machine.folder(one.address).glob("mdev_supported_types/*"):
+        if not (machine.root / "sys/bus/mdev/devices" / one.uuid).is_symlink():
+            mediated.create(machine, one.address, kind.name, one.uuid)
+        return one.uuid
+    return one.address

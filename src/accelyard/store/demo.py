@@ -1,0 +1,76 @@
+"""What only the demo does to the tables: see that nothing in them is real, and write a past."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.store import tables as t
+
+Values = dict[str, Any]
+Row = sa.Row[*tuple[Any, ...]]
+
+
+def node_added_at(conn: Connection, cluster: str, node: str) -> datetime | None:
+    joined = t.hosts.join(t.clusters, t.clusters.c.id == t.hosts.c.cluster_id)
+    wanted = (t.clusters.c.name == cluster, t.hosts.c.name == node)
+    at: datetime | None = conn.scalar(
+        sa.select(t.hosts.c.created_at).select_from(joined).where(*wanted)
+    )
+    return at
+
+
+def has_only(conn: Connection, hosts: Collection[str]) -> bool:
+    others = sa.select(t.hosts.c.id).where(t.hosts.c.name.not_in(hosts))
+    return not _any(conn, others, sa.select(t.nova_devices.c.id))
+
+
+def is_unused(conn: Connection) -> bool:
+    """Nobody has done anything here, and no cluster has been followed."""
+    acts = sa.select(t.history.c.id).where(t.history.c.user_id.is_not(None))
+    return not _any(conn, acts, *(sa.select(one.c.id) for one in (t.holds, t.profiles, t.clusters)))
+
+
+def holds(conn: Connection, /, since: datetime, **equal: str) -> list[Row]:
+    """Those that had not ended by then."""
+    open_then = t.holds.c.ended_at.is_(None) | (t.holds.c.ended_at > since)
+    return list(conn.execute(sa.select(t.holds).where(open_then).filter_by(**equal)))
+
+
+def last_sampled(conn: Connection) -> int:
+    return conn.scalar(sa.select(sa.func.max(t.fleet_samples.c.at))) or 0
+
+
+def forget_samples(conn: Connection) -> None:
+    for table in (t.fleet_samples, t.host_samples):
+        conn.execute(table.delete())
+
+
+def backdate(conn: Connection, since: datetime, to: datetime) -> None:
+    """Whatever has been made or recorded since then."""
+    made = (t.hosts, t.devices, t.pools, t.profiles, t.arqs, t.claims)
+    times = (t.history.c.at, t.holds.c.started_at, t.arqs.c.updated_at)
+    for column in (*(table.c.created_at for table in made), *times):
+        conn.execute(column.table.update().where(column >= since).values({column: to}))
+
+
+def add_past(
+    conn: Connection, holds: Sequence[Values], claims: Sequence[Values], events: Sequence[Values]
+) -> None:
+    """Lists come in the order of ids, so the rows that were there are put in their places too."""
+    for table, new, time in (
+        (t.holds, holds, "started_at"),
+        (t.claims, claims, "created_at"),
+        (t.history, events, "at"),
+    ):
+        names = [name for name in table.c.keys() if name != "id"]  # noqa: SIM118
+        rows = [*(row._asdict() for row in conn.execute(sa.select(table))), *new]
+        rows.sort(key=lambda row: row[time])
+        conn.execute(table.delete())
+        conn.execute(table.insert(), [{name: row.get(name) for name in names} for row in rows])
+
+
+def _any(conn: Connection, *statements: sa.Select[Any]) -> bool:
+    return any(conn.scalar(one.limit(1)) is not None for one in statements)
