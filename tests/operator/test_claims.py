@@ -79,6 +79,23 @@ def test_a_card_that_nova_has_chosen_and_not_yet_bound_is_passed_over(cloud, hos
     assert allocations(cloud, host) == {server}
 
 
+def test_a_claim_gives_way_when_placement_grants_its_card_to_a_server_too(cloud, host):
+    placement, server, rivalled = cloud.placement, new_uuid(), []
+
+    def overbook(call):
+        if call.endswith("/inventories") and not rivalled:
+            rivalled.append(bus := next(n for n in (1, 2, 3, 4) if host.provider(n) in call))
+            placement.edit(host.deployable(bus), "inventories", {"PGPU": {"total": 2}})
+            placement.allocate(server, host.deployable(bus))
+            placement.edit(host.deployable(bus), "inventories", {"PGPU": {"total": 1}})
+
+    placement.before_call = overbook
+    (card,) = cloud.claim().json()["cards"]
+
+    assert card["address"] != address(rivalled[0])
+    assert cloud.boot(host, rivalled[0], instance=server)["state"] == "Bound"
+
+
 def test_a_retry_gets_the_same_claim(cloud, host):
     cloud.add_profile("gpu", {"resources:PGPU": "1"})
     answers = all_at_once(*[lambda: claimed(cloud, "gpu", key="job-7")] * 4)

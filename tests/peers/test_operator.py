@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import Counter
 from functools import partial
 
 import pytest
@@ -56,28 +55,37 @@ def test_claims_that_race_novas_boots_never_share_a_handle(lab, tenant):
             assert error.status == 409, error
         return None
 
-    winners = Counter()
-    for start in (0, 0.6, 1.2):
-        racers = [partial(claim, start + n * 0.4) for n in range(4)]
-        ended = all_at_once(*racers, *[partial(tenant.boot, group)] * 4)
-        claims, servers = list(filter(None, ended[:4])), ended[4:]
-        active = [server for server in servers if server["status"] == "ACTIVE"]
-        arqs = [arq for server in active for arq in tenant.arqs(server)]
-
-        handles = [(one["host"], one["cards"][0]["handle_uuid"]) for one in claims]
-        handles += [(arq["hostname"], arq["attach_handle_uuid"]) for arq in arqs]
-        assert len(set(handles)) == len(claims) + len(active) == 4
-        # Placement turned the other servers away. None got as far as a refused bind.
-        assert all("No valid host" in s["fault"]["message"] for s in servers if s not in active)
-        assert all(allocations(lab, one["uuid"]) for one in claims)
-        winners.update(claims=len(claims), servers=len(active))
+    def release(claims, servers):
         for one in claims:
             call(lab, "DELETE", f"/claims/{one['uuid']}")
         for server in servers:
             tenant.delete(server)
         wait_for(lambda: len(lab.offering("CUSTOM_NIC:1")) == 4)
-    print(winners)
-    assert winners["claims"] and winners["servers"]
+
+    for start in (0, 0.6, 1.2):
+        racers = [partial(claim, start + n * 0.4) for n in range(4)]
+        ended = all_at_once(*racers, *[partial(tenant.boot, group)] * 4)
+        claims, servers = list(filter(None, ended[:4])), ended[4:]
+        # Placement may grant one port to two who ask at once. Then a bind is refused, so a
+        # server that lost is in ERROR for either cause.
+        active = [server for server in servers if server["status"] == "ACTIVE"]
+        bound = [arq for one in servers for arq in tenant.arqs(one) if arq["state"] == "Bound"]
+        allocated = [bool(allocations(lab, one["uuid"])) for one in claims]
+        release(claims, servers)
+
+        print(f"{len(claims)} claims and {len(active)} servers won")
+        assert sorted(arq["instance_uuid"] for arq in bound) == sorted(s["id"] for s in active)
+        handles = [(one["host"], one["cards"][0]["handle_uuid"]) for one in claims]
+        handles += [(arq["hostname"], arq["attach_handle_uuid"]) for arq in bound]
+        assert len(set(handles)) == len(handles) == 4
+        assert all(allocated)
+
+    first = tenant.boot(group)
+    claims = [claim(0) for _ in range(4)]
+    last = tenant.boot(group)
+    release(filter(None, claims), [first, last])
+    assert [first["status"], *map(bool, claims)] == ["ACTIVE", True, True, True, False]
+    assert "No valid host" in last["fault"]["message"]
 
 
 def test_the_doctor_finds_each_planted_fault_and_frees_no_live_servers_card(

@@ -1,7 +1,7 @@
 """Make a claim: choose a host, take its cards in Placement, and bind them as for any request.
 
-Placement comes first, as for Nova, and so decides every race with it. The claim's row is written
-before that, so whatever a crash leaves there is found and deleted.
+Placement comes first, as for Nova, so that Nova is not sent to the same cards. The claim's row is
+written before that, so whatever a crash leaves there is found and deleted.
 """
 
 import threading
@@ -126,8 +126,10 @@ class Claiming:
             counts = (sum(amounts(group).values()) for group in profile.groups)
             try:
                 self._allocate(claim, zip(chosen, counts, strict=True))
-                self._db.write(_bind, caller, claim, profile, chosen, self._rules, sources)
-                return
+                if not self._gives_way(claim, chosen):
+                    self._db.write(_bind, caller, claim, profile, chosen, self._rules, sources)
+                    return
+                setback = "Placement gave the same cards to another."
             except BindFailed as error:
                 setback = str(error)
                 now = self._db.read(capacity.stock, chosen[0].host_id, placement)
@@ -137,11 +139,22 @@ class Claiming:
                 if not self._placement or error.status not in (400, 409):
                     raise
                 setback = "Placement has no room on the cards that are free here."
-                limits |= {
-                    o.provider_uuid: self._placement.room_on(o.provider_uuid) for o in chosen
-                }
+                for offer in chosen:
+                    room = self._placement.room_on(offer.provider_uuid)
+                    limits[offer.provider_uuid] = max(room, 0)
             races += limits.keys() == before.keys()  # Learning of a card brings the end nearer.
         raise NoCapacity(f"Others took the cards first, {MAX_TRIES} times over. {setback}")
+
+    def _gives_way(self, claim: Claim, chosen: list[Offer]) -> bool:
+        """Placement on MariaDB grants the last unit to all who ask at the same moment.
+
+        Only one bind would succeed. A claim can choose again, and a server would end in ERROR.
+        """
+        providers, placement = {offer.provider_uuid for offer in chosen}, self._placement
+        if placement and any(placement.room_on(uuid) < 0 for uuid in providers):
+            placement.deallocate(claim.uuid)
+            return True
+        return False
 
     def _allocate(self, claim: Claim, chosen: Iterable[tuple[Offer, int]]) -> None:
         if self._placement:

@@ -83,13 +83,14 @@ class Placement:
         return {consumer: sum(one["resources"].values()) for consumer, one in found.items()}
 
     def room_on(self, uuid: str) -> int:
+        """Less than zero if it is overbooked."""
         try:
             stock, used = self.inventories(uuid).values(), self.allocations_on(uuid).values()
         except Refused as error:
             if error.status != 404:
                 raise
             return 0
-        return max(int(sum(one["total"] - one["reserved"] for one in stock)) - sum(used), 0)
+        return int(sum(one["total"] - one["reserved"] for one in stock)) - sum(used)
 
     def allocate(
         self, consumer: str, project_id: str, user_id: str, wanted: Mapping[str, Mapping[str, int]]
