@@ -1,6 +1,5 @@
 """Print rows as a table, JSON or CSV."""
 
-import csv
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from accelyard.cli.options import Format
+from accelyard.model.spreadsheets import write_csv
 
 Row = dict[str, Any]
 # Makes an item fit for a table or CSV. JSON has the item itself.
@@ -30,7 +30,7 @@ def show(
     if output == Format.JSON:
         print(json.dumps(rows if whole is None else whole, indent=2))
     elif output == Format.CSV:
-        _csv([columns, *_cells(map(view, rows), columns)])
+        write_csv(sys.stdout, [columns, *_cells(map(view, rows), columns)])
     elif rows or empty is None:
         _table(
             [name.replace("_", " ").upper() for name in columns], _cells(map(view, rows), columns)
@@ -42,7 +42,7 @@ def show(
 def show_more(rows: list[Row], columns: Sequence[str], output: Format, first: bool = False) -> None:
     """For a stream, which has no end to wait for."""
     if output == Format.CSV:
-        _csv([*([columns] if first else []), *_cells(rows, columns)])
+        write_csv(sys.stdout, [*([columns] if first else []), *_cells(rows, columns)])
     for row, cells in zip(rows, _cells(rows, columns), strict=True):
         if output != Format.CSV:
             print(json.dumps(row) if output == Format.JSON else "  ".join(c or "-" for c in cells))
@@ -91,12 +91,3 @@ def _table(headings: Sequence[str], rows: list[list[str]]) -> None:
         table.add_row(*map(Text, row))
     # Into a pipe, a row stays on one line.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
-
-
-def _csv(rows: Iterable[Sequence[str]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([_not_a_formula(cell) for cell in row] for row in rows)
-
-
-def _not_a_formula(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,6 +1,7 @@
 """How many more of a profile fit, and why not."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,8 +13,12 @@ from accelyard.model import capacity
 from accelyard.model.capacity import Stock
 from accelyard.model.profiles import Profile
 from accelyard.model.records import Offer
+from accelyard.model.roster import HostLine, Likeness
 from accelyard.model.upkeep import Upkeep
 from accelyard.store import devices, offers, work
+
+# What a host has, and the names of all the hosts that have the same.
+Alike = list[tuple[list[Stock], list[str]]]
 
 ONLY_ACCELERATORS = "This counts accelerators only, not CPU or RAM."
 
@@ -54,26 +59,40 @@ def stock_of(conn: Connection, found: list[Offer], placement: bool) -> dict[str,
 
 def of_profile(conn: Connection, name: str, *, with_hosts: bool, placement: bool) -> Capacity:
     profile, hosts = profiles.find(conn, name), stock(conn, None, placement)
-    fits = {host: capacity.fit(profile.groups, theirs) for host, theirs in hosts.items()}
-    detail = (
-        HostCapacity(host, times, None if times else capacity.why_not(profile.groups, hosts[host]))
-        for host, (times, _) in sorted(fits.items(), key=lambda pair: (-pair[1].times, pair[0]))
+    return judge(
+        profile, [(theirs, [host]) for host, theirs in hosts.items()], with_hosts=with_hosts
     )
+
+
+def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
+    fits = [(capacity.fit(profile.groups, theirs), theirs, names) for theirs, names in fleet]
+    detail = []
+    for (times, _), theirs, names in fits if with_hosts else ():
+        reason = None if times else capacity.why_not(profile.groups, theirs)
+        detail += [HostCapacity(name, times, reason) for name in names]
     return Capacity(
         profile.name,
-        sum(fit.times for fit in fits.values()),
-        all(fit.exact for fit in fits.values()),
-        [*_advice(profile, hosts), ONLY_ACCELERATORS],
-        list(detail) if with_hosts else None,
+        sum(fit.times * len(names) for fit, _, names in fits),
+        all(fit.exact for fit, _, _ in fits),
+        [*_advice(profile, (theirs for theirs, _ in fleet)), ONLY_ACCELERATORS],
+        sorted(detail, key=lambda one: (-one.fits, one.host)) if with_hosts else None,
     )
+
+
+def alike(hosts: Iterable[HostLine]) -> Alike:
+    names: dict[Likeness, list[str]] = defaultdict(list)
+    for host in hosts:
+        if host.likeness:
+            names[host.likeness].append(host.place.name)
+    return [(likeness.stock, theirs) for likeness, theirs in names.items()]
 
 
 def warnings(conn: Connection, profile: Profile) -> list[str]:
-    return _advice(profile, stock(conn, None, placement=False))
+    return _advice(profile, stock(conn, None, placement=False).values())
 
 
-def _advice(profile: Profile, hosts: dict[str, list[Stock]]) -> list[str]:
-    return capacity.advice(profile.groups, [one for theirs in hosts.values() for one in theirs])
+def _advice(profile: Profile, hosts: Iterable[list[Stock]]) -> list[str]:
+    return capacity.advice(profile.groups, [one for theirs in hosts for one in theirs])
 
 
 def _stock(offer: Offer, traits: frozenset[str], upkeep: Upkeep) -> Stock:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -89,17 +90,13 @@ def usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
     if since >= until:
         raise Invalid("since must be before until.")
     sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for row in past.holds_during(conn, since, until, caller.scope):
-        span = min(row.ended_at or now, until) - max(row.started_at, since)
-        if (hours := span / timedelta(hours=1)) <= 0:
-            continue
-        host = "/".join(filter(None, (row.cluster, row.host_name)))
-        name = {"project": _project(row), "model": row.model, "host": host}[query.by] or "unknown"
-        if row.fraction is None:
-            sums[name]["unweighted_hours"] += hours
-        else:
-            for column in ("hours", _COLUMN.get(row.kind, "pod_hours")):
-                sums[name][column] += hours * row.fraction
+    end = min(until, now)
+    for row in past.hours_held(conn, since, end, caller.scope, query.by) if since < end else ():
+        name = _project(row) if query.by == "project" else "/".join(filter(None, row[1:-2]))
+        theirs = sums[name or "unknown"]
+        theirs["unweighted_hours"] += float(row.unweighted or 0)
+        for column in ("hours", _COLUMN.get(row.kind, "pod_hours")):
+            theirs[column] += float(row.weighted or 0)
     rows = [
         UsageRow(name, **{k: round(v, 4) for k, v in one.items()}) for name, one in sums.items()
     ]
@@ -142,6 +139,12 @@ def of_device(conn: Connection, caller: Caller, device: Brief) -> tuple[list[Hol
     ]
     held = past.hold_page(conn, 0, RECENT, ended_too=True, **whose)
     return [_hold(row) for row in held], [_event(row) for row in own[:RECENT]]
+
+
+def of_holder(conn: Connection, caller: Caller, uuid: str) -> list[Hold]:
+    """The latest holds of a server, a claim or a pod."""
+    latest = partial(past.hold_page, conn, 0, RECENT, ended_too=True, project_id=caller.scope)
+    return [_hold(row) for row in latest(instance_uuid=uuid) or latest(holder_uuid=uuid)]
 
 
 def prune(db: Database, retention: timedelta) -> None:

@@ -1,7 +1,8 @@
 """What all the dashboard's requests share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from accelyard.auth.attempts import Attempts
 from accelyard.auth.gate import Gate
 from accelyard.auth.passwords import Passwords
 from accelyard.auth.sessions import Sessions
@@ -16,3 +17,4 @@ class Site:
     # None without Keystone.
     passwords: Passwords | None
     simulated: bool
+    attempts: Attempts = field(default_factory=Attempts)

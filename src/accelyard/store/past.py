@@ -1,6 +1,6 @@
 """Read and prune what has been recorded: holds, events, and the doctor's last check-up."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -10,32 +10,54 @@ from sqlalchemy import Connection
 
 from accelyard.model.findings import Checkup
 from accelyard.store.database import utcnow
-from accelyard.store.tables import checkups, devices, history, holds
+from accelyard.store.tables import Time, checkups, devices, history, holds
 
 Row = sa.Row[*tuple[Any, ...]]
 
 _HARDWARE = ("device.", "deployable.", "host.", "program.", "clean.", "cluster.")
 
 
-def holds_during(
-    conn: Connection, since: datetime, until: datetime, project_id: str | None
-) -> Iterator[Row]:
-    """But for pods inside one of our own holds, which counts their card already."""
-    names = ("kind", "project_id", "cluster", "namespace", "host_name", "fraction")
+def hours_held(
+    conn: Connection, since: datetime, until: datetime, project_id: str | None, by: str
+) -> list[Row]:
+    """Sums for each kind of holder and each name, which may have several parts.
+
+    Pods inside one of our own holds are left out, since that counts their card already.
+    """
     # Holds from before a card's plain name was known have its long one.
-    plain = sa.case((holds.c.model == devices.c.model, devices.c.model_name))
-    model = sa.func.coalesce(plain, holds.c.model)
-    statement = (
-        sa.select(*holds.c[(*names, "started_at", "ended_at")], model.label("model"))
-        .select_from(holds.outerjoin(devices, devices.c.uuid == holds.c.device_uuid))
-        .where(
-            holds.c.started_at < until,
-            holds.c.ended_at.is_(None) | (holds.c.ended_at > since),
-            holds.c.within_uuid.is_(None),
-            *([] if project_id is None else [holds.c.project_id == project_id]),
-        )
+    plain = sa.select(devices.c.model_name).where(
+        devices.c.uuid == holds.c.device_uuid, devices.c.model == holds.c.model
     )
-    return iter(conn.execute(statement))
+    name: Any = {
+        "project": holds.c["project_id", "cluster", "namespace"],
+        "host": holds.c["cluster", "host_name"],
+        "model": [sa.func.coalesce(plain.scalar_subquery(), holds.c.model).label("shown")],
+    }[by]
+    start, end = (sa.literal(one, Time) for one in (since, until))
+    began, ended = holds.c.started_at, holds.c.ended_at
+    hours = _hours(
+        conn, sa.case((began > start, began), else_=start), sa.case((ended < end, ended), else_=end)
+    )
+    statement = sa.select(
+        holds.c.kind,
+        *name,
+        sa.func.sum(hours * holds.c.fraction).label("weighted"),
+        sa.func.sum(sa.case((holds.c.fraction.is_(None), hours))).label("unweighted"),
+    ).where(
+        began < until,
+        ended.is_(None) | ((ended > since) & (ended > began)),
+        holds.c.within_uuid.is_(None),
+        *([] if project_id is None else [holds.c.project_id == project_id]),
+    )
+    return list(conn.execute(statement.group_by(holds.c.kind, *name)))
+
+
+def _hours(conn: Connection, start: Any, end: Any) -> Any:
+    if conn.dialect.name == "sqlite":
+        return (sa.func.julianday(end) - sa.func.julianday(start)) * 24
+    if conn.dialect.name == "postgresql":
+        return sa.cast(sa.extract("epoch", end - start), sa.Double) / 3600
+    return sa.func.timestampdiff(sa.text("MICROSECOND"), start, end) / sa.literal_column("36e8")
 
 
 def hold_page(

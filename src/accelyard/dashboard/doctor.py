@@ -1,0 +1,34 @@
+"""/ui/doctor. It shows the last check-up, since a new one asks Placement and Nova."""
+
+from starlette.responses import RedirectResponse, Response
+
+from accelyard.dashboard import listing
+from accelyard.dashboard.visit import Visit
+from accelyard.model.errors import Conflict, NotFound
+
+
+def show(visit: Visit) -> Response:
+    try:
+        checkup = visit.conductor.doctor.last()
+    except NotFound:
+        return visit.show("doctor", checkup=None)
+    kind = visit.asked("kind")
+    findings = [one for one in checkup.findings if kind in ("", one.kind)]
+    page = listing.page_of(visit, findings, {"found": None})
+    return visit.show("doctor", checkup=checkup, page=page)
+
+
+def check(visit: Visit) -> Response:
+    visit.conductor.doctor.check()
+    return RedirectResponse(visit.url("doctor", done="checked"), 303)
+
+
+def fix(visit: Visit) -> Response:
+    """The doctor looks again first, and acts only if the remedy is still safe."""
+    only = (visit.entered("kind"), visit.entered("subject"))
+    checkup = visit.conductor.doctor.check(visit.caller, only=only)
+    visit.conductor.publish_soon()
+    found = [one for one in checkup.findings if (one.kind, one.subject) == only]
+    if left := [one for one in found if not one.fixed]:
+        raise Conflict(f"That was not fixed. {left[0].problem} {left[0].remedy}")
+    return RedirectResponse(visit.url("doctor", done="fixed" if found else "gone"), 303)

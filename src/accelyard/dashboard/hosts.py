@@ -1,0 +1,104 @@
+"""/ui/hosts"""
+
+from collections import defaultdict
+
+from starlette.responses import Response
+
+from accelyard.conductor import catalogue, past, trends
+from accelyard.conductor.clusters import NodeSummary
+from accelyard.dashboard import charts, listing
+from accelyard.dashboard.listing import Orders
+from accelyard.dashboard.rendering import PLATFORMS, where
+from accelyard.dashboard.visit import Visit
+from accelyard.model.errors import NotFound, quoted
+from accelyard.model.records import Host
+from accelyard.model.roster import CardLine, HostLine
+from accelyard.model.samples import host_step
+
+MAX_CARDS = 256
+STATUSES = {
+    "attention": "Needs a look",
+    "free": "Has a free card",
+    "unused": "Nothing held",
+    **{name: name.capitalize() for name in ("silent", "quarantined", "stale", "not ready")},
+    "problem": "Has a problem",
+}
+ORDERS: Orders[HostLine] = {
+    "name": None,
+    "platform": lambda host: where(host.place),
+    "status": lambda host: (bool(host.trouble), len(host.ailing)),
+    "cards": lambda host: host.load.cards,
+    "free": lambda host: host.load.free,
+    "allocated": lambda host: host.load.allocation,
+    "utilisation": lambda host: host.load.utilization,
+    "workloads": lambda host: len(host.workloads),
+}
+MAP_ORDERS = {
+    **{"name": "Name", "-status": "Needs a look", "-free": "Most free"},
+    **{"-allocated": "Most allocated", "-utilisation": "Busiest"},
+}
+
+
+def wanted(visit: Visit, fleet: list[HostLine]) -> list[HostLine]:
+    hosts = listing.on_platform(visit, fleet)
+    for word in listing.words(visit):
+        hosts = [h for h in hosts if word in " ".join((h.place.name, *h.by_model)).lower()]
+    if model := visit.asked("model"):
+        hosts = [host for host in hosts if model in host.by_model]
+    match visit.choice("status", STATUSES):
+        case "attention":
+            return [host for host in hosts if host.trouble or host.ailing]
+        case "free":
+            return [host for host in hosts if host.load.free]
+        case "unused":
+            return [host for host in hosts if not host.load.held]
+        case trouble:
+            return [host for host in hosts if host.trouble == trouble] if trouble else hosts
+
+
+def index(visit: Visit) -> Response:
+    fleet = visit.conductor.roster.hosts()
+    page = listing.page_of(visit, wanted(visit, fleet), ORDERS)
+    options = listing.options(fleet) | {"status": STATUSES}
+    return visit.show("hosts", page=page, options=options, any_at_all=bool(fleet))
+
+
+def find(visit: Visit) -> HostLine:
+    """If nothing says otherwise, the one with an agent."""
+    name, cluster = visit.path["host"].strip().lower(), visit.asked("cluster")
+    platform = visit.choice("platform", PLATFORMS)
+    found = [
+        host
+        for host in visit.conductor.roster.hosts()
+        if host.place.name.lower() == name
+        and platform in ("", host.place.platform)
+        and cluster in ("", host.place.cluster)
+    ]
+    if not found:
+        raise NotFound(f"There is no host {quoted(visit.path['host'])}.")
+    return min(found, key=lambda host: host.place.platform)
+
+
+def show(visit: Visit) -> Response:
+    line, span = find(visit), charts.span_of(visit)
+    place = line.place
+    record = visit.db.read(catalogue.find_host, place.name, place.platform, place.cluster)
+    nodes: dict[int | None, list[CardLine]] = defaultdict(list)
+    for card in line.cards[:MAX_CARDS]:
+        nodes[card.numa_node].append(card)
+    rates = visit.db.read(trends.of_host, place.id, span.start, span.end) if place.id else []
+    span = span._replace(step=host_step(span.end - span.start))
+    subject = past.EventQuery(subject="/".join(filter(None, (place.cluster, place.name))))
+    events = visit.db.read(past.events, visit.caller, subject, 0, past.RECENT)
+    return visit.show(
+        "host",
+        host=line,
+        agent=record if isinstance(record, Host) else None,
+        node=record if isinstance(record, NodeSummary) else None,
+        numa=sorted(nodes.items(), key=lambda pair: (pair[0] is None, pair[0])),
+        cards_left=max(len(line.cards) - MAX_CARDS, 0),
+        workloads=[w for w in line.workloads if visit.caller.sees(w.holder.project_id)][:MAX_CARDS],
+        span=span,
+        trend=charts.of_rates("Allocation and real use", span, rates),
+        events=[event for _, event in events],
+    )

@@ -1,0 +1,121 @@
+"""Search, filter, sort and page the roster's lines, as the URL says."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
+
+from accelyard.conductor.catalogue import STATES, vendor_name
+from accelyard.dashboard.rendering import PLATFORMS
+from accelyard.dashboard.visit import Visit
+from accelyard.model.roster import CardLine, Holding, HostLine
+
+T = TypeVar("T")
+# By its name in the URL. None is the order that the rows come in.
+Orders = Mapping[str, Callable[[T], Any] | None]
+
+PAGE = 50
+MAX_WORDS = 6
+_CARD_STATES: dict[str, Callable[[CardLine], bool]] = {
+    "free": lambda card: card.standing == "free",
+    "held": lambda card: card.standing == "held",
+    "out_of_service": lambda card: card.standing == "out",
+    "held_but_idle": lambda card: card.is_idle,
+    # As in the API: each of these is a quarantine, by an operator or by a report.
+    "quarantined": lambda card: card.state in ("quarantined", "disabled", "unhealthy"),
+}
+CARD_STATES = tuple(dict.fromkeys((*_CARD_STATES, *STATES)))
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    rows: Sequence[T]
+    total: int
+    number: int
+    last: int
+    # With a minus sign if it is descending.
+    order: str
+
+
+def page_of(visit: Visit, rows: Sequence[T], orders: Orders[T], size: int = PAGE) -> Page[T]:
+    """The first order is the default. A page past the end is the last: lists shrink."""
+    order = visit.choice(
+        "sort", [s + name for name in orders for s in ("", "-")], next(iter(orders))
+    )
+    rows = ordered(rows, orders[order.lstrip("-")], descending=order.startswith("-"))
+    last = max(-(-len(rows) // size), 1)
+    number = min(max(visit.number("page", 1), 1), last)
+    return Page(rows[(number - 1) * size : number * size], len(rows), number, last, order)
+
+
+def ordered(rows: Sequence[T], key: Callable[[T], Any] | None, *, descending: bool) -> Sequence[T]:
+    """Unknown comes last either way."""
+    if key is None:
+        return rows[::-1] if descending else rows
+    values = list(map(key, rows))
+    known = [index for index, value in enumerate(values) if value is not None]
+    known.sort(key=values.__getitem__, reverse=descending)
+    return [rows[i] for i in known] + [r for r, v in zip(rows, values, strict=True) if v is None]
+
+
+def words(visit: Visit) -> list[str]:
+    return visit.asked("q").lower().split()[:MAX_WORDS]
+
+
+def on_platform(visit: Visit, hosts: list[HostLine]) -> list[HostLine]:
+    """`platform` is one of the three, or `cluster:NAME`."""
+    kind, _, cluster = visit.asked("platform").partition(":")
+    if kind == "cluster":
+        return [host for host in hosts if host.place.cluster == cluster]
+    platform = visit.choice("platform", PLATFORMS)
+    return [host for host in hosts if host.place.platform == platform] if platform else hosts
+
+
+def cards_wanted(visit: Visit, hosts: Iterable[HostLine]) -> list[CardLine]:
+    cards = [card for host in hosts for card in host.cards]
+    for word in words(visit):
+        cards = [card for card in cards if word in card.text]
+    if model := visit.asked("model"):
+        cards = [card for card in cards if card.model == model]
+    if vendor := vendor_name(visit.asked("vendor")):
+        cards = [card for card in cards if card.vendor == vendor]
+    if state := visit.choice("state", CARD_STATES):
+        cards = list(filter(_CARD_STATES.get(state, lambda card: card.state == state), cards))
+    if project := visit.asked("project"):
+        sees = visit.caller.sees
+        cards = [
+            card
+            for card in cards
+            if card.holdings
+            and any(one.project == project and sees(one.project_id) for one in card.holdings)
+        ]
+    return cards
+
+
+def seen(visit: Visit, holdings: Iterable[Holding]) -> list[Holding]:
+    """Each holder once, and only those that the visitor may see."""
+    return list({one.uuid: one for one in holdings if visit.caller.sees(one.project_id)}.values())
+
+
+def projects(visit: Visit, hosts: Iterable[HostLine]) -> list[tuple[str, float]]:
+    """With the cards that each holds, the most first."""
+    found: dict[str, float] = {}
+    everyone, own = visit.caller.is_admin, visit.caller.project_id
+    for host in hosts:
+        for name, cards in host.by_project.items():
+            if everyone or (name == own and not host.place.cluster):
+                found[name] = found.get(name, 0) + cards
+    return sorted(found.items(), key=itemgetter(1), reverse=True)
+
+
+def options(hosts: Sequence[HostLine]) -> dict[str, dict[str, str]]:
+    """For the filters: each one's values, and what to call them."""
+    places = {(host.place.platform, host.place.cluster or "") for host in hosts}
+    platforms: dict[str, str] = {kind: PLATFORMS[kind] for kind, _ in sorted(places)}
+    platforms |= {f"cluster:{name}": f"Cluster {name}" for _, name in sorted(places) if name}
+    models = sorted({model for host in hosts for model in host.by_model})
+    return {
+        "platform": platforms,
+        "model": {model: model for model in models},
+        "state": {state: state.replace("_", " ").capitalize() for state in CARD_STATES},
+    }

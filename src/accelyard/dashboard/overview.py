@@ -1,0 +1,52 @@
+"""/ui/"""
+
+import heapq
+import time
+from collections import defaultdict
+
+from starlette.responses import Response
+
+from accelyard.conductor import catalogue, trends
+from accelyard.dashboard import attention, charts, listing, rules
+from accelyard.dashboard.visit import Visit
+from accelyard.model.roster import HostLine, Load, total
+
+TOP = 6
+MAX_MODELS = 100
+
+
+def show(visit: Visit) -> Response:
+    hosts = visit.conductor.roster.hosts()
+    loads: dict[tuple[str, str], list[Load]] = defaultdict(list)
+    for host in hosts:
+        for model, load in host.by_model.items():
+            loads[model, host.place.platform].append(load)
+    models = [(*key, total(theirs)) for key, theirs in sorted(loads.items())]
+    models.sort(key=lambda row: -row[2].cards)
+    return visit.show(
+        "overview",
+        load=total(load for _, _, load in models),
+        host_count=len(hosts),
+        models=models[:MAX_MODELS],
+        matters=attention.matters(visit, hosts),
+        projects=listing.projects(visit, hosts)[:TOP] if visit.may(rules.HOLDS) else [],
+        note=visit.db.read(catalogue.note, placement=visit.conductor.has_placement),
+        **(_hardware(visit, hosts) if visit.may(rules.DEVICES) else {}),
+    )
+
+
+def _hardware(visit: Visit, hosts: list[HostLine]) -> dict[str, object]:
+    span = charts.span_of(visit)
+    rates = visit.db.read(trends.of_fleet, span.start, span.step)
+    idle = [card for host in hosts for card in host.idle]
+    # Those that keep the most from others.
+    shown = heapq.nlargest(TOP, idle, key=lambda card: card.share)
+    busy = [host for host in hosts if host.load.held or host.load.busy]
+    return {
+        "span": span,
+        "trend": charts.of_rates("Allocation and real use", span, rates),
+        "busiest": heapq.nlargest(TOP, busy, key=lambda host: (host.load.busy, host.load.share)),
+        "idle_count": len(idle),
+        "idle": [(card, listing.seen(visit, card.holdings)) for card in shown],
+        "peaks": visit.db.read(trends.peaks, shown, int(time.time()) - 86400),
+    }

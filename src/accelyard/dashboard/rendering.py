@@ -1,0 +1,86 @@
+"""Templates, and how they write numbers and times. Unknown is never written as zero."""
+
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from accelyard.dashboard import assets, rules
+from accelyard.model.roster import Place
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+UNKNOWN = Markup('<span class="unknown">unknown</span>')
+KINDS = {"server": "VM", "claim": "Claim", "pod": "Pod", "resource_claim": "Resource claim"}
+PLATFORMS = {"agent": "Agent", "kubernetes": "Kubernetes", "nova": "Nova"}
+# The periods of charts: each one's length, and the step of the fleet's trend over it.
+SPANS = {
+    "1h": (3600, 300),
+    "6h": (6 * 3600, 300),
+    "24h": (86400, 900),
+    "7d": (7 * 86400, 3600),
+    "30d": (30 * 86400, 4 * 3600),
+}
+_AGES = ((2 * 86400, 86400, "days"), (7200, 3600, "hours"), (120, 60, "minutes"))
+
+
+def render(template: str, /, **context: object) -> str:
+    return _environment().get_template(f"{template}.html").render(context)
+
+
+def number(value: float | None, unit: str = "", places: int = 0) -> str:
+    return UNKNOWN if value is None else f"{value:,.{places}f}{unit}"
+
+
+def amount(value: float | None) -> str:
+    """As few decimals as it needs, and at most two."""
+    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").removesuffix(".")
+
+
+def memory(mib: float | None) -> str:
+    return UNKNOWN if mib is None else f"{round(mib / 1024, 1):,g} GiB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clock(time: datetime | None) -> str:
+    return UNKNOWN if time is None else f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def ago(time: datetime | None) -> str:
+    if time is None:
+        return UNKNOWN
+    age = (datetime.now(UTC) - time.replace(tzinfo=UTC)).total_seconds()
+    span = next((f"{abs(age) // s:.0f} {unit}" for low, s, unit in _AGES if abs(age) >= low), "")
+    text = (f"{span} ago" if span else "just now") if age > -5 else f"in {span or 'a moment'}"
+    return Markup('<time title="{}">{}</time>').format(clock(time), text)
+
+
+def where(place: Place) -> str:
+    return f"Cluster {place.cluster}" if place.cluster else PLATFORMS[place.platform]
+
+
+@cache
+def _environment() -> "Environment":
+    import jinja2  # Not needed until somebody looks.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(str(__package__)),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    own = (number, amount, memory, plural, clock, ago, where)
+    environment.filters |= {one.__name__: one for one in own}
+    environment.filters["known"] = lambda value: UNKNOWN if value is None else value
+    environment.filters["words"] = lambda name: name.replace("_", " ")
+    environment.globals |= {"rules": rules, "assets": assets.version(), "SPANS": SPANS}
+    environment.globals |= {"KINDS": KINDS | {"arq": "VM"}, "PLATFORMS": PLATFORMS}
+    environment.globals["now"] = partial(datetime.now, UTC)
+    return environment

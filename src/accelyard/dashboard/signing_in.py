@@ -1,0 +1,85 @@
+"""Sign in with a Keystone password, a token or a one-time link, and sign out."""
+
+import secrets
+from urllib.parse import quote
+
+from starlette.responses import RedirectResponse, Response
+
+from accelyard.auth.passwords import Login
+from accelyard.auth.sessions import LIFETIME, Session
+from accelyard.dashboard.visit import COOKIE, Visit
+from accelyard.model.errors import AccelyardError, Invalid, Unauthenticated
+
+
+def ask_to(visit: Visit) -> Response:
+    """Afterwards the visitor comes back, to the form if it was one that they sent."""
+    query = visit.request.url.query
+    wanted = quote(visit.address, safe="/:") + (f"?{query}" if query else "")
+    return RedirectResponse(visit.url("sign-in", next=wanted), 303)
+
+
+def sign_in(visit: Visit) -> Response:
+    if visit.is_post:
+        try:
+            return _begin(visit, _session(visit))
+        except AccelyardError as error:
+            visit.error = error
+    return _form(visit)
+
+
+def enter(visit: Visit) -> Response:
+    try:
+        return _begin(visit, visit.site.sessions.redeem(visit.asked("code")))
+    except Unauthenticated as error:
+        if visit.site.sessions.find(visit.cookie):
+            return RedirectResponse(visit.root, 303)
+        visit.error = error
+    return _form(visit)
+
+
+def sign_out(visit: Visit) -> Response:
+    visit.site.sessions.end(visit.cookie)
+    return RedirectResponse(visit.url("sign-in"), 303)
+
+
+def _session(visit: Visit) -> Session:
+    if token := visit.entered("token"):
+        caller = visit.identify(token)
+        return Session(token, " in ".join(filter(None, (caller.user_id, caller.project_id))))
+    passwords, user, password = (
+        visit.site.passwords,
+        visit.entered("user"),
+        visit.form.get("password"),
+    )
+    if not (passwords and user and password and isinstance(password, str)):
+        raise Invalid("Give a user and a password, or a token." if passwords else "Give a token.")
+    login = Login(user, password, visit.entered("domain") or "Default", visit.entered("project"))
+    with visit.site.attempts.one(hash((visit.request.scope["client"][0], user.casefold()))):
+        return passwords.sign_in(login)
+
+
+def _begin(visit: Visit, session: Session) -> Response:
+    visit.identify(session.token)
+    visit.site.sessions.end(visit.cookie)
+    # After "./" no text can name another site.
+    response = RedirectResponse(visit.root + visit.asked("next"), 303)
+    return _with_cookie(visit, response, visit.site.sessions.begin(session))
+
+
+def _form(visit: Visit) -> Response:
+    """It has a cookie too, which stands for no session, so that only this site can send it."""
+    if visit.cookie:
+        return visit.show("sign_in")
+    visit.cookie = secrets.token_urlsafe(32)
+    return _with_cookie(visit, visit.show("sign_in"), visit.cookie)
+
+
+def _with_cookie(visit: Visit, response: Response, value: str) -> Response:
+    told = " ".join(
+        visit.request.headers.get(name, "") for name in ("x-forwarded-proto", "forwarded")
+    )
+    secure = "https" in f"{visit.request.scope['scheme']} {told}".lower()
+    age = int(LIFETIME.total_seconds())
+    # With no path, the browser keeps it to the folder of these pages, wherever a proxy puts that.
+    response.set_cookie(COOKIE, value, age, path=None, secure=secure, httponly=True)
+    return response
