@@ -81,6 +81,8 @@ class Hold(Struct, frozen=True):
     fraction: float | None
     since: datetime | None
     until: datetime | None
+    # Only Kubernetes tells us names.
+    name: str | None
 
 
 def usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
@@ -168,4 +170,5 @@ def _event(row: Row) -> Event:
 def _hold(row: Row) -> Hold:
     holder = (row.kind, row.holder_uuid, row.instance_uuid, _project(row))
     card = (row.device_uuid, row.host_name, row.address, row.model, row.fraction)
-    return Hold(*holder, *card, utc(row.started_at), utc(row.ended_at))
+    name = row.share.get("pod") or row.share.get("claim") if row.share else None
+    return Hold(*holder, *card, utc(row.started_at), utc(row.ended_at), name)

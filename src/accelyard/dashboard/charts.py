@@ -87,7 +87,7 @@ def chart(title: str, unit: str, span: Span, series: Mapping[str, Points]) -> Ch
     form = "%H:%M" if length <= 86400 else "%b %d"
     times = [_time(span.start + length * part / 4, form) for part in range(4)]
     levels = [f"{top * part / 4:,g}{unit}" for part in range(4, -1, -1)]
-    return Chart(title, unit, lines, levels, [*times, "now"], strips)
+    return Chart(title, unit, lines, levels, [*times, "now (UTC)"], strips)
 
 
 def _round_up(value: float) -> float:

@@ -6,6 +6,13 @@ from accelyard.dashboard import listing
 from accelyard.dashboard.visit import Visit
 from accelyard.model.errors import Conflict, NotFound
 
+# Where the subject of a kind of finding has its page.
+_PAGES = {
+    **dict.fromkeys(("silent_agent", "driver_failed", "not_published"), "hosts"),
+    **dict.fromkeys(("missing_card", "device_error", "unknown_guest"), "devices"),
+    **dict.fromkeys(("overdue_claim", "server_gone", "no_allocation", "not_attached"), "workloads"),
+}
+
 
 def show(visit: Visit) -> Response:
     try:
@@ -15,7 +22,7 @@ def show(visit: Visit) -> Response:
     kind = visit.asked("kind")
     findings = [one for one in checkup.findings if kind in ("", one.kind)]
     page = listing.page_of(visit, findings, {"found": None})
-    return visit.show("doctor", checkup=checkup, page=page)
+    return visit.show("doctor", checkup=checkup, page=page, pages=_PAGES)
 
 
 def check(visit: Visit) -> Response:

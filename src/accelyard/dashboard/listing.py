@@ -37,11 +37,12 @@ class Page(Generic[T]):
     order: str
 
 
-def page_of(visit: Visit, rows: Sequence[T], orders: Orders[T], size: int = PAGE) -> Page[T]:
-    """The first order is the default. A page past the end is the last: lists shrink."""
-    order = visit.choice(
-        "sort", [s + name for name in orders for s in ("", "-")], next(iter(orders))
-    )
+def page_of(
+    visit: Visit, rows: Sequence[T], orders: Orders[T], size: int = PAGE, first: str = ""
+) -> Page[T]:
+    """A page past the end is the last: lists shrink."""
+    both_ways = [sign + name for name in orders for sign in ("", "-")]
+    order = visit.choice("sort", both_ways, first or both_ways[0])
     rows = ordered(rows, orders[order.lstrip("-")], descending=order.startswith("-"))
     last = max(-(-len(rows) // size), 1)
     number = min(max(visit.number("page", 1), 1), last)

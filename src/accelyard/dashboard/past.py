@@ -17,10 +17,7 @@ from accelyard.model.spreadsheets import write_csv
 CHARTED = 10
 GROUPINGS = {"project": "Project", "model": "Model", "host": "Host"}
 ACTIONS = ("arq", "claim", "device", "host", "program", "clean", "profile", "doctor", "token")
-_ORDERS: Orders[UsageRow] = {
-    "rank": None,
-    **{name: attrgetter(name) for name in UsageRow.__struct_fields__},
-}
+_ORDERS: Orders[UsageRow] = {name: attrgetter(name) for name in UsageRow.__struct_fields__}
 
 
 def usage(visit: Visit) -> Response:
@@ -31,7 +28,7 @@ def usage(visit: Visit) -> Response:
         hours=sum(row.hours for row in found.usage),
         unweighted=any(row.unweighted_hours for row in found.usage),
         charted=[row for row in found.usage[:CHARTED] if row.hours],
-        page=listing.page_of(visit, found.usage, _ORDERS),
+        page=listing.page_of(visit, found.usage, _ORDERS, first="-hours"),
         groupings=GROUPINGS,
     )
 

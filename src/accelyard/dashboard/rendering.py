@@ -1,10 +1,12 @@
 """Templates, and how they write numbers and times. Unknown is never written as zero."""
 
+import itertools
+import re
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from accelyard.dashboard import assets, rules
 from accelyard.model.roster import Place
@@ -64,6 +66,14 @@ def where(place: Place) -> str:
     return f"Cluster {place.cluster}" if place.cluster else PLATFORMS[place.platform]
 
 
+def labelled(table: Markup) -> Markup:
+    """Give each cell its column's name: on a phone a row is a block, far from the headings."""
+    names = [Markup(one).striptags() for one in re.findall(r"<th\b[^>]*>(.*?)</th>", table)]
+    columns = itertools.cycle(map(escape, names))
+    # Users' text is escaped by now, so every tag here is ours.
+    return Markup(re.sub(r"<td\b", lambda _: f'<td data-name="{next(columns)}"', str(table)))
+
+
 @cache
 def _environment() -> "Environment":
     import jinja2  # Not needed until somebody looks.
@@ -76,7 +86,7 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    own = (number, amount, memory, plural, clock, ago, where)
+    own = (number, amount, memory, plural, clock, ago, where, labelled)
     environment.filters |= {one.__name__: one for one in own}
     environment.filters["known"] = lambda value: UNKNOWN if value is None else value
     environment.filters["words"] = lambda name: name.replace("_", " ")

@@ -87,5 +87,5 @@ def _hardware(visit: Visit, line: WorkloadLine) -> dict[str, object]:
             for one, points in timeline.workloads.items()
             if (one.namespace, one.pod) in pods
         }
-        series |= own or {f"All of {name}": timeline.card}
+        series |= own or {f"Card {name}": timeline.card}
     return {"shares": shares, "asked": asked, "charts": telemetry.draw(asked.span, series)}
