@@ -132,17 +132,16 @@ def _demo(
     """Made-up holders and history never mix with real ones, nor reach a real cloud."""
     from accelyard.cli.demo import Demo  # Not needed by any other server.
 
-    life = None
     if not (settings.keystone or settings.placement or settings.nova):
-        may_seed = not (with_agent or read_clusters(config))
+        alone = not (read_clusters(config) or with_agent)
         db = stack.enter_context(closing(open_database(database_url(config, folder))))
-        life = Demo.open(db, fleet, may_seed=may_seed)
-    if not life:
-        LOG.warning(
-            "The demo adds no holders, clusters or history here, since they could mix with real "
-            "ones. To see them, start it with no other option than a new --state-dir."
-        )
-    return life
+        if (life := Demo(db, fleet)).is_seeded() or (alone and life.can_seed()):
+            return life
+    LOG.warning(
+        "The demo adds no holders, clusters or history here, since they could mix with real ones. "
+        "To see them, start it with a new state folder and no configuration."
+    )
+    return None
 
 
 def _dashboards_socket(config: Config, settings: ServerSettings, api: socket) -> list[socket]:

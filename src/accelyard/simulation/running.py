@@ -36,8 +36,7 @@ def show_readings(machine: Machine, measure: Callable[[str, str], Readings], sic
     cards, found = machine.root / "sys/bus/pci/devices", {}
     for file in cards.glob("*/simulated"):
         found[file.parent.name] = measure(file.parent.name, json.loads(file.read_text())["name"])
-    if found:
-        nvidia_smi.prepare(Toolbox(machine.root), found, sick)
+    nvidia_smi.prepare(Toolbox(machine.root), found, sick)
     for file in cards.glob("*/gpu_busy_percent"):
         now = measure(file.parent.name, "Instinct MI308X")
         for name, value, unit in (

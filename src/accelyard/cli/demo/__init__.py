@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from accelyard.agent.discovery import Discovery
 from accelyard.cli.demo import clusters, past, present, samples
-from accelyard.cli.demo.stints import by_card, moment, seconds
+from accelyard.cli.demo.stints import by_card, moment
 from accelyard.conductor.service import Conductor
 from accelyard.model.readings import Readings
 from accelyard.simulation import activity, running, tenants
@@ -23,24 +23,17 @@ _SERVERS = {seat.holder for seat in tenants.SEATS if seat.kind == "vm"}
 
 
 class Demo:
-    def __init__(self, db: Database, fleet: Mapping[str, Discovery], born: float) -> None:
-        self.clusters = [clusters.source(name, born, db) for name in NAMES]
+    def __init__(self, db: Database, fleet: Mapping[str, Discovery]) -> None:
+        self.clusters = [clusters.source(name, db) for name in NAMES]
         self._db = db
         self._machines = {name: Machine(one.context.root) for name, one in fleet.items()}
-        self._born = born
 
-    @classmethod
-    def open(cls, db: Database, fleet: Mapping[str, Discovery], *, may_seed: bool) -> "Demo | None":
-        """None if the database was not seeded, and must not be: something in it may be real."""
-        born = db.read(_born)
-        if (
-            not born
-            and may_seed
-            and db.read(demo.has_only, list(fleet))
-            and db.read(demo.is_unused)
-        ):
-            born = int(time.time())
-        return cls(db, fleet, born) if born else None
+    def is_seeded(self) -> bool:
+        return self._db.read(clusters.born_at) is not None
+
+    def can_seed(self) -> bool:
+        """Not if anything in the database may be real."""
+        return self._db.read(demo.has_only, list(self._machines)) and self._db.read(demo.is_unused)
 
     def begin(self, conductor: Conductor, report: Callable[[], object]) -> None:
         """After the hosts' first reports, and before the reconcilers start."""
@@ -76,14 +69,9 @@ class Demo:
             return False
         hosts.lock(conn, *hosts.ids(conn))
         if fresh := demo.is_unused(conn):
-            present.plant(conn, self._born)
-            past.plant(conn, self._born)
+            present.plant(conn, born := int(time.time()))
+            past.plant(conn, born)
             demo.forget_samples(conn)
-        samples.catch_up(conn)
+        if clusters.born_at(conn):
+            samples.catch_up(conn)
         return fresh
-
-
-def _born(conn: Connection) -> float | None:
-    """When it was seeded. Unlike an event, a node's row is never pruned."""
-    added = demo.node_added_at(conn, NODES[0].cluster, NODES[0].name)
-    return seconds(added) + tenants.AGE_S if added else None

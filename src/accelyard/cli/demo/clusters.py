@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, cast
 
 import msgspec
+from sqlalchemy import Connection
 
-from accelyard.cli.demo.stints import by_card, moment, stint_of
+from accelyard.cli.demo.stints import by_card, moment, seconds, stint_of
 from accelyard.conductor.follower import Source
 from accelyard.kubernetes import dra, nodes, objects, pods
 from accelyard.kubernetes.mirror import Mirror, Shelf
@@ -26,6 +27,7 @@ from accelyard.model.readings import Readings
 from accelyard.model.selector import Selector
 from accelyard.simulation import activity, clusters
 from accelyard.simulation.activity import CHIPS, Stint
+from accelyard.simulation.tenants import AGE_S
 from accelyard.store import demo
 from accelyard.store.database import Database
 
@@ -35,25 +37,34 @@ _NODES = {node.name: node for node in clusters.NODES}
 Points = list[tuple[datetime, Readings]]
 
 
-def source(name: str, born: float, db: Database) -> Source:
+def born_at(conn: Connection) -> float | None:
+    """When the database was seeded, if it was. Unlike an event, a node's row is never pruned."""
+    node = clusters.NODES[0]
+    added = demo.node_added_at(conn, node.cluster, node.name)
+    return seconds(added) + AGE_S if added else None
+
+
+def source(name: str, db: Database) -> Source:
     # Not subclasses, which would load the HTTP clients that they have no use for.
-    cluster, telemetry = cast(Any, _Cluster(name, born)), cast(Any, _Telemetry(name, db))
+    cluster, telemetry = cast(Any, _Cluster(name, db)), cast(Any, _Telemetry(name, db))
     return Source(cluster, telemetry, TELEMETRY_INTERVAL_S)
 
 
 class _Cluster:
-    def __init__(self, name: str, born: float) -> None:
+    def __init__(self, name: str, db: Database) -> None:
         self.name = name
-        self._born = born
+        self._db = db
 
     def watch(self, on_change: Callable[[], None]) -> "Watch":
-        return Watch(self.name, self._born, on_change)
+        return Watch(self.name, self._db.read(born_at), on_change)
 
 
 class Watch:
+    """It lists nothing to a database that was not seeded."""
+
     trouble = None
 
-    def __init__(self, name: str, born: float, on_change: Callable[[], None]) -> None:
+    def __init__(self, name: str, born: float | None, on_change: Callable[[], None]) -> None:
         self.mirror = mirror = Mirror(on_change)
         node = partial(nodes.decode, selector=Selector(), pool_resources=())
         kinds: dict[str, tuple[type[Any], Callable[[Any], Any], Shelf[Any]]] = {
@@ -62,7 +73,7 @@ class Watch:
             "resourceslices": (objects.ResourceSlice, dra.decode_slice, mirror.slices),
             "resourceclaims": (objects.ResourceClaim, dra.decode_claim, mirror.claims),
         }
-        for plural, item in clusters.objects(name, born):
+        for plural, item in clusters.objects(name, born) if born else ():
             kind, decode, shelf = kinds[plural]
             shelf.put(item["metadata"]["uid"], decode(msgspec.convert(item, kind)))
 

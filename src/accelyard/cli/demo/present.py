@@ -13,6 +13,7 @@ from accelyard.conductor.waiting import BindRules
 from accelyard.model.arqs import Binding
 from accelyard.model.caller import Caller
 from accelyard.model.claims import ClaimState
+from accelyard.model.errors import Unavailable
 from accelyard.model.profiles import NewProfile
 from accelyard.model.records import Offer
 from accelyard.simulation import clusters, tenants
@@ -58,9 +59,10 @@ def plant(conn: Connection, born: float) -> None:
 
 def cards_of(conn: Connection, seat: Seat) -> list[Offer]:
     host = hosts.by_name(conn, seat.host)
-    assert host
-    found = sorted(offers.on_host(conn, host.id), key=lambda offer: offer.address)
-    return found[seat.first :][: PROFILES[seat.profile].cards]
+    found = sorted(offers.on_host(conn, host.id) if host else (), key=lambda one: one.address)
+    if len(found) < (end := seat.first + PROFILES[seat.profile].cards):
+        raise Unavailable(f"The demo's host {seat.host} has not reported its cards.")
+    return found[seat.first : end]
 
 
 def _add_clusters(conn: Connection, born: float) -> None:
