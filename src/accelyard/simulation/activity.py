@@ -75,7 +75,7 @@ def uses(card: str, stints: Iterable[Stint], times: Sequence[float]) -> list[Use
         for index in during:
             at, (held, busy, memory, _) = times[index], found[index]
             noise = 0.06 * math.sin(at / period + phase) + 0.03 * math.sin(at / 47 + phase)
-            effort = max(level * (1 - swing + swing * rhythm(at)) + noise, 0.25)
+            effort = min(max(level * (1 - swing + swing * rhythm(at)) + noise, 0.25), 1)
             busy += 0 if stint.idle else part * effort
             memory += part * size * (1 if stint.idle else 0.8 + 0.2 * effort)
             found[index] = Use(held + part, busy, memory, stint.hidden)

@@ -90,7 +90,7 @@ SEATS = (
     Seat("demo-infer-3", 0, "l40s-x1", "claim", "design-studio"),
     Seat("demo-infer-3", 1, "l40s-x1", "vm", "vision"),
     Seat("demo-infer-3", 2, "t4-x1", "vm", "speech", 16),
-    Seat("demo-edge-1", 0, "t4-x1", "vm", "vision", 610),
+    Seat("demo-edge-1", 0, "t4-x1", "claim", "vision", 610),
     Seat("demo-vdi-1", 0, "t4-desktop", "vm", "design-studio", 5),
     Seat("demo-vdi-1", 0, "t4-desktop", "vm", "design-studio", 33),
     Seat("demo-vdi-1", 0, "t4-desktop", "vm", "vision", 77),
