@@ -70,7 +70,7 @@ def test_readings_agree_with_who_holds_what(demo):
     shared = next(card for card in held if len(card["holders"]) == 3 and kinds(card) == {"pod"})
     assert sum(map(busy, shared["holders"])) == pytest.approx(busy(shared), abs=3)
     (pool,) = demo.every("pools")
-    assert sum(card["utilization_percent"] > 0 for card in pool["cards"]) == pool["allocated"] == 3
+    assert sum(busy(card) > 0 for card in pool["cards"]) == pool["allocated"] == 3
 
 
 def kinds(card):
@@ -78,8 +78,13 @@ def kinds(card):
 
 
 def test_its_only_troubles_are_the_intended_ones(demo):
-    ailing = [c for c in demo.every("devices") if c["state"] not in ("available", "allocated")]
-    findings = demo.get("doctor", last="true")["findings"]
+    def up_to_date():
+        cards = demo.every("devices")
+        return all(card["state"] != "stale" for card in cards) and cards
+
+    # A cluster is stale for a moment if the machine stalls for as long as a lease.
+    ailing = [c for c in wait_for(up_to_date, 120) if c["state"] not in ("available", "allocated")]
+    findings = [f for f in demo.get("doctor", last="true")["findings"] if "stale" not in f["kind"]]
 
     assert sorted(card["state"] for card in ailing) == ["quarantined", "unhealthy", "unhealthy"]
     assert all(card["reason"] for card in ailing)

@@ -17,7 +17,7 @@ from accelyard.simulation.activity import CHIPS, DAY, HOUR, Chip, Stint, Use
 from accelyard.store import demo, samples, stamps
 
 # One in each step, back to this age. No chart of a longer period shows them any closer.
-_DENSITY = ((EVERY_S, 26 * HOUR), (HOUR // 2, 8 * DAY), (HOUR, 30 * DAY + 4 * HOUR))
+_DENSITY = ((EVERY_S, 26 * HOUR), (HOUR, 30 * DAY + 4 * HOUR))
 
 
 def catch_up(conn: Connection) -> None:
