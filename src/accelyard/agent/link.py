@@ -45,9 +45,12 @@ class HttpLink:
         server_url: Callable[[], str],
         enrolment_token: Callable[[], str],
         verify: bool | str = True,
+        fqdn: str | None = None,
+        provider_name: str | None = None,
     ) -> None:
         """The two functions may ask Keystone, so they are called only when they are needed."""
         self._host = host
+        self._other_names = (fqdn, provider_name)
         self._find_server = server_url
         self._enrolment_token = enrolment_token
         self._verify = verify
@@ -86,13 +89,16 @@ class HttpLink:
     def _enrol(self) -> None:
         token = self._enrolment_token()
         try:
-            self._post(ENROL_PATH, token, Enrolment(self._host, hash_secret(self._credential)))
+            self._post(ENROL_PATH, token, self._enrolment())
         except CredentialRetired:
             fresh = new_secret()
             write_secret(self._credential_file, fresh)  # Saved first: the answer may be lost.
             self._credential = fresh
-            self._post(ENROL_PATH, token, Enrolment(self._host, hash_secret(fresh)))
+            self._post(ENROL_PATH, token, self._enrolment())
         LOG.info("Enrolled as %s.", self._host)
+
+    def _enrolment(self) -> Enrolment:
+        return Enrolment(self._host, hash_secret(self._credential), *self._other_names)
 
     def _decode(self, answer: bytes, kind: type[T]) -> T:
         try:

@@ -85,6 +85,8 @@ def connect(
         server_url=catalog.url if catalog and not server else lambda: str(server),
         enrolment_token=enrolment_token,
         verify=settings.ca_file or (catalog.verify if catalog else True),
+        fqdn=own_fqdn(),
+        provider_name=settings.provider_name,
     )
 
 

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
@@ -15,11 +17,13 @@ from accelyard.auth.identity import Identity
 from accelyard.auth.passwords import Passwords
 from accelyard.auth.policy import Policy
 from accelyard.auth.sessions import Sessions
+from accelyard.conductor import takeover
 from accelyard.conductor.follower import Source
 from accelyard.conductor.images import Images
 from accelyard.conductor.service import Conductor
 from accelyard.config.clusters import ClusterSettings, read_clusters
 from accelyard.config.files import Config
+from accelyard.config.rpc import read_rpc
 from accelyard.config.settings import ServerSettings, database_url
 from accelyard.dashboard.app import Dashboard
 from accelyard.dashboard.site import Site as DashboardSite
@@ -28,6 +32,9 @@ from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
 from accelyard.openstack.web import Web
 from accelyard.store.schema import open_database
+
+if TYPE_CHECKING:
+    from accelyard.bridge.wiring import Bridge
 
 LOG = logging.getLogger(__name__)
 
@@ -54,11 +61,17 @@ class Service:
         web = Web(settings.image_url_prefixes)
         clusters = [*map(_cluster, read_clusters(config)), *more_clusters]
         passwords = Passwords(config) if keystone else None
+        bridge = _bridge(config)
         for section, peer in (("placement", placement), ("nova", nova)):
             if keystone and not peer:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
 
         self.db = open_database(database_url(config, state_dir))
+        try:
+            takeover.begin_serving(self.db)
+        except BaseException:
+            self.db.close()
+            raise
         local.ensure_token_files(self.db, state_dir, admin=keystone is None)
         self.conductor = Conductor(
             self.db,
@@ -73,7 +86,10 @@ class Service:
             host_grace_period=settings.host_grace_period,
             missing_device_retention=settings.missing_device_retention,
             placement_audit_interval=settings.placement_audit_interval,
+            stock_agents=bridge is not None,
         )
+        if bridge:
+            bridge.join(self.conductor)
         gate = Gate(self.db, keystone or local.LocalIdentity(self.db), policy)
         site = Site(self.conductor, gate, settings.public_endpoint, settings.trust_proxy_headers)
         self.ready = site.ready
@@ -103,6 +119,20 @@ def _keystone(config: Config) -> Identity:
     from accelyard.auth.keystone import KeystoneIdentity  # Large, and not needed when alone.
 
     return KeystoneIdentity(config)
+
+
+def _bridge(config: Config) -> "Bridge | None":
+    if not (settings := read_rpc(config)):
+        return None
+    if not find_spec("oslo_messaging"):  # Every cyborg.conf has the option, so it is no error.
+        LOG.warning(
+            "Stock cyborg-agents are not heard. Install accelyard[rpc], "
+            "or set [conductor] stock_agents = false."
+        )
+        return None
+    from accelyard.bridge.wiring import Bridge
+
+    return Bridge(config.oslo, settings)
 
 
 def _cluster(settings: ClusterSettings) -> Source:

@@ -39,11 +39,15 @@ class Job:
 class Background:
     def __init__(self, db: Database, jobs: Sequence[Job]) -> None:
         self._db = db
-        self._jobs = jobs
+        self._jobs = list(jobs)
         self._owner = new_uuid()
         self._leading_until = 0.0
         self._stopping = threading.Event()
         self._threads: list[tuple[Job, threading.Thread]] = []
+
+    def add(self, job: Job) -> None:
+        """Before the start."""
+        self._jobs.append(job)
 
     def start(self) -> None:
         for job in (Job("lease", self._renew, RENEW_S, every_replica=True), *self._jobs):

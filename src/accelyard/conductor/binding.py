@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allotment import Allotment, BindFailed
-from accelyard.conductor.release import hosts_to_lock, note_release, release
+from accelyard.conductor.release import hosts_to_lock, note_release, release, soil
 from accelyard.conductor.waiting import BindRules
 from accelyard.model.arqs import BINDABLE, ArqState, Binding
 from accelyard.model.caller import Caller
+from accelyard.model.cyborg import STOCK_DRIVER
 from accelyard.model.errors import Conflict, Forbidden, Invalid, NotFound, quoted
 from accelyard.model.profiles import Wish, amounts, wishes
 from accelyard.model.records import Offer
@@ -120,6 +121,12 @@ def bind(
         source = _source(row, allotment.offer, sources)
         taken.append(allotment.take(binding.instance_uuid, row.group, source))
     waiting = {instance for allotment in allotments.values() for instance in allotment.waiting()}
+    for (_, binding), handle in zip(pairs, taken, strict=True):
+        offer = targets[binding.provider_uuid]
+        if rules.stock_agents and offer.driver == STOCK_DRIVER and offer.cleaning:
+            waiting.add(binding.instance_uuid)  # For its mediated device: see stock_work.py.
+            if not handle.dirty:
+                soil(conn, offer, handle.id)
     sizes = offers.count_handles(conn, {offer.device_id for offer in targets.values()})
     sharers = Counter(binding.provider_uuid for _, binding in pairs)
     for (row, binding), handle in zip(pairs, taken, strict=True):

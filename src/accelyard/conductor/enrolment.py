@@ -6,6 +6,8 @@ from accelyard.conductor import liveness, reports
 from accelyard.model.caller import Caller
 from accelyard.model.credentials import hash_secret
 from accelyard.model.errors import Conflict, CredentialRetired, NotFound, Unauthenticated, quoted
+from accelyard.model.names import may_be_one_host
+from accelyard.model.protocol import Enrolment
 from accelyard.model.records import Host
 from accelyard.store import history, hosts
 from accelyard.store.database import Database, utcnow
@@ -13,15 +15,16 @@ from accelyard.store.database import Database, utcnow
 _LOCAL = "local-"
 
 
-def enrol(conn: Connection, caller: Caller | None, name: str, credential_hash: str) -> Host:
+def enrol(conn: Connection, caller: Caller | None, wanted: Enrolment) -> Host:
     """Repeating it with the same credential changes nothing."""
-    host = hosts.by_name(conn, name)
+    name, credential_hash = wanted.host, wanted.credential_hash
+    host = hosts.by_name(conn, name) or _known_to_cyborg(conn, wanted)
     if host:
         hosts.lock(conn, host.id)
         host = hosts.get(conn, host.id)
         if host.credential_hash == credential_hash and not host.revoked_at:
             return host
-        if host.enrolment != "open":
+        if host.enrolment not in ("open", "stock"):
             raise Conflict(
                 f"Host {host.name} is already {host.enrolment}. To let an agent take its place, "
                 f"run on the server: accelyard enrolment reset {host.name}"
@@ -33,9 +36,35 @@ def enrol(conn: Connection, caller: Caller | None, name: str, credential_hash: s
     if host:
         hosts.update(conn, host.id, credential_hash=credential_hash)
     else:
-        hosts.add(conn, name, credential_hash)
-    history.record(conn, caller, "host.enrol", name)
+        hosts.add(conn, name, credential_hash=credential_hash)
+    detail = None
+    if host and host.name.lower() != name.lower():
+        hosts.update(conn, host.id, name=name, name_key=name.lower())
+        detail = f"Cyborg knew it as {host.name}"
+    history.record(conn, caller, "host.enrol", name, detail)
     return _find(conn, name)
+
+
+def _known_to_cyborg(conn: Connection, wanted: Enrolment) -> Host | None:
+    """Cyborg files a host under its compute node's name, which need not be the agent's."""
+    exact = hosts.by_name(conn, wanted.provider_name or wanted.fqdn or wanted.host)
+    if exact and exact.enrolment == "stock":
+        return exact
+    if wanted.provider_name:
+        return None
+    # Where its full name is known, a host in another domain is not it.
+    full = wanted.fqdn if wanted.fqdn and may_be_one_host(wanted.fqdn, wanted.host) else wanted.host
+    found = [
+        one
+        for one in hosts.sharing_short_name(conn, wanted.host)
+        if one.enrolment == "stock" and may_be_one_host(one.name, full)
+    ]
+    if len(found) > 1:
+        raise Conflict(
+            f"Host {wanted.host} could be any of Cyborg's {', '.join(one.name for one in found)}. "
+            "Set [agent] resource_provider_name on the host."
+        )
+    return found[0] if found else None
 
 
 def identify_local(db: Database, name: str) -> Host:
@@ -44,7 +73,7 @@ def identify_local(db: Database, name: str) -> Host:
     host = db.read(hosts.by_credential, credential_hash)
     if host and not host.revoked_at:
         return host
-    return db.write(enrol, None, name, credential_hash)
+    return db.write(enrol, None, Enrolment(name, credential_hash))
 
 
 def identify(conn: Connection, secret: str) -> Host:

@@ -7,6 +7,7 @@ from accelyard.conductor import uploads
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.names import as_uuid
 from accelyard.model.profiles import FUNCTION_KEY, Wish
+from accelyard.model.stock import GlancePass
 from accelyard.model.work import MIB, Source
 from accelyard.openstack.glance import Glance
 from accelyard.openstack.web import Web
@@ -41,6 +42,10 @@ class Images:
         if source.kind == "url":
             return self.web.content(source.location)
         return self._glance(source.location).content(source.location)
+
+    def glance_pass(self, source: Source) -> GlancePass:
+        """For a stock agent, which fetches the image itself. The token is the service user's."""
+        return self._glance(source.location).make_pass()
 
     def check_size(self, label: str, size: int | None) -> None:
         if size == 0:

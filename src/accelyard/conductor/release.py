@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from accelyard.model.arqs import ArqState
 from accelyard.model.caller import Caller
+from accelyard.model.cyborg import STOCK_DRIVER
 from accelyard.model.profiles import needs_programming
 from accelyard.model.records import Offer
 from accelyard.model.work import STARTED
@@ -33,7 +34,9 @@ def release(conn: Connection, row: ArqRow, now: datetime) -> None:
         hosts.update(conn, offer.host_id, digest=None)
     if row.state == ArqState.BIND_STARTED:
         _abandon_programming(conn, row, offer)
-    if offer.cleaning and (row.state == ArqState.BOUND or needs_programming(row.group)):
+    # A stock agent creates the mediated device before the bind ends.
+    used = row.state == ArqState.BOUND or offer.driver == STOCK_DRIVER
+    if offer.cleaning and (used or needs_programming(row.group)):
         (upkeep,) = work.upkeep(conn, [offer]).values()
         if not any(handle.dirty for handle in upkeep.handles if handle.id == row.handle_id):
             soil(conn, offer, row.handle_id)

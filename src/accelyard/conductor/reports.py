@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection
 
 from accelyard.conductor import guests, twins
+from accelyard.model.adoption import under_stored_names
 from accelyard.model.changes import AddDevice, Change, SetPresence, StoredDevice, UpdateDevice
 from accelyard.model.diff import Diff, diff_host
 from accelyard.model.errors import Unauthenticated
@@ -50,6 +51,22 @@ def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
     return hosts.get(conn, host_id)
 
 
+def apply_stock(conn: Connection, name: str, seen: Inventory, digest: str) -> Host | None:
+    """From an unmodified cyborg-agent, which does not enrol. None if the report is ignored."""
+    host = hosts.by_stock_name(conn, name)
+    if host is None:
+        hosts.add(conn, name, stock_name=name)
+        history.record(conn, None, "host.enrol", name, "it has a stock agent")
+        return apply_stock(conn, name, seen, digest)
+    hosts.lock(conn, host.id)
+    if not hosts.get(conn, host.id).takes_stock_reports:
+        return None
+    hosts.update(conn, host.id, stock_name=name)
+    host = apply(conn, host.id, seen, digest)
+    inventory.mark_named_by_cyborg(conn, host.id)
+    return host
+
+
 def abandon(conn: Connection, host: Host) -> None:
     """As if the host had reported nothing: its free cards are forgotten in time. Lock it first."""
     _apply_diff(conn, host, Inventory(()))
@@ -58,6 +75,7 @@ def abandon(conn: Connection, host: Host) -> None:
 
 def _apply_diff(conn: Connection, host: Host, seen: Inventory) -> Diff:
     stored = inventory.load(conn, host.id)
+    seen = under_stored_names(stored, seen)
     owners = inventory.name_owners(conn, host.id, seen)
     diff = diff_host(stored, seen, owners, _under_other_names(conn, host, seen))
     for change in diff.changes:

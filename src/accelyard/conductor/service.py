@@ -20,6 +20,7 @@ from accelyard.conductor import (
     reports,
     retirement,
     trends,
+    stock_work,
     twins,
     upkeep,
     uploads,
@@ -40,12 +41,13 @@ from accelyard.model.caller import Caller
 from accelyard.model.claims import ClaimView, NewClaim
 from accelyard.model.errors import AccelyardError
 from accelyard.model.profiles import Wish
-from accelyard.model.protocol import Receipt, Report
+from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.records import Host
+from accelyard.model.stock import StockOrder
 from accelyard.model.work import Result, Source, Work
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
-from accelyard.store import offers
+from accelyard.store import hosts, offers
 from accelyard.store.database import Database
 
 POLL_S = 0.5
@@ -67,10 +69,12 @@ class Conductor:
         host_grace_period: float,
         missing_device_retention: float,
         placement_audit_interval: float,
+        stock_agents: bool = False,
     ) -> None:
         self.db = db
         self.images = images
-        self._rules = BindRules(bool(nova), bool(placement), timedelta(seconds=bind_deadline))
+        patience = timedelta(seconds=bind_deadline)
+        self._rules = BindRules(bool(nova), bool(placement), patience, stock_agents)
         self._readings = AgentReadings(db)
         self.liveness = Liveness(db, host_grace_period)
         self.has_placement = placement is not None
@@ -121,6 +125,23 @@ class Conductor:
         jobs.append(Job("samples", lambda _: trends.take(db, self.roster), 30))
         self._jobs = {job.name: job for job in jobs}
         self.background = Background(db, jobs)
+
+    def serve_stock_agents(
+        self,
+        listen: Callable[[bool], None],
+        stop_listening: Callable[[], None],
+        do_work: Callable[[bool], None],
+    ) -> None:
+        """Before the background starts. A broker that is away holds up these two jobs alone."""
+        for job in (
+            Job("stock reports", listen, 60, every_replica=True, close=stop_listening),
+            Job("stock work", do_work, POLL_S),
+        ):
+            self._jobs[job.name] = job
+            self.background.add(job)
+
+    def wake_stock_work(self) -> None:
+        self._wake("stock work")
 
     def publish_soon(self) -> None:
         self._wake("placement")
@@ -182,9 +203,13 @@ class Conductor:
 
     def finish_work(self, host_id: int, uuid: str, result: Result) -> None:
         self.db.write(work.finish, host_id, uuid, result, self._rules)
-        self._wake("nova")
-        self._wake("allocations")
-        self.publish_soon()
+        self._after_work()
+
+    def finish_stock_work(
+        self, order: StockOrder, result: Result, *, held: bool | None = None, touched: bool = False
+    ) -> None:
+        self.db.write(stock_work.finish, order, result, self._rules, held=held, touched=touched)
+        self._after_work()
 
     def receive(self, host: Host, report: Report) -> Receipt:
         if report.inventory is not None:
@@ -200,6 +225,22 @@ class Conductor:
     def receive_local(self, host_name: str, report: Report) -> Receipt:
         """From an agent inside the server, which needs no credential."""
         return self.receive(enrolment.identify_local(self.db, host_name), report)
+
+    def receive_stock(self, seen: Inventory) -> None:
+        """From an unmodified cyborg-agent, which sends everything each time."""
+        name, digest = seen.provider_name or "", seen.digest()
+        host = self.db.read(hosts.by_stock_name, name)
+        if host and not host.takes_stock_reports:
+            return
+        if changed := host is None or host.digest != digest:
+            host = self.db.write(reports.apply_stock, name, seen, digest)
+        if host and (self.liveness.hear(host) or changed):
+            self.publish_soon()
+
+    def _after_work(self) -> None:
+        self._wake("nova")
+        self._wake("allocations")
+        self.publish_soon()
 
     @contextmanager
     def _timing(self, kind: str) -> Iterator[None]:

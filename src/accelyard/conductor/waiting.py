@@ -26,6 +26,8 @@ class BindRules(NamedTuple):
     verify_owner: bool
     # How long a bind may wait, and how long programming may take to begin.
     patience: timedelta
+    # Stock agents can be called.
+    stock_agents: bool = False
 
 
 class Verdict(NamedTuple):

@@ -58,6 +58,7 @@ class StoredDeployable(Struct, frozen=True):
     # Key -> (row id, value). Only the driver's: a report never touches an operator's.
     attributes: dict[str, tuple[int, str]]
     handles: dict[str, StoredHandle]
+    from_cyborg: bool = False
 
 
 class StoredDevice(Struct, frozen=True):

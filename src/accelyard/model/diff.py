@@ -24,6 +24,7 @@ from accelyard.model.changes import (
     UpdateDevice,
     UpdateHandle,
 )
+from accelyard.model.cyborg import STOCK_DRIVER, UNKNOWN_PRODUCT, plain_id
 from accelyard.model.hardware import Deployable, Device, Handle
 from accelyard.model.protocol import Inventory
 from accelyard.model.records import Presence
@@ -125,11 +126,12 @@ def _presence(
 
 def _is_another_card(old: DeviceFacts, new: Device) -> bool:
     """What is unknown on either side is no evidence."""
-    if old.product_id is None:
+    if old.product_id is None or new.product_id == UNKNOWN_PRODUCT:
         return False
     before = dict(_marks(old))
     other_mark = any(before.get(name, value) != value for name, value in _marks(new))
-    return other_mark or (old.vendor, old.product_id) != (new.vendor, new.product_id)
+    ids = [(plain_id(card.vendor), plain_id(card.product_id or "")) for card in (old, new)]
+    return other_mark or ids[0] != ids[1]
 
 
 def _marks(card: DeviceFacts | Device) -> Marks:
@@ -159,9 +161,15 @@ def _label(card: DeviceFacts | Device) -> str:
 
 
 def _facts(driver: str, device: Device) -> DeviceFacts:
-    return DeviceFacts(
+    facts = DeviceFacts(
         driver, *(getattr(device, name) for name in DeviceFacts.__struct_fields__[1:])
     )
+    return replace(facts, product_id=None) if facts.product_id == UNKNOWN_PRODUCT else facts
+
+
+def _may_be_of(old: StoredDevice, driver: str) -> bool:
+    """Which of our drivers has a card of Cyborg's is not known until one has reported it."""
+    return old.facts.driver in (driver, STOCK_DRIVER)
 
 
 def _set_presence(old: StoredDevice, presence: Presence, reason: str | None) -> Iterator[Change]:
@@ -176,7 +184,7 @@ def _absence(
     if old.held() and (usurper := _unreported_usurper(old, inventory, marks)):
         return Presence.REPLACED, _usurped(old, usurper)
     for driver in inventory.drivers:
-        if driver.error and driver.name == old.facts.driver:
+        if driver.error and _may_be_of(old, driver.name):
             if old.presence in (Presence.MISSING, Presence.REPLACED):
                 return Presence(old.presence), old.reason
             return Presence.STALE, f"{driver.name} failed: {driver.error}"
@@ -196,7 +204,7 @@ def _absence(
 
 def _stands_unread(old: StoredDevice, inventory: Inventory) -> bool:
     return old.presence != Presence.REPLACED and any(
-        skipped.unreadable and (driver.name, skipped.address) == (old.facts.driver, old.address)
+        skipped.unreadable and skipped.address == old.address and _may_be_of(old, driver.name)
         for driver in inventory.drivers
         for skipped in driver.skipped
     )
@@ -255,7 +263,10 @@ def _diff_deployable(old: StoredDeployable, new: Deployable) -> Iterator[Change]
     attributes = list(_diff_attributes(old, new.attributes))
     facts = replace(DeployableFacts.of(new), function_id=new.function_id or old.facts.function_id)
     if attributes or old.missing or old.facts != facts:
-        yield UpdateDeployable(old.id, facts, old.facts.function_id != facts.function_id)
+        # Cyborg noted the image that it wrote, and never the function.
+        unread = old.from_cyborg and old.facts.function_id is None
+        rewritten = old.facts.function_id != facts.function_id and not unread
+        yield UpdateDeployable(old.id, facts, rewritten)
     yield from attributes
     yield from _diff_handles(old, {handle.key: handle for handle in new.handles})
 

@@ -26,9 +26,14 @@ class Enrolment(Struct, frozen=True):
 
     host: str
     credential_hash: Sha256
+    # As in its reports. Cyborg may have known the host by one of these.
+    fqdn: str | None = None
+    provider_name: str | None = None
 
     def __post_init__(self) -> None:
-        names.check_host_name(self.host)
+        for name in (self.host, self.fqdn, self.provider_name):
+            if name is not None:
+                names.check_host_name(name)
 
 
 class DriverResult(Struct, frozen=True):

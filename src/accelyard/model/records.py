@@ -43,16 +43,23 @@ class Host(Struct, frozen=True):
     unpublished_since: datetime | None
     quarantine: str | None
     sees_guests: bool
+    stock_name: str | None
 
     @property
     def problems(self) -> tuple[str, ...]:
         return (*self.report_problems, *filter(None, [self.publish_problem]))
 
     @property
+    def takes_stock_reports(self) -> bool:
+        return not (self.credential_hash or self.revoked_at)
+
+    @property
     def enrolment(self) -> str:
         if self.revoked_at:
             return "revoked"
-        return "enrolled" if self.credential_hash else "open"
+        if self.credential_hash:
+            return "enrolled"
+        return "stock" if self.stock_name else "open"
 
 
 class DeviceRecord(Struct, frozen=True):
@@ -147,6 +154,7 @@ class Offer(Struct, frozen=True):
     device_id: int
     device_uuid: str
     address: str
+    driver: str
     vendor: str
     model: str
     model_name: str | None

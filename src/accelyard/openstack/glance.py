@@ -9,6 +9,7 @@ import msgspec
 from accelyard.config.files import Config
 from accelyard.model.errors import Conflict, Forbidden, NotFound, Unavailable, quoted
 from accelyard.model.profiles import FUNCTION_KEY
+from accelyard.model.stock import GlancePass
 from accelyard.model.work import Image, Source
 from accelyard.openstack.peer import Peer, Refused
 from accelyard.openstack.web import chunks
@@ -19,6 +20,7 @@ class Glance:
         """`as_user` is false with local tokens, which mean nothing to Glance."""
         self._peer = Peer(config, "glance", "image", login=login)
         self._as_user = as_user
+        self._region = config.text("glance", "region_name")
 
     def find(self, uuid: str, token: str) -> Source:
         return self._source(self._read(f"/images/{uuid}", token, uuid), token)
@@ -35,6 +37,9 @@ class Glance:
 
     def content(self, uuid: str) -> Iterator[bytes]:
         return chunks(self._get(f"/images/{uuid}/file", None, uuid), f"image {uuid}")
+
+    def make_pass(self) -> GlancePass:
+        return GlancePass(self._peer.url(), self._region, self._peer.token())
 
     def _source(self, found: dict[str, Any], token: str) -> Source:
         uuid = found.get("id")

@@ -49,8 +49,8 @@ class Database:
     """Runs plain functions of a connection. They may be replayed, so they touch nothing else."""
 
     def __init__(self, url: str) -> None:
-        parsed = _parse(url)
-        self.name = parsed.set(query={}).render_as_string(hide_password=True)
+        parsed = parse_url(url)
+        self.name = shown(parsed)
         try:
             self._engine = _engine(parsed)
         except (sa.exc.ArgumentError, ValueError) as error:
@@ -142,19 +142,24 @@ def _is_worth_replaying(error: sa.exc.DBAPIError) -> bool:
     )
 
 
-def _parse(url: str) -> sa.URL:
+def shown(url: sa.URL) -> str:
+    """Without its password, which may also be in the query."""
+    return url.set(query={}).render_as_string(hide_password=True)
+
+
+def parse_url(url: str, option: str = "[database] connection") -> sa.URL:
     try:
         parsed = sa.make_url(url)
         parsed = parsed.set(drivername=_DRIVERS[parsed.get_backend_name().lower()])
     except (sa.exc.ArgumentError, KeyError, ValueError):
         raise BadConfiguration(
-            "[database] connection must be a sqlite://, postgresql:// or mysql:// URL."
+            f"{option} must be a sqlite://, postgresql:// or mysql:// URL."
         ) from None
     after_password = f"{parsed.host}{parsed.database}{list(parsed.query)}"
     if parsed.password and "@" in after_password:  # It would be shown, as part of the host.
-        raise BadConfiguration("[database] connection: write an '@' in the password as %40.")
+        raise BadConfiguration(f"{option}: write an '@' in the password as %40.")
     if parsed.get_backend_name() == "sqlite" and parsed.database in (None, "", ":memory:"):
-        raise BadConfiguration("[database] connection must name a file: sqlite:////path/to/file.")
+        raise BadConfiguration(f"{option} must name a file: sqlite:////path/to/file.")
     if parsed.get_backend_name() == "mysql":
         # Cyborg's URLs ask for three-byte `utf8`, and DevStack's for a plugin of its own.
         parsed = parsed.difference_update_query(["plugin"])

@@ -70,12 +70,25 @@ def sharing_short_name(conn: Connection, name: str) -> list[Host]:
     return [Host(*row) for row in rows]
 
 
+def by_stock_name(conn: Connection, name: str) -> Host | None:
+    """The host that Cyborg's agent would report under this name, which is its compute node's."""
+    aliases = (sa.func.lower(hosts.c[one]) for one in ("root_name", "provider_name", "fqdn"))
+    for rule in (
+        hosts.c.stock_name == name,
+        hosts.c.name_key == name.lower(),
+        *(alias == name.lower() for alias in aliases),
+    ):
+        if row := conn.execute(_ALL.where(rule).order_by(hosts.c.id.desc())).first():
+            return Host(*row)
+    return None
+
+
 def ids(conn: Connection) -> list[int]:
     return list(conn.scalars(sa.select(hosts.c.id).where(HAS_AGENT).order_by(hosts.c.id)))
 
 
-def add(conn: Connection, name: str, credential_hash: str) -> None:
-    values = {"name": name, "name_key": name.lower(), "credential_hash": credential_hash}
+def add(conn: Connection, name: str, **more: str) -> None:
+    values = {"name": name, "name_key": name.lower(), **more}
     conn.execute(
         hosts.insert(), {**values, "last_seen_uptime": conn.scalar(_UPTIME), "created_at": utcnow()}
     )
@@ -133,6 +146,8 @@ def mark_seen(conn: Connection, host_ids: Collection[int]) -> None:
 
 
 def newly_silent(conn: Connection, grace: float) -> list[Host]:
+    """An imported host that has yet to speak to us has not fallen silent."""
     overdue = hosts.c.last_seen_uptime < conn.execute(_UPTIME).scalar_one() - grace
+    overdue &= hosts.c.stock_name.is_(None) | hosts.c.last_seen_at.is_not(None)
     rows = conn.execute(_ALL.where(overdue, hosts.c.silent_since.is_(None)).order_by(hosts.c.id))
     return [Host(*row) for row in rows]

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model import changes as c
+from accelyard.model.cyborg import STOCK_DRIVER
 from accelyard.model.hardware import Deployable, Handle
 from accelyard.model.names import new_uuid, provider_uuid
 from accelyard.model.protocol import Inventory
@@ -29,6 +30,14 @@ _HANDLES = (
     sa.select(handles, (holds.c.id.is_not(None) | IN_UPKEEP).label("held"))
     .select_from(handles.join(deployables).join(devices).outerjoin(holds))
     .where(_ON_HOST)
+)
+# An import takes a driver's unusual attribute for an operator's, until the driver reports it.
+_RECLAIM = (
+    attributes.update()
+    .where(attributes.c.deployable_id == bindparam("parent"), attributes.c.by_operator)
+    .where(attributes.c.key == bindparam("name"), attributes.c.value == bindparam("text"))
+    .where(sa.exists().where(deployables.c.id == bindparam("parent"), deployables.c.from_cyborg))
+    .values(by_operator=False)
 )
 _OWNERS = (
     sa.select(deployables.c.provider_uuid, hosts.c.id, hosts.c.name, devices.c.address)
@@ -56,6 +65,7 @@ def load(conn: Connection, host_id: int) -> dict[str, c.StoredDevice]:
             missing=row.missing_since is not None,
             attributes=their_attributes[row.id],
             handles=their_handles[row.id],
+            from_cyborg=row.from_cyborg,
         )
     return {
         row.address: c.StoredDevice(
@@ -111,7 +121,9 @@ def apply(conn: Connection, host_id: int, change: c.Change) -> None:
         case c.MissDeployable(row_id):
             _update(conn, deployables, row_id, missing_since=now)
         case c.AddAttribute(parent, key, value):
-            _insert(conn, attributes, deployable_id=parent, key=key, value=value, created_at=now)
+            if not conn.execute(_RECLAIM, {"parent": parent, "name": key, "text": value}).rowcount:
+                row = {"deployable_id": parent, "key": key, "value": value, "created_at": now}
+                _insert(conn, attributes, **row)
         case c.UpdateAttribute(row_id, value):
             _update(conn, attributes, row_id, value=value, updated_at=now)
         case c.DropAttribute(row_id):
@@ -124,6 +136,12 @@ def apply(conn: Connection, host_id: int, change: c.Change) -> None:
             conn.execute(handles.delete().where(handles.c.id == row_id))
         case _:
             assert_never(change)
+
+
+def mark_named_by_cyborg(conn: Connection, host_id: int) -> None:
+    theirs = sa.select(devices.c.id).where(_ON_HOST, devices.c.driver == STOCK_DRIVER)
+    statement = deployables.update().where(deployables.c.device_id.in_(theirs))
+    conn.execute(statement.values(from_cyborg=True), {"host": host_id})
 
 
 def _add_deployable(conn: Connection, device_id: int, deployable: Deployable) -> None:

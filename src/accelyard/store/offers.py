@@ -19,7 +19,7 @@ _OFFERS = (
         deployables,
         deployable_id=deployables.c.id,
         device_uuid=devices.c.uuid,
-        **{name: devices.c[name] for name in ("model_name", "numa_node")},
+        **{name: devices.c[name] for name in ("driver", "model_name", "numa_node")},
         **{name: devices.c[name] for name in ("healthy", "health_reason", "quarantine")},
         host_quarantine=hosts.c.quarantine,
         host_name=hosts.c.name,

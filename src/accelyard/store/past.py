@@ -117,8 +117,9 @@ def count_events(conn: Connection, actions: Collection[str], since: datetime) ->
 def prune(conn: Connection, before: datetime, limit: int) -> bool:
     """A few of each. True if there may be more."""
     more = False
-    for table, time in ((history, history.c.at), (holds, holds.c.ended_at)):
-        ids = conn.scalars(sa.select(table.c.id).where(time < before).limit(limit)).all()
+    old_holds = (holds.c.ended_at < before) & ~holds.c.imported
+    for table, old in ((history, history.c.at < before), (holds, old_holds)):
+        ids = conn.scalars(sa.select(table.c.id).where(old).limit(limit)).all()
         conn.execute(table.delete().where(table.c.id.in_(ids)))
         more |= len(ids) == limit
     return more

@@ -12,18 +12,18 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from accelyard.model.errors import BadConfiguration, Unavailable
+from accelyard.store import cyborg, imports
 from accelyard.store.database import Database
 
 VERSION_TABLE = "accelyard_version"
-_CYBORG_ARQS = "extended_accelerator_requests"
-_CYBORG_TABLES = ("devices", "deployables", "attach_handles", "device_profiles", _CYBORG_ARQS)
 _LOCK = "accelyard.schema"
 
 
-def open_database(url: str) -> Database:
+def open_database(url: str, *, to_import: bool = False) -> Database:
     db = Database(url)
     try:
-        db.read(_refuse_cyborg_data, db.name)
+        if not to_import:
+            db.read(_refuse_cyborg_data, db.name)
         db.write(_upgrade)
     except (Unavailable, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.
@@ -37,19 +37,13 @@ def open_database(url: str) -> Database:
 
 
 def _refuse_cyborg_data(conn: Connection, name: str) -> None:
-    present = sa.inspect(conn).get_table_names()
-    if _CYBORG_ARQS not in present:
+    if imports.get(conn):
         return
-    counts = {
-        table: conn.scalar(sa.select(sa.func.count()).select_from(sa.table(table)))
-        for table in _CYBORG_TABLES
-        if table in present
-    }
-    if found := ", ".join(f"{count} in {table}" for table, count in counts.items() if count):
+    if found := ", ".join(f"{n} in {table}" for table, n in cyborg.row_counts(conn).items()):
         raise BadConfiguration(
             f"The database {name} holds Cyborg data that has not been imported (rows: {found}). "
-            "Starting would hand out cards that are in use, so nothing was changed. If no server "
-            "has an accelerator, point [database] connection at an empty database."
+            "Starting would hand out cards that are in use, so nothing was changed. Stop "
+            "cyborg-api and cyborg-conductor, and run: accelyard import-cyborg"
         )
 
 

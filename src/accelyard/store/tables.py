@@ -84,6 +84,8 @@ hosts = _table(
     # Set for a Kubernetes node, which has no agent.
     Column("cluster_id", Id, index=True),
     Column("node", Document),
+    # What Cyborg and its agents call it.
+    Column("stock_name", Name, index=True),
     _required("created_at", Time),
 )
 
@@ -151,6 +153,8 @@ deployables = _table(
     Column("bitstream_id", Uuid),
     Column("fence", sa.Text),
     Column("cleaning", Name),
+    # Cyborg named it, and it keeps that name whatever our driver would call it.
+    _flag("from_cyborg"),
     *_times(),
 )
 
@@ -218,6 +222,8 @@ holds = _table(
     Column("fraction", sa.Double),
     # The holder of ours that its cluster runs in, whose own hold already counts the card.
     Column("within_uuid", Uuid),
+    # Cyborg's tables have it too. It is never pruned, because the way back must list it.
+    _flag("imported"),
     Index(None, "ended_at", "host_name"),
 )
 
@@ -333,6 +339,16 @@ nova_devices = _table(
     _required("traits", sa.JSON),
     _required("generation", sa.BigInteger),
     Column("stale_reason", sa.Text),
+)
+
+# At most one row.
+imports = _table(
+    "imports",
+    _required("source", sa.Text),
+    Column("source_url", sa.Text),
+    _required("fingerprint", Hash),
+    _required("imported_at", Time),
+    Column("served_at", Time),
 )
 
 checkups = _table("checkups", _required("at", Time), _required("result", sa.JSON))

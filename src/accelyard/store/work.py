@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.arqs import ArqState
+from accelyard.model.cyborg import STOCK_DRIVER
 from accelyard.model.hardware import Handle
 from accelyard.model.names import new_uuid
 from accelyard.model.records import Offer
@@ -32,7 +33,13 @@ _HANDLES = (
     .where(handles.c.deployable_id.in_(MANY))
     .order_by(handles.c.id)
 )
-_WITH_AGENTS = sa.select(work.c.host_id, work.c.uuid).where(work.c.state.in_(WITH_AGENT))
+# Our agent cannot be given a device of Cyborg's until one of its drivers has reported it.
+_IS_OURS = devices.c.driver != STOCK_DRIVER
+_WITH_AGENTS = (
+    sa.select(work.c.host_id, work.c.uuid)
+    .join_from(work, devices, devices.c.uuid == work.c.device_uuid)
+    .where(work.c.state.in_(WITH_AGENT), _IS_OURS)
+)
 _ORDERS = (
     sa.select(
         *(work.c.uuid, work.c.kind, work.c.state, work.c.source),
@@ -46,7 +53,7 @@ _ORDERS = (
         .join(hosts)
     )
     .where(work.c.state.in_(WITH_AGENT), work.c.host_id == sa.bindparam("host"))
-    .where(hosts.c.revoked_at.is_(None))
+    .where(hosts.c.revoked_at.is_(None), _IS_OURS)
     .order_by(work.c.id)
 )
 

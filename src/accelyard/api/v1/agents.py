@@ -18,7 +18,7 @@ LOG = logging.getLogger(__name__)
 def enrol(call: Call) -> Response:
     """Enrol a host."""
     body = call.json(Enrolment)
-    call.db.write(enrolment.enrol, call.caller, body.host, body.credential_hash)
+    call.db.write(enrolment.enrol, call.caller, body)
     return Response(status_code=204)
 
 

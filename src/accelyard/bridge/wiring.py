@@ -1,0 +1,32 @@
+"""Join the bridge to a conductor. Nothing connects until its jobs run."""
+
+import oslo_messaging as messaging
+from oslo_config import cfg
+
+from accelyard.bridge.agents import Agents
+from accelyard.bridge.listener import Listener
+from accelyard.bridge.worker import Worker
+from accelyard.conductor.service import Conductor
+from accelyard.model.errors import BadConfiguration
+from accelyard.model.stock import RpcSettings
+
+
+class Bridge:
+    def __init__(self, conf: cfg.ConfigOpts, settings: RpcSettings) -> None:
+        """The library reads its own options from `conf`, such as those for TLS and queues."""
+        self._settings = settings
+        try:
+            self._transport = messaging.get_rpc_transport(conf, settings.transport_url)
+        except (messaging.MessagingException, RuntimeError, ValueError) as error:
+            # Its message would have the URL, password and all.
+            raise BadConfiguration(
+                f"[DEFAULT] transport_url, or an option of its driver, is not valid "
+                f"({type(error).__name__}). It looks like rabbit://user:password@host:5672/."
+            ) from None
+
+    def join(self, conductor: Conductor) -> None:
+        settings = self._settings
+        listener = Listener(conductor, self._transport, settings.exchange, settings.host)
+        agents = Agents(self._transport, settings.exchange, settings.call_timeout)
+        worker = Worker(conductor, agents, settings.program_timeout)
+        conductor.serve_stock_agents(listener.step, listener.close, worker.step)

@@ -1,0 +1,83 @@
+"""Run an import from Cyborg."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from accelyard.cli.access import operator
+from accelyard.cli.output import say
+from accelyard.conductor import takeover
+from accelyard.config.files import Config
+from accelyard.config.secret_files import make_private_folder
+from accelyard.config.settings import database_url, state_folder
+from accelyard.model.errors import BadConfiguration, Conflict
+from accelyard.store import cyborg
+from accelyard.store.database import parse_url, shown
+from accelyard.store.schema import open_database
+
+_OURS = "[database] connection"
+# Of a table with fewer rows, only the end is told.
+_TELL_EVERY = 25_000
+
+
+def run(
+    config_files: list[Path], source: str | None, state_dir: Path | None, *, dry_run: bool
+) -> None:
+    config = Config(config_files)
+    folder = state_folder(config, state_dir)
+    target = database_url(config, folder)
+    if not source and target == database_url(Config(), folder) and not _exists(target):
+        raise BadConfiguration(
+            "Say where Cyborg's database is: give --from URL, "
+            f"or a --config-file that has {_OURS}."
+        )
+    option = "--from" if source else _OURS
+    source = _absolute(source or target, option)
+    say(f"Reading {shown(parse_url(source))}")
+    with cyborg.reading(source, option) as conn:
+        plan = takeover.make_plan(cyborg.snapshot(conn))
+    replacing = False
+    if _exists(target):  # Before anything is written, the schema included.
+        with cyborg.reading(target, _OURS) as conn:
+            replacing = takeover.check_target(conn)
+    for note in plan.notes:
+        print(note)
+    if plan.obstacles:
+        raise Conflict(
+            "Nothing was imported, since servers would lose their cards. Delete or shelve those "
+            "servers, or mend these rows:\n" + "\n".join(map(str, plan.obstacles))
+        )
+    if not dry_run:
+        make_private_folder(folder)
+        with closing(open_database(target, to_import=True)) as db:
+            same = source == _absolute(target, _OURS)
+            db.write(takeover.save, operator(), plan, source, _progress, beside_ours=same)
+    verb = "Would import" if dry_run else "Imported"
+    instead = ", in place of the earlier import" if replacing else ""
+    print(f"{verb} into {shown(parse_url(target))}{instead}: {plan.summary()}.")
+    print(f"Notes on Cyborg's rows: {len(plan.notes)}.")
+
+
+def changed_holds(config_files: list[Path], state_dir: Path | None) -> list[dict[str, Any]]:
+    """It must work on the way back, when a server would refuse to start."""
+    config = Config(config_files)
+    with cyborg.reading(database_url(config, state_folder(config, state_dir)), _OURS) as conn:
+        return takeover.changed_holds(conn)
+
+
+def _absolute(url: str, option: str) -> str:
+    """The server will look at it again, from another folder."""
+    parsed = parse_url(url, option)
+    if parsed.get_backend_name() == "sqlite":
+        parsed = parsed.set(database=str(Path(str(parsed.database)).absolute()))
+    return parsed.render_as_string(hide_password=False)
+
+
+def _exists(url: str) -> bool:
+    parsed = parse_url(url)
+    return parsed.get_backend_name() != "sqlite" or Path(str(parsed.database)).exists()
+
+
+def _progress(table: str, done: int, total: int) -> None:
+    if done == total or done % _TELL_EVERY == 0:
+        say(f"Writing {table}: {done} of {total}")

@@ -1,0 +1,88 @@
+"""What was imported from Cyborg: its rows in our tables, and the record that it happened."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from accelyard.store import tables as t
+from accelyard.store.database import utcnow
+from accelyard.store.rows import select_record
+
+BATCH = 5000
+# Each after those that it refers to.
+TABLES = {
+    "hosts": t.hosts,
+    "devices": t.devices,
+    "deployables": t.deployables,
+    "attributes": t.attributes,
+    "handles": t.handles,
+    "profiles": t.profiles,
+    "arqs": t.arqs,
+    "holds": t.holds,
+}
+
+
+class Import(Struct, frozen=True):
+    # For people: it has no password.
+    source: str
+    # None if Cyborg's tables are beside ours, or once its password has been forgotten.
+    source_url: str | None
+    fingerprint: str
+    imported_at: datetime
+    served_at: datetime | None = None
+
+
+def get(conn: Connection) -> Import | None:
+    """Also of a database whose schema is older, or not there."""
+    if not sa.inspect(conn).has_table(t.imports.name):
+        return None
+    row = conn.execute(select_record(Import, t.imports)).first()
+    return Import(*row) if row else None
+
+
+def lock(conn: Connection) -> None:
+    """Of an import and a server's first start, one comes wholly after the other."""
+    conn.execute(t.uptime.update().values(seconds=t.uptime.c.seconds))
+
+
+def mark_served(conn: Connection, source_url: str | None) -> None:
+    conn.execute(t.imports.update().values(served_at=utcnow(), source_url=source_url))
+
+
+def tables_in_use(conn: Connection) -> list[str]:
+    present = sa.inspect(conn).get_table_names()
+    return [
+        name
+        for name, table in TABLES.items()
+        if table.name in present and conn.scalar(sa.select(table.c.id).limit(1)) is not None
+    ]
+
+
+def replace(
+    conn: Connection,
+    record: Import,
+    rows: Mapping[str, Sequence[Mapping[str, Any]]],
+    progress: Callable[[str, int, int], None],
+) -> None:
+    for table in (t.imports, t.work, *reversed(TABLES.values())):
+        conn.execute(table.delete())
+    for name, table in TABLES.items():
+        total = len(rows[name])
+        for start in range(0, total, BATCH):
+            conn.execute(table.insert(), rows[name][start : start + BATCH])
+            progress(name, min(start + BATCH, total), total)
+        if total and conn.dialect.name == "postgresql":  # The others notice given ids.
+            sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+            conn.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+    conn.execute(t.imports.insert(), {key: getattr(record, key) for key in record.__struct_fields__})
+
+
+def changed_holds(conn: Connection) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """Those that Cyborg has and we have ended, and those that it never knew."""
+    holds = t.holds.c
+    changed = (~holds.imported | holds.ended_at.is_not(None)) & holds.cluster.is_(None)
+    return conn.execute(sa.select(t.holds).where(changed).order_by(holds.id)).all()
