@@ -95,7 +95,7 @@ class Agents:
             raise NoAnswer(type(error).__name__) from None
 
 
-def _mediated(order: StockOrder) -> dict[str, str]:
+def _mediated(order: StockOrder) -> dict[str, Any]:
     return {
         "pci_addr": str(PciAddress.from_handle_info(order.handle_info)),
         "asked_type": order.handle_info["asked_type"],

@@ -48,7 +48,7 @@ def create_token(
     with _database(config_files, state_dir, local_tokens=not join) as db:
         secret = db.write(
             local.create,
-            _operator(),
+            operator(),
             name,
             kind=local.JOIN if join else local.USER,
             project_id=None if join else project or name,
@@ -83,7 +83,7 @@ def revoke_token(
     from accelyard.auth import local
 
     with _database(config_files, state_dir) as db:
-        revoked = db.write(local.revoke, _operator(), token)
+        revoked = db.write(local.revoke, operator(), token)
     print(f"Revoked token {revoked.id} ({revoked.name}).")
 
 
@@ -110,7 +110,7 @@ def revoke_host(
     from accelyard.conductor import enrolment
 
     with _database(config_files, state_dir) as db:
-        db.write(enrolment.revoke, _operator(), host)
+        db.write(enrolment.revoke, operator(), host)
     print(f"Revoked {host}. Its holders keep their cards.")
 
 
@@ -122,7 +122,7 @@ def reset_host(
     from accelyard.conductor import enrolment
 
     with _database(config_files, state_dir) as db:
-        db.write(enrolment.reset, _operator(), host)
+        db.write(enrolment.reset, operator(), host)
     print(f"{host} may enrol again.")
 
 
@@ -149,7 +149,7 @@ def _database(
         yield db
 
 
-def _operator() -> Caller:
+def operator() -> Caller:
     name = str(os.getuid())
     with suppress(KeyError):  # A container's user may have no name.
         name = pwd.getpwuid(os.getuid()).pw_name

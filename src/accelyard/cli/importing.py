@@ -28,8 +28,7 @@ def run(
     target = database_url(config, folder)
     if not source and target == database_url(Config(), folder) and not _exists(target):
         raise BadConfiguration(
-            "Say where Cyborg's database is: give --from URL, "
-            f"or a --config-file that has {_OURS}."
+            f"Say where Cyborg's database is: give --from URL, or a --config-file that has {_OURS}."
         )
     option = "--from" if source else _OURS
     source = _absolute(source or target, option)

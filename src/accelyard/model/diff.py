@@ -184,7 +184,7 @@ def _absence(
     if old.held() and (usurper := _unreported_usurper(old, inventory, marks)):
         return Presence.REPLACED, _usurped(old, usurper)
     for driver in inventory.drivers:
-        if driver.error and _may_be_of(old, driver.name):
+        if driver.error and _may_be_of(old, driver.name) and not _stands_unread(old, inventory):
             if old.presence in (Presence.MISSING, Presence.REPLACED):
                 return Presence(old.presence), old.reason
             return Presence.STALE, f"{driver.name} failed: {driver.error}"

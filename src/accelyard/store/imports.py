@@ -78,7 +78,9 @@ def replace(
         if total and conn.dialect.name == "postgresql":  # The others notice given ids.
             sequence = sa.func.pg_get_serial_sequence(table.name, "id")
             conn.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
-    conn.execute(t.imports.insert(), {key: getattr(record, key) for key in record.__struct_fields__})
+    conn.execute(
+        t.imports.insert(), {key: getattr(record, key) for key in record.__struct_fields__}
+    )
 
 
 def changed_holds(conn: Connection) -> Sequence[sa.Row[*tuple[Any, ...]]]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection
@@ -13,7 +14,6 @@ from accelyard.conductor.takeover.requests import add_requests
 from accelyard.model.caller import Caller
 from accelyard.model.cyborg_rows import Snapshot, fingerprint
 from accelyard.model.errors import BadConfiguration, Conflict, NotFound, Unavailable
-from accelyard.model.times import utc
 from accelyard.store import cyborg, history, imports, leases
 from accelyard.store.database import Database, parse_url, shown, utcnow
 from accelyard.store.imports import Import
@@ -34,7 +34,7 @@ def check_target(conn: Connection) -> bool:
     earlier = imports.get(conn)
     if earlier and earlier.served_at:
         raise Conflict(
-            f"Accelyard has served the import of {utc(earlier.imported_at)}, so Cyborg's rows are "
+            f"Accelyard has served the import of {_stamp(earlier.imported_at)}, so Cyborg's rows are "
             "out of date, and nothing was changed. To begin again, import into an empty database."
         )
     if not earlier and (used := imports.tables_in_use(conn)):
@@ -85,11 +85,15 @@ def changed_holds(conn: Connection) -> list[dict[str, Any]]:
             "project": row.project_id,
             "device": f"{row.host_name}:{row.address}",
             "handle": row.handle_uuid,
-            "started_at": utc(row.started_at),
-            "ended_at": utc(row.ended_at),
+            "started_at": _stamp(row.started_at),
+            "ended_at": row.ended_at and _stamp(row.ended_at),
         }
         for row in imports.changed_holds(conn)
     ]
+
+
+def _stamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _check_unchanged(db: Database, record: Import) -> None:
@@ -115,7 +119,7 @@ def _check_unchanged(db: Database, record: Import) -> None:
         )
     raise BadConfiguration(
         f"Cyborg's accelerator requests have changed since the import of "
-        f"{utc(record.imported_at)}, so Cyborg was still running. Starting could hand out cards "
+        f"{_stamp(record.imported_at)}, so Cyborg was still running. Starting could hand out cards "
         f"that are in use. {remedy}"
     )
 

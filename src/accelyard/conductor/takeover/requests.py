@@ -53,7 +53,9 @@ def _add_request(plan: Plan, row: RequestRow, profile: Values, place: Place | No
     subject = f"request {row.uuid}"
     state, failure = _state(row, has_handle=place is not None)
     if state != row.state:
-        plan.note(subject, f"it was {row.state}, and is now {state}{failure and f': {failure}' or ''}.")
+        plan.note(
+            subject, f"it was {row.state}, and is now {state}{(failure and f': {failure}') or ''}."
+        )
     uuids = {}
     for what, text in (("server", row.instance_uuid), ("provider", row.device_rp_uuid)):
         uuids[what] = as_uuid(text or "")
