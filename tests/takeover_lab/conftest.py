@@ -12,7 +12,7 @@ import requests
 from oslab import processes
 from oslab.client import Client
 from oslab.layout import HOSTS, IMAGE_ID, Lab
-from tests.support.commands import Commands
+from tests.support.commands import PROGRAM, Commands, Daemon
 from tests.support.relay import Relay
 from tests.support.waiting import wait_for
 
@@ -35,6 +35,11 @@ class Swap:
         return wait_for(check, PATIENCE_S)
 
     def prepare(self):
+        def published():  # Cyborg notes the provider last, after its inventory and its traits.
+            found = self.admin.get("accelerator", "/deployables")["deployables"]
+            return sum(bool(one["rp_uuid"]) for one in found) == len(HOSTS)
+
+        self.until(published)
         group = {"resources:FPGA": "1", "trait:CUSTOM_FAKE_DEVICE": "required"}
         self.add_profile(NAME, group)
         flavor = {"id": NAME, "name": NAME, "vcpus": 1, "ram": 128, "disk": 1}
@@ -44,14 +49,17 @@ class Swap:
         # One on each host, which only an admin may choose.
         self.servers = [self.boot(self.login("alpha-admin"), host=host) for host in HOSTS]
 
-    def take_over(self):
+    def take_over(self, undo):
         processes.stop(self.layout, ["cyborg-api", "cyborg-conductor"])
         self.imported = self.commands.output("import-cyborg", *self.config)
         url = self.layout.transport_url.replace(
             f":{self.layout.port('rabbitmq')}/", f":{self.relay.port}/"
         )
         (own := self.layout.root / "relay.conf").write_text(f"[DEFAULT]\ntransport_url = {url}")
-        self.server = self.commands.start("serve", *self.config, "--config-file", own)
+        # `commands` forbids tracebacks, and oslo.messaging may log some in an outage.
+        argv = [PROGRAM, "serve", *self.config, "--config-file", own]
+        self.server = Daemon(argv, self.layout.logs / "accelyard.log")
+        undo.callback(self.server.stop)
         self.server.wait_for_line("ready at", PATIENCE_S)
 
     def replace_agent(self, host):
@@ -133,5 +141,5 @@ def swap(tmp_path_factory):
         swap = Swap(layout, commands, relay)
         swap.prepare()
         swap.arqs_before, swap.placement_before = swap.arqs(), swap.placement()
-        swap.take_over()
+        swap.take_over(undo)
         yield swap

@@ -17,8 +17,8 @@ ENTRY_POINT = "[cyborg.accelerator.driver]\nacme_driver = acme_cyborg:AcmeDriver
 def test_cyborg_is_replaced_under_running_servers(swap, monkeypatch):
     def nothing_has_moved(arqs, placement):
         swap.until(lambda: all(host["compute_node"] for host in swap.hosts().values()))
+        swap.until(lambda: not any(host["problems"] for host in swap.hosts().values()))
         assert (swap.arqs(), swap.placement()) == (arqs, placement)
-        assert [host["problems"] for host in swap.hosts().values()] == [[], []]
 
     assert "2 holds" in swap.imported
     assert [(arq["state"], arq["hostname"]) for arq in swap.arqs_before] == [
@@ -49,6 +49,7 @@ def test_cyborg_is_replaced_under_running_servers(swap, monkeypatch):
     monkeypatch.setenv("ACCELYARD_URL", swap.server.url)
     monkeypatch.setenv("ACCELYARD_TOKEN", swap.admin.token)
     assert "All is well" in swap.commands.output("doctor")
+    assert "Traceback" not in swap.server.output
 
 
 class Vendor:
@@ -111,7 +112,8 @@ def vendor(swap, tmp_path_factory):
 
 def test_a_vendors_driver_programs_an_image_from_glance(vendor):
     for image, state in ((b"bad", "BindFailed"), (b"a bitstream", "Bound")):
-        assert vendor.resolved(arq := vendor.bind("FPGA", image))["state"] == state
+        arq = vendor.bind("FPGA", image)
+        assert vendor.resolved(arq)["state"] == state
         vendor.release(arq)
     assert (vendor.hardware / "region-a1").read_bytes() == b"a bitstream"
     vendor.await_free()

@@ -34,7 +34,8 @@ def run(
     source = _absolute(source or target, option)
     say(f"Reading {shown(parse_url(source))}")
     with cyborg.reading(source, option) as conn:
-        plan = takeover.make_plan(cyborg.snapshot(conn))
+        found = cyborg.snapshot(conn)
+    plan = takeover.make_plan(found)
     replacing = False
     if _exists(target):  # Before anything is written, the schema included.
         with cyborg.reading(target, _OURS) as conn:

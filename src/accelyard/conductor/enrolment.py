@@ -9,7 +9,7 @@ from accelyard.model.errors import Conflict, CredentialRetired, NotFound, Unauth
 from accelyard.model.names import may_be_one_host
 from accelyard.model.protocol import Enrolment
 from accelyard.model.records import Host
-from accelyard.store import history, hosts
+from accelyard.store import history, holds, hosts
 from accelyard.store.database import Database, utcnow
 
 _LOCAL = "local-"
@@ -40,6 +40,7 @@ def enrol(conn: Connection, caller: Caller | None, wanted: Enrolment) -> Host:
     detail = None
     if host and host.name.lower() != name.lower():
         hosts.update(conn, host.id, name=name, name_key=name.lower())
+        holds.rename_host(conn, host.name, name)
         detail = f"Cyborg knew it as {host.name}"
     history.record(conn, caller, "host.enrol", name, detail)
     return _find(conn, name)

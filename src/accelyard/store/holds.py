@@ -73,6 +73,11 @@ def end(conn: Connection, handle_id: int, now: datetime) -> None:
     conn.execute(_END, {"handle": handle_id, "ended_at": now})
 
 
+def rename_host(conn: Connection, old: str, new: str) -> None:
+    on_it = (holds.c.host_name == old) & holds.c.cluster.is_(None)
+    conn.execute(holds.update().where(on_it).values(host_name=new))
+
+
 def holders(conn: Connection, deployable_ids: Collection[int]) -> list[Holder]:
     statement = _HOLDERS.where(handles.c.deployable_id.in_(deployable_ids)).order_by(holds.c.id)
     return [Holder(*row) for row in conn.execute(statement)]

@@ -34,8 +34,8 @@ def check_target(conn: Connection) -> bool:
     earlier = imports.get(conn)
     if earlier and earlier.served_at:
         raise Conflict(
-            f"Accelyard has served the import of {_stamp(earlier.imported_at)}, so Cyborg's rows are "
-            "out of date, and nothing was changed. To begin again, import into an empty database."
+            f"Accelyard has served the import of {_stamp(earlier.imported_at)}, so Cyborg's rows "
+            "are out of date. Nothing was changed. To begin again, import into an empty database."
         )
     if not earlier and (used := imports.tables_in_use(conn)):
         raise Conflict(
