@@ -78,15 +78,17 @@ def main() -> None:
         (config := Path(folder, "cyborg.conf")).write_text(f"[database]\nconnection = {url}\n")
         argv = ["import-cyborg", "--config-file", str(config), "--state-dir", folder]
         for run in ("import", "rerun"):
-            began = time.monotonic()
+            began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
             command = [sys.executable, "-m", "accelyard", *argv]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             seconds = round(time.monotonic() - began, 1)
             if done.returncode:
                 sys.exit(done.stderr)
-            peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
+            used = resource.getrusage(resource.RUSAGE_CHILDREN)
+            cpu = round(used.ru_utime + used.ru_stime - before.ru_utime - before.ru_stime, 1)
+            figures = {"seconds": seconds, "cpu_seconds": cpu, "peak_mib": used.ru_maxrss >> 10}
             summary = done.stdout.splitlines()[-2].rpartition(": ")[2]
-            print(json.dumps({"run": run, "seconds": seconds, "peak_mib": peak_mib, "of": summary}))
+            print(json.dumps({"run": run, **figures, "of": summary}))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ NOVA_OWNER_TRAIT = "OWNER_NOVA"
 ACCELERATOR_CLASSES = ("FPGA", "PGPU", "VGPU")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
+_USUAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
 _HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,254}")
 
@@ -26,6 +27,8 @@ def new_uuid() -> str:
 
 def as_uuid(text: str) -> str | None:
     """The usual spelling of a UUID that may come in capitals or without dashes."""
+    if _USUAL_UUID.fullmatch(text):
+        return text
     return str(uuid.UUID(text)) if _UUID.fullmatch(text) else None
 
 

@@ -13,6 +13,7 @@ from accelyard.store.database import utcnow
 from accelyard.store.rows import select_record
 
 BATCH = 5000
+CACHE_KIB = 128 * 1024
 # Each after those that it refers to.
 TABLES = {
     "hosts": t.hosts,
@@ -68,6 +69,8 @@ def replace(
     rows: Mapping[str, Sequence[Mapping[str, Any]]],
     progress: Callable[[str, int, int], None],
 ) -> None:
+    if conn.dialect.name == "sqlite":  # Indexes of UUIDs are written all over, so they must fit.
+        conn.exec_driver_sql(f"PRAGMA cache_size = -{CACHE_KIB}")
     for table in (t.imports, t.work, *reversed(TABLES.values())):
         conn.execute(table.delete())
     for name, table in TABLES.items():
