@@ -1,0 +1,1 @@
+"""Accelyard and upstream Cyborg, measured in turn in the same cloud."""

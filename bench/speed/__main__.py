@@ -1,0 +1,66 @@
+"""Compare Accelyard, on each database, with upstream Cyborg 17, at 100 hosts of 8 GPUs."""
+
+import argparse
+import json
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oslab import install
+from oslab.layout import Lab, default_cache
+from rig import command, folders
+from rig.timing import Timer
+from speed import systems, table
+from speed.cloud import Cloud
+from speed.rows import CACHED_HOSTS, ROWS, Rows
+
+
+def _fill(name: str, lab: Lab) -> None:
+    cloud = Cloud(lab)
+    with systems.running(name, cloud) as system:
+        for host in CACHED_HOSTS:
+            cloud.add_compute_node(host)
+            system.report(host)
+        cloud.await_hosts(len(CACHED_HOSTS))
+
+
+def _measure(name: str, venv: Path, args: argparse.Namespace) -> dict[str, Any]:
+    ports, found = args.port_base, {}
+    # Keystone's catalog is in the data, and has the ports in it.
+    key = f"speed-{name}-{ports}-{venv.parent.name}"
+    data = folders.cached(key, ports, venv, partial(_fill, name), fresh=args.fresh)
+    with folders.scratch_lab(ports, venv, data) as lab:
+        began, cloud = time.monotonic(), Cloud(lab)
+        with systems.running(name, cloud) as system:
+            # Each agent's first call opens a connection. Upstream's reports all share one.
+            for host in CACHED_HOSTS[: 1 if name == systems.UPSTREAM else None]:
+                system.report(host)
+            cloud.await_hosts(len(CACHED_HOSTS))
+            rows = Rows(cloud, system, Timer(folders.pid_folder(lab), args.rounds, args.seconds))
+            for row, measure in ROWS.items():
+                if row == "first" or row in args.rows:
+                    folders.say(f"{time.monotonic() - began:4.0f} s  {name}: {row}")
+                    found[row] = measure(rows)
+    return {**command.conditions(args), "rows": found}
+
+
+def main() -> None:
+    parser = command.parser("speed", __doc__, port_base=25000)
+    add, usual = parser.add_argument, [row for row in ROWS if row != "idle"]
+    add("--systems", nargs="*", choices=systems.NAMES, default=systems.NAMES)
+    add("--rows", nargs="+", choices=ROWS, default=usual, help="default: all but idle")
+    add("--against", type=Path, metavar="JSON", help="take the other systems from a saved run")
+    args = parser.parse_args()
+    results = json.loads(args.against.read_text()) if args.against else {}
+    install.debian_packages(with_tests="postgresql" in args.systems)
+    venv = install.virtual_environment(default_cache())
+    for name in args.systems:
+        results[name] = _measure(name, venv, args)
+        command.save(args.save, results)
+    table.show(results)
+    for name in [name for name in results if name not in args.systems]:
+        print(f"Not measured in this run: {name}, saved at {results[name]['time']}.")
+
+
+command.run(main)

@@ -1,0 +1,89 @@
+"""Print the medians, their ratios to upstream's, and the targets."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rig.text import number, print_table, verdict
+from speed.systems import NAMES, UPSTREAM
+
+Results = Mapping[str, Mapping[str, Any]]
+
+
+class Line(NamedTuple):
+    label: str
+    row: str
+    figure: str
+    # How many times better than upstream, or else the most that the figure may be.
+    times: float | None = None
+    most: float | None = None
+
+
+LINES = (
+    Line("Nova's cycle, CPU ms", "cycle", "cpu_ms", times=20),
+    Line("  wall ms", "cycle", "p50_ms"),
+    Line("  as admin, CPU ms", "cycle-admin", "cpu_ms"),
+    Line("Cycles a second, 16 clients", "rate", "per_s", times=40),
+    Line("Cycle among 400 ARQs, CPU ms", "crowded", "cpu_ms", times=500),
+    Line("  wall ms", "crowded", "p50_ms"),
+    Line("  as admin, CPU ms", "crowded-admin", "cpu_ms"),
+    Line("Unchanged report, CPU ms", "unchanged", "cpu_ms", times=250),
+    Line("  queries", "unchanged", "queries"),
+    Line("First report, Placement calls", "first", "placement_calls", most=28),
+    Line("  CPU ms", "first", "cpu_ms"),
+    Line("List 808 deployables, CPU ms", "list", "cpu_ms", times=100),
+    Line("  wall ms", "list", "p50_ms"),
+    Line("Server memory, idle, MB", "memory", "mb", most=149),
+    Line("Idle minute, CPU ms", "idle", "cpu_ms"),
+)
+SQLITE_CYCLE_TIMES = 25
+
+
+def show(results: Results) -> None:
+    systems = [name for name in NAMES if name in results]
+    heads = [name if name == UPSTREAM else f"accelyard, {name}" for name in systems]
+    lines = [["", *heads, "target"]]
+    for line in LINES:
+        if any(cells := [_cell(line, name, results) for name in systems]):
+            lines.append([line.label, *cells, _target(line)])
+    print_table(lines)
+    print("\nWhere it goes (CPU ms, or MB), with each round and the cores that other work took:")
+    print_table([line for name in systems for line in _shares(name, results[name]["rows"])])
+    print("\nBoth products check real Keystone tokens, a user's and Nova's, on every call.")
+
+
+def _value(line: Line, system: str, results: Results) -> float | None:
+    found: float | None = results.get(system, {}).get("rows", {}).get(line.row, {}).get(line.figure)
+    return found
+
+
+def _cell(line: Line, system: str, results: Results) -> str:
+    value, theirs = _value(line, system, results), _value(line, UPSTREAM, results)
+    if value is None:
+        return ""
+    text = number(value)
+    if system != UPSTREAM and theirs and value:
+        ratio = value / theirs if line.figure == "per_s" else theirs / value
+        text += f" ({number(ratio)}x)"
+        if line.times:
+            higher = (system, line.row) == ("sqlite", "cycle")
+            text += verdict(ratio >= (SQLITE_CYCLE_TIMES if higher else line.times))
+    return text + (verdict(value <= line.most) if line.most and system != UPSTREAM else "")
+
+
+def _target(line: Line) -> str:
+    if line.times:
+        return f"{line.times}x" + (f", SQLite {SQLITE_CYCLE_TIMES}x" if line.row == "cycle" else "")
+    return f"at most {line.most}" if line.most else ""
+
+
+def _shares(system: str, rows: Results) -> Iterator[list[str]]:
+    for row, figures in rows.items():
+        shares = figures.get("cpu_ms_by_server") or figures["mb_by_server"]
+        largest = sorted(filter(shares.get, shares), key=shares.get, reverse=True)
+        yield [
+            system,
+            row,
+            " ".join(map(number, figures.get("cpu_ms_by_round", ()))),
+            str(figures.get("cores_used_by_others", "")),
+            ", ".join(f"{name} {number(shares[name])}" for name in largest),
+        ]
