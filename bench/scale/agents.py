@@ -1,0 +1,139 @@
+"""Thousands of agents in one thread. They keep the real agent's periods and back-off."""
+
+import asyncio
+import random
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+import uvloop
+
+from accelyard.agent import link, loop, worker
+from accelyard.model.protocol import REPORT_PATH, Receipt, Report
+from accelyard.model.work import MAX_WAIT_S, POLL_PATH, Poll
+from oslab.layout import ADDRESS
+from rig import hardware
+from scale.fleet import credential
+
+PERIOD_S = 60
+_POLL = msgspec.json.encode(Poll([], MAX_WAIT_S))
+_Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Agent:
+    def __init__(self, host: str, port: int, counts: Counter[str]) -> None:
+        # When it sent the latest report that was answered, and the poll that is still out.
+        self.reported_at = self.polling_since = 0.0
+        self._host, self._port, self._counts = host, port, counts
+        self._digest = hardware.inventory(host).digest()
+        # A connection for each path, as the real agent's pool comes to have.
+        self._streams: dict[str, _Stream] = {}
+
+    async def run(self) -> None:
+        await asyncio.sleep(random.uniform(0, PERIOD_S))  # Hosts do not start in step.
+        try:
+            await asyncio.gather(self._keep_reporting(), self._keep_polling())
+        finally:
+            for _, writer in self._streams.values():
+                writer.close()
+
+    async def _keep_reporting(self) -> None:
+        failures = 0
+        while True:
+            began = time.monotonic()
+            try:
+                if await self._report(Report(self._digest)):
+                    await self._report(Report(self._digest, hardware.inventory(self._host)))
+                self.reported_at, failures, delay = began, 0, float(PERIOD_S)
+            except OSError:
+                failures, delay = failures + 1, min(2.0**failures, loop.MAX_RETRY_S)
+            await asyncio.sleep(delay * random.uniform(0.8, 1))
+
+    async def _report(self, report: Report) -> bool:
+        answer = await self._post(REPORT_PATH, msgspec.json.encode(report))
+        self._counts["reports"] += 1
+        return msgspec.json.decode(answer, type=Receipt).send_inventory
+
+    async def _keep_polling(self) -> None:
+        delay = 0.25
+        while True:
+            began = time.monotonic()
+            try:
+                await self._post(POLL_PATH, _POLL)
+                self._counts["polls"] += 1
+                if time.monotonic() - began > 1:
+                    delay = 0.25
+                    continue
+            except OSError:
+                pass
+            self.polling_since, delay = 0.0, min(2 * delay, worker.MAX_RETRY_S)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+
+    async def _post(self, path: str, body: bytes) -> bytes:
+        """Raises OSError for anything but a 200."""
+        try:
+            reader, writer = await self._connection(path)
+            writer.write(
+                f"POST {path} HTTP/1.1\r\nHost: {ADDRESS}\r\nContent-Type: application/json\r\n"
+                f"X-Auth-Token: {credential(self._host)}\r\n"
+                f"Content-Length: {len(body)}\r\n\r\n".encode()
+                + body
+            )
+            if path == POLL_PATH:
+                self.polling_since = time.monotonic()
+            async with asyncio.timeout(link.TIMEOUT_S[1]):
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: *(\d+)", head)
+                answer = await reader.readexactly(int(length[1]) if length else 0)
+            if head.split()[1] != b"200":
+                raise OSError(head.partition(b"\r")[0].decode())
+        except (OSError, EOFError) as error:
+            self._counts["failures"] += 1
+            if stream := self._streams.pop(path, None):
+                stream[1].close()
+            raise OSError(error) from None
+        return answer
+
+    async def _connection(self, path: str) -> _Stream:
+        if (stream := self._streams.get(path)) and not stream[0].at_eof():
+            return stream
+        if stream:
+            stream[1].close()
+        async with asyncio.timeout(link.TIMEOUT_S[0]):
+            self._streams[path] = await asyncio.open_connection(ADDRESS, self._port)
+        return self._streams[path]
+
+
+class Crowd:
+    def __init__(self, hosts: int, port: int) -> None:
+        self.counts = Counter({"reports": 0, "polls": 0, "failures": 0})
+        self.agents = [Agent(hardware.host_name(n), port, self.counts) for n in range(hosts)]
+
+    def all_polling(self, since: float) -> bool:
+        return all(agent.polling_since > since for agent in self.agents)
+
+    def all_reported(self, since: float) -> bool:
+        return all(agent.reported_at > since for agent in self.agents)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        async def run() -> None:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(agent.run()) for agent in self.agents]
+                await asyncio.to_thread(stop.wait)
+                for task in tasks:
+                    task.cancel()
+
+        thread = threading.Thread(target=lambda: uvloop.run(run()))
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()

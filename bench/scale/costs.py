@@ -1,0 +1,72 @@
+"""The server CPU of a cycle, a claim and a page of devices, and what a long list delays."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from cybench import api
+from cybench.client import Client, UnexpectedReply
+from cybench.cycle import one_cycle
+from cybench.measure import latency_summary
+from rig.timing import Figures, Timer, wait_until
+from scale.fleet import PROFILE, Site
+
+OPERATIONS = {"cycle": "Nova's cycle", "claim": "Claim and release", "page": "Page of devices"}
+PAGE = 200
+LISTS = ("/devices", "/deployables", api.ARQS)
+PROBE_GAP_S = 0.01
+
+
+def measure(site: Site, timer: Timer) -> Figures:
+    admin, cycle = site.admin("/api/v1"), partial(one_cycle, site.tenant(), PROFILE, site.free)
+    claim, page = partial(_claim, admin), partial(_page, admin)
+    before = site.nova.events()
+    for warm_up in (page, claim, cycle):
+        warm_up()
+    wait_until(lambda: site.nova.events() > before, "Nova to hear of a bind")
+    return {
+        "cycle": timer.measure([cycle], site.nova.events),
+        "claim": timer.measure([claim]),
+        "page": timer.measure([page]),
+    }
+
+
+def _claim(admin: Client) -> None:
+    """The server chooses the host."""
+    claim = admin.call("POST", "/claims", {"profile": PROFILE}).expect(201).json()
+    admin.call("DELETE", f"/claims/{claim['uuid']}").expect(200)
+
+
+def _page(admin: Client) -> None:
+    if len(admin.get(f"/devices?limit={PAGE}")["devices"]) != PAGE:
+        raise UnexpectedReply(f"a page has fewer than {PAGE} devices")
+
+
+def stalls(site: Site, rounds: int) -> Figures:
+    """The delay of Nova's read by instance: alone, and while each full v2 list is being made."""
+    admin, tenant = site.admin("/v2"), site.tenant()
+    path = f"{api.ARQS}?instance={api.new_uuid()}"
+
+    def probe() -> float:
+        time.sleep(PROBE_GAP_S)
+        return tenant.call("GET", path).expect(200).seconds
+
+    def lists(name: str) -> list[float]:
+        # Not decoded, which would hold this process's probes up.
+        return [admin.call("GET", name).expect(200).seconds for _ in range(rounds)]
+
+    found: dict[str, Any] = {"alone": _spread([probe() for _ in range(100)])}
+    with ThreadPoolExecutor(1) as pool:
+        for name in LISTS:
+            listing, delays = pool.submit(lists, name), [probe()]
+            while not listing.done():
+                delays.append(probe())
+            took = latency_summary(listing.result())["p50_ms"]
+            found[name] = {**_spread(delays), "list_ms": took}
+    return found
+
+
+def _spread(seconds: list[float]) -> Figures:
+    most = round(1000 * max(seconds), 2)
+    return {**latency_summary(seconds), "most_ms": most, "probes": len(seconds)}

@@ -1,0 +1,55 @@
+"""Print the figures beside their targets."""
+
+from rig.text import number, print_table, verdict
+from rig.timing import Figures
+from scale.costs import OPERATIONS
+
+GROWTH = 1.5
+IDLE_CORES = 0.25
+IDLE_MB = 350
+BACK_S = 60
+
+
+def costs(by_hosts: dict[int, Figures]) -> None:
+    sizes = sorted(by_hosts)
+    lines = [["CPU ms (wall ms)", *(f"{hosts:,} hosts" for hosts in sizes), "growth"]]
+    for name, label in OPERATIONS.items():
+        found = [by_hosts[hosts][name] for hosts in sizes]
+        growth = found[-1]["cpu_ms"] / found[0]["cpu_ms"]
+        judged = f"{number(growth)}x, at most {GROWTH}x{verdict(growth <= GROWTH)}"
+        cells = (f"{number(one['cpu_ms'])} ({number(one['p50_ms'])})" for one in found)
+        lines.append([label, *cells, judged if sizes[1:] else ""])
+    print_table(lines)
+
+
+def stalls(found: Figures) -> None:
+    keys = ("p50_ms", "p99_ms", "most_ms", "probes", "list_ms")
+    lines = [["A small request", *keys]]
+    for name, figures in found.items():
+        lines.append([name, *(number(figures[key]) if key in figures else "" for key in keys)])
+    print_table(lines)
+
+
+def idle(found: Figures) -> None:
+    print_table([
+        _against("Idle, cores", found["cores"], IDLE_CORES),
+        _against("Idle, MB", found["mb"], IDLE_MB),
+        *([f"  {key}", number(found[key]), ""] for key in ("reports", "polls", "failures")),
+    ])  # fmt: skip
+
+
+def restart(found: Figures) -> None:
+    details = ("stopped_s", "ready_s", "cycles_after", "failed_cycles_after", "slowest_cycle_ms")
+    print_table([
+        _against("Restart, s until all poll again", found["all_polling_s"], BACK_S),
+        ["  s until all have reported", _figure(found["all_reported_s"]), ""],
+        *([f"  {key}", number(found[key]), ""] for key in details),
+    ])  # fmt: skip
+
+
+def _against(label: str, value: float | None, most: float) -> list[str]:
+    return [label, _figure(value), f"at most {most}{verdict(value is not None and value <= most)}"]
+
+
+def _figure(value: float | None) -> str:
+    return "not in time" if value is None else number(value)
