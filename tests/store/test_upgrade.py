@@ -12,15 +12,14 @@ from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 
 from accelyard.store import tables
 from accelyard.store.database import Database
 from accelyard.store.schema import VERSION_TABLE, open_database
 from tests.support.cloud import User
+from tests.support.fixtures import as_released, load, migrate
 
 pytestmark = pytest.mark.empty_database
 
@@ -42,20 +41,10 @@ def released_rows():
             )
 
 
-def migrate(conn, revision):
-    config = Config(attributes={"connection": conn})
-    config.set_main_option("script_location", "accelyard.store:migrations")
-    command.upgrade(config, revision)
-
-
 def restore(conn):
     migrate(conn, "0001")
-    conn.execute(tables.uptime.delete())
     for table, rows in released_rows():
-        conn.execute(table.insert(), rows)
-        if conn.dialect.name == "postgresql":  # Its sequences take no notice of given ids.
-            sequence = sa.func.pg_get_serial_sequence(table.name, "id")
-            conn.execute(sa.select(sa.func.setval(sequence, rows[-1]["id"])))
+        load(conn, table, rows)
 
 
 def cut_short(conn):
@@ -65,15 +54,6 @@ def cut_short(conn):
     conn.exec_driver_sql("CREATE INDEX ix_accelyard_devices_id_key ON accelyard_devices (id_key)")
     conn.exec_driver_sql("ALTER TABLE accelyard_devices ADD COLUMN place_key VARCHAR(255)")
     tables.clusters.create(conn)
-
-
-def as_released(now, then):
-    """Without the fields that have been added since."""
-    if isinstance(then, dict):
-        return {key: as_released(now[key], value) for key, value in then.items()}
-    if isinstance(then, list):
-        return [as_released(*pair) for pair in zip(now, then, strict=True)]
-    return now
 
 
 @pytest.fixture

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from accelyard.cli import access, claim, device, host, profile, questions, takeover
+from accelyard.cli import (
+    access,
+    claim,
+    database,
+    device,
+    host,
+    profile,
+    questions,
+    takeover,
+)
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
@@ -32,6 +41,7 @@ app.add_typer(questions.app)
 app.add_typer(takeover.app)
 app.add_typer(access.token_app, name="token")
 app.add_typer(access.enrolment_app, name="enrolment")
+app.add_typer(database.app, name="db")
 
 _CLIENTS = {"device", "host", "profile", "claim", "capacity", "holds", "usage", "events", "doctor"}
 _EXITS = {Invalid: 2, NotFound: 3, Unauthenticated: 4, Forbidden: 4, Conflict: 5, Unavailable: 6}
@@ -96,7 +106,6 @@ def agent(
         typer.Option(
             metavar="FILE",
             help="A copy of the server's join-token, read only to enrol. "
-            "Default: enrol as the service user in the configuration.",
         ),
     ] = None,
     state_dir: StateDir = None,

@@ -1,0 +1,86 @@
+"""`accelyard db`. Give these the server's --config-file and --state-dir."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from accelyard.cli.access import operator
+from accelyard.cli.options import ConfigFiles, StateDir
+from accelyard.model.errors import BadConfiguration
+
+app = typer.Typer(no_args_is_help=True, help="Upgrade, back up and restore the database.")
+
+File = Annotated[Path, typer.Argument(metavar="FILE")]
+
+
+@app.command()
+def upgrade(config_files: ConfigFiles = None, state_dir: StateDir = None) -> None:
+    """Create or upgrade the schema, as a server does when it starts. Stop older servers first."""
+    from accelyard.store import revisions
+    from accelyard.store.schema import open_database
+
+    url = _url(config_files, state_dir, make_folder=True)
+    with revisions.looking_at(url) as conn:
+        before = conn and revisions.current(conn)
+    open_database(url).close()
+    name, now = revisions.name_of(url), revisions.newest()
+    if before == now:
+        print(f"{name} has schema {now} already.")
+    elif before:
+        print(f"Upgraded {name} from schema {before} to {now}.")
+    else:
+        print(f"Created schema {now} in {name}.")
+
+
+@app.command()
+def backup(file: File, config_files: ConfigFiles = None, state_dir: StateDir = None) -> None:
+    """Copy an SQLite database to a new file, and check the copy. The server may be running."""
+    from accelyard.store.backups import back_up
+
+    database = _sqlite_file(_url(config_files, state_dir))
+    print(f"Copied {database}, with schema {back_up(database, file)}, to {file}.")
+
+
+@app.command()
+def restore(
+    file: File,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if holds or revocations would be forgotten.")
+    ] = False,
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Return an SQLite database to a backup, keeping what it held. The server may be running."""
+    from accelyard.store import restoring
+
+    database = _sqlite_file(_url(config_files, state_dir, make_folder=True))
+    kept = restoring.restore(file, database, operator(), force=force)
+    print(f"Restored {database} from {file}." + (f" What it held is in {kept}." if kept else ""))
+
+
+def _url(
+    config_files: list[Path] | None, state_dir: Path | None, *, make_folder: bool = False
+) -> str:
+    from accelyard.config.files import Config
+    from accelyard.config.secret_files import make_private_folder
+    from accelyard.config.settings import database_url, state_folder
+    from accelyard.store.revisions import sqlite_file
+
+    config = Config(config_files or [])
+    folder = state_folder(config, state_dir)
+    file = sqlite_file(url := database_url(config, folder))
+    if make_folder and file and file.parent == folder:
+        make_private_folder(folder)
+    return url
+
+
+def _sqlite_file(url: str) -> Path:
+    from accelyard.store import revisions
+
+    if not (file := revisions.sqlite_file(url)):
+        raise BadConfiguration(
+            f"{revisions.name_of(url)} is not SQLite. Use its server's own tools: "
+            "pg_dump, or mariadb-dump --single-transaction."
+        )
+    return file

@@ -1,0 +1,80 @@
+"""Which schema a database has, learnt without changing it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from accelyard.model.errors import BadConfiguration
+from accelyard.store.database import TIMEOUT_S, parse_url, shown
+from accelyard.store.schema import VERSION_TABLE
+
+
+@cache
+def known() -> list[str]:
+    """The newest first."""
+    scripts = ScriptDirectory(Path(__file__).with_name("migrations"))
+    return [script.revision for script in scripts.walk_revisions()]
+
+
+def newest() -> str:
+    return known()[0]
+
+
+def current(conn: Connection) -> str | None:
+    context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
+    return context.get_current_revision()
+
+
+def usable(conn: Connection) -> str | None:
+    """The current one, if this release can work with it."""
+    if (found := current(conn)) and found not in known():
+        raise BadConfiguration(
+            f"The database has schema {found}, from a newer Accelyard. Upgrade this one."
+        )
+    return found
+
+
+def name_of(url: str) -> str:
+    return shown(parse_url(url))
+
+
+def sqlite_file(url: str) -> Path | None:
+    parsed = parse_url(url)
+    return Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
+
+
+def connect_to_file(path: Path) -> sqlite3.Connection:
+    """Unlike `Database`, it neither makes the file nor changes its journal mode."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", TIMEOUT_S, uri=True)
+
+
+@contextmanager
+def looking_at(url: str) -> Iterator[Connection | None]:
+    """None for an SQLite file that is not there."""
+    parsed, file = parse_url(url), sqlite_file(url)
+    if file and not os.path.lexists(file):
+        yield None
+        return
+    if file:
+        engine = sa.create_engine("sqlite://", creator=lambda: connect_to_file(file))
+    else:
+        engine = sa.create_engine(
+            parsed.set(query={"connect_timeout": str(TIMEOUT_S), **parsed.query})
+        )
+    try:
+        with engine.connect() as conn:
+            yield conn
+    except (sa.exc.DBAPIError, TypeError, OSError) as error:
+        # The last two are how the drivers refuse an option in the URL, or a file that it names.
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        raise BadConfiguration(f"Cannot open the database {shown(parsed)}: {cause}") from None
+    finally:
+        engine.dispose()
