@@ -6,7 +6,7 @@ LAB_PORT_BASE ?= 21000
 KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
-.PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot constraints clean
+.PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -68,6 +68,11 @@ screenshot: $(READY)
 ## Schemathesis, on the OpenAPI document.
 test-fuzz: $(READY)
 	$(BIN)/pytest -q tests/fuzz
+
+## Rewrite the tables of docs/configuration.md from src/accelyard/config/options.toml.
+reference: $(READY)
+	{ sed '/^<!-- /q' docs/configuration.md; echo; $(BIN)/accelyard config reference; } > reference.new
+	mv reference.new docs/configuration.md
 
 constraints: $(READY)
 	$(BIN)/pip install -q uv

@@ -132,7 +132,7 @@ class HttpLink:
                 yield answer
         except OSError as error:
             self._url = None
-            raise Unavailable(f"Cannot reach {url}: {_root_cause(error)}") from None
+            raise Unavailable(f"Cannot reach {url}: {root_cause(error)}") from None
 
 
 def _refusal(answer: requests.Response, url: str, path: str) -> AccelyardError:
@@ -144,7 +144,7 @@ def _refusal(answer: requests.Response, url: str, path: str) -> AccelyardError:
     return kinds.get(problem.code, Unavailable)(f"The server refused: {problem.message}")
 
 
-def _root_cause(error: BaseException) -> BaseException:
+def root_cause(error: BaseException) -> BaseException:
     """The socket's own error, out of the layers that the HTTP libraries wrap it in."""
     while (deeper := error.__cause__ or error.__context__) and not isinstance(
         deeper, AccelyardError

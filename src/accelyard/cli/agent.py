@@ -63,7 +63,7 @@ def connect(
     state_dir: Path,
 ) -> HttpLink:
     if server:
-        _check_url(server)
+        check_url(server)
     catalog = None if server and join_file else _catalog(config)
     if not server and not catalog:
         raise BadConfiguration(
@@ -98,7 +98,7 @@ def _catalog(config: Config) -> "Peer | None":
     return None
 
 
-def _check_url(url: str) -> None:
+def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -10,6 +10,7 @@ import typer
 from accelyard.cli import (
     access,
     claim,
+    configuration,
     database,
     device,
     host,
@@ -41,6 +42,7 @@ app.add_typer(questions.app)
 app.add_typer(takeover.app)
 app.add_typer(access.token_app, name="token")
 app.add_typer(access.enrolment_app, name="enrolment")
+app.add_typer(configuration.app, name="config")
 app.add_typer(database.app, name="db")
 
 _CLIENTS = {"device", "host", "profile", "claim", "capacity", "holds", "usage", "events", "doctor"}
@@ -106,6 +108,7 @@ def agent(
         typer.Option(
             metavar="FILE",
             help="A copy of the server's join-token, read only to enrol. "
+            "Default: enrol as the service user in the configuration.",
         ),
     ] = None,
     state_dir: StateDir = None,

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
@@ -20,6 +20,15 @@ _UNSET = "\0"
 _REFERABLE = {"state_path": _UNSET, "host": socket.gethostname(), "log_dir": None}
 _SECTION = re.compile(r"\s*\[\s*([\w. -]+?)\s*\]\s*([#;].*)?")
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w-]*)(\s*=.*)")
+_VARIABLE = re.compile(r"OS_([A-Z0-9_]+?)__([A-Z0-9_]+)")
+
+
+class Written(NamedTuple):
+    """An option that is set, without its value."""
+
+    source: str
+    section: str
+    name: str
 
 
 class Config:
@@ -41,6 +50,9 @@ class Config:
             self._own = _parse(copies)
             # For the OpenStack libraries, which refuse an option that we have declared first.
             self.oslo = _parse(copies)
+            self.written = list(_written(copies))
+        # The section and name of each option that has been looked up.
+        self.asked: set[tuple[str, str]] = set()
 
     def sections(self, prefix: str) -> list[str]:
         """What follows the prefix, for each section that starts with it."""
@@ -69,6 +81,8 @@ class Config:
 
     def get(self, section: str, option: cfg.Opt) -> Any:
         group = None if section == "DEFAULT" else section.lower()
+        self.asked.add((group or section, option.dest))
+        self.asked |= {(old.group or section, old.name or "") for old in option.deprecated_opts}
         with explained(f"[{section}] {option.name}"):
             if group or option.name not in _REFERABLE:
                 self._own.register_opt(option, group=group)
@@ -110,6 +124,17 @@ def _parse(copies: dict[str, Path]) -> cfg.ConfigOpts:
     return conf
 
 
+def _written(copies: dict[str, Path]) -> Iterator[Written]:
+    for copy, path in copies.items():
+        sections: dict[str, dict[str, list[str]]] = {}
+        cfg.ConfigParser(copy, sections).parse()
+        for section, options in sections.items():
+            yield from (Written(str(path), section, name) for name in options)
+    for match in filter(None, map(_VARIABLE.fullmatch, os.environ)):
+        section = match[1] if match[1] == "DEFAULT" else match[1].lower()
+        yield Written("the environment", section, match[2].lower())
+
+
 def _read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -120,6 +145,8 @@ def _read(path: Path) -> str:
         raise BadConfiguration(f"{path} is not UTF-8 text: save it as UTF-8.") from None
     if len(text) > MAX_BYTES:
         raise BadConfiguration(f"{path} is longer than {MAX_BYTES >> 20} MiB.")
+    if "\0" in text:
+        raise BadConfiguration(f"{path} has a NUL byte: save it as UTF-8 text.")
     return text
 
 

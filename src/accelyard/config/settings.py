@@ -25,13 +25,18 @@ NOVA_CONFIG_FILES = tuple(
 def state_folder(config: Config, given: Path | None, name: str = "accelyard") -> Path:
     configured = config.text("DEFAULT", "state_path")
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-    return Path(given or configured or home / name).expanduser().absolute()
+    folder = Path(given or configured or home / name)
+    try:
+        return folder.expanduser().absolute()
+    except RuntimeError:
+        raise BadConfiguration(f"The state folder {folder} is in a home that is unknown.") from None
 
 
 def database_url(config: Config, state_dir: Path) -> str:
     older = [cfg.DeprecatedOpt("sql_connection", group) for group in ("DEFAULT", "database")]
     url = config.get("database", cfg.StrOpt("connection", deprecated_opts=older))
-    return str(url or f"sqlite:///{state_dir / 'accelyard.sqlite'}")
+    # From a Kubernetes Secret, it may end with a line break.
+    return str((url or "").strip() or f"sqlite:///{state_dir / 'accelyard.sqlite'}")
 
 
 def report_interval(config: Config) -> int:

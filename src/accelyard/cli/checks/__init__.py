@@ -1,0 +1,48 @@
+"""`accelyard config check`: the programs' own code reads the options, and calls the peers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelyard.cli.checks import agent, server
+from accelyard.cli.checks.examination import Examination, Outcome
+from accelyard.config.files import Config
+from accelyard.config.unused import find_unused
+from accelyard.model.errors import BadConfiguration
+
+
+def examine(
+    paths: list[Path],
+    state_dir: Path | None,
+    only: str | None,
+    server_url: str | None,
+    seconds: float | None,
+) -> list[Outcome]:
+    """With no `seconds` to wait for them, peers are not tried."""
+    try:
+        config = Config(paths)
+    except BadConfiguration as error:
+        return [Outcome("error", "files", str(error))]
+    exam = Examination(config, state_dir)
+    exam.note("ok", "files", ", ".join(map(str, paths)) or "None, so the defaults hold.")
+    exam.read_shared_options()
+    if only != "agent":
+        server.examine(exam)
+    plugins = agent.examine(exam, server_url, alone=bool(only)) if only != "server" else []
+    all_was_read = not only and not exam.has_errors
+    if seconds:
+        exam.try_peers(seconds)
+    return [*exam.outcomes, *_unused(config, all_was_read, plugins)]
+
+
+def _unused(config: Config, all_was_read: bool, plugins: list[str]) -> Iterator[Outcome]:
+    for (source, section, name), kind, why in find_unused(config, all_was_read=all_was_read):
+        subject = f"[{section}] {name}"
+        if kind == "unneeded":
+            yield Outcome("note", subject, f"No longer needed, in {source}: {why}.")
+        elif kind == "idle":
+            yield Outcome("warning", subject, f"No effect, in {source}: {why}.")
+        elif why is None and plugins:  # They read their options in processes of their own.
+            readers = " or ".join(plugins)
+            yield Outcome("note", subject, f"Unknown, in {source}, unless {readers} reads it.")
+        else:
+            yield Outcome("warning", subject, f"Unknown, in {source}. {why or ''}".strip())

@@ -1,0 +1,38 @@
+"""The broker of stock agents."""
+
+from importlib.util import find_spec
+
+from accelyard.cli.checks.examination import Examination
+from accelyard.config.files import Config
+from accelyard.config.rpc import read_rpc
+from accelyard.model.errors import Unavailable
+from accelyard.model.stock import RpcSettings
+
+
+def examine(exam: Examination) -> None:
+    if not (settings := read_rpc(exam.config)):
+        return
+    if not find_spec("oslo_messaging"):
+        advice = "Install accelyard[rpc], or set [conductor] stock_agents = false."
+        exam.note("warning", "broker", f"Stock cyborg-agents will not be heard. {advice}")
+        return
+    from accelyard.bridge.wiring import Bridge
+
+    Bridge(exam.config.oslo, settings)
+    exam.add_peer("broker", lambda: _try_broker(exam.config, settings))
+
+
+def _try_broker(config: Config, settings: RpcSettings) -> str:
+    """The library connects only to send or to listen, so this sends to a topic with no listener."""
+    import oslo_messaging as messaging
+
+    transport = messaging.get_rpc_transport(config.oslo, settings.transport_url)
+    target = messaging.Target(exchange=settings.exchange, topic="accelyard-check")
+    try:
+        messaging.get_rpc_client(transport, target, retry=0).cast({}, "nothing")
+    except Exception as error:  # A refused login comes as the AMQP library's own error.
+        cause = " ".join(str(error).split())
+        raise Unavailable(f"Cannot send through the broker: {cause}") from None
+    finally:
+        transport.cleanup()
+    return f"It takes messages on the exchange {settings.exchange}."

@@ -1,0 +1,104 @@
+"""The server's options, and its peers."""
+
+import socket
+from contextlib import closing
+from functools import partial
+
+from starlette.responses import Response
+
+from accelyard.auth.policy import Policy
+from accelyard.cli import listener
+from accelyard.cli.checks import broker, openstack
+from accelyard.cli.checks.examination import Examination, is_writable_folder
+from accelyard.config.clusters import ClusterSettings, PrometheusSettings, read_clusters
+from accelyard.config.dashboard import own_port
+from accelyard.config.settings import DEFAULT_PORT, ServerSettings, database_url
+from accelyard.model.errors import BadConfiguration
+from accelyard.openstack.web import Web
+from accelyard.store import cyborg, imports, revisions
+from accelyard.store.database import Database
+
+
+def examine(exam: Examination) -> None:
+    config = exam.config
+    if settings := exam.read("server", lambda: ServerSettings.read(config)):
+        exam.read("listener", lambda: _listener(exam, settings))
+        exam.read("images", lambda: Web(settings.image_url_prefixes))
+    exam.read("dashboard", lambda: own_port(config, DEFAULT_PORT))
+    exam.read("policy", lambda: Policy(config))
+    exam.read("database", lambda: _database(exam))
+    openstack.examine(exam)
+    exam.read("broker", lambda: broker.examine(exam))
+    for cluster in exam.read("kubernetes", lambda: read_clusters(config)) or ():
+        exam.read(f"cluster {cluster.name}", partial(_cluster, exam, cluster))
+
+
+def _listener(exam: Examination, settings: ServerSettings) -> None:
+    address = settings.address
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as sock:
+            sock.bind((address, 0))  # Not the port itself, which a running server has.
+    except (OSError, TypeError, UnicodeError):
+        raise BadConfiguration(
+            f"[api] host_ip: {address} is not an address of this machine."
+        ) from None
+    listener.http_server(Response(), settings.tls, lambda: None)
+    scheme = "HTTPS" if settings.tls else "HTTP"
+    exam.note("ok", "listener", f"{scheme} on {address}, port {settings.port}.")
+
+
+def _database(exam: Examination) -> None:
+    url = database_url(exam.config, exam.folder)
+    Database(url).close()  # It refuses a bad URL, and does not connect.
+    file = revisions.sqlite_file(url)
+    if file and file.parent != exam.folder and not is_writable_folder(file.parent):
+        raise BadConfiguration(f"[database] connection: cannot write in {file.parent}.")
+    exam.add_peer("database", lambda: _try_database(url))
+
+
+def _try_database(url: str) -> str:
+    name = revisions.name_of(url)
+    with revisions.looking_at(url) as conn:
+        found = conn and revisions.usable(conn)
+        if conn and cyborg.row_counts(conn) and not imports.get(conn):
+            raise BadConfiguration(
+                f"{name} holds Cyborg data that has not been imported, so the server will not "
+                "start. See: accelyard import-cyborg --help"
+            )
+    if found == revisions.newest():
+        return f"{name} has schema {found}, the newest."
+    if found:
+        return f"{name} has schema {found}, which the server will upgrade."
+    return f"{name} has no schema yet, and the server will make it."
+
+
+def _cluster(exam: Examination, settings: ClusterSettings) -> None:
+    from accelyard.kubernetes.watch import Cluster  # Large, and not needed without clusters.
+    from accelyard.telemetry.source import Telemetry
+
+    Cluster(settings)
+    exam.add_peer(f"cluster {settings.name}", lambda: _try_cluster(settings))
+    if prometheus := settings.prometheus:
+        Telemetry(prometheus, settings.metrics_file)
+        exam.add_peer(f"prometheus of {settings.name}", lambda: _try_prometheus(prometheus))
+
+
+def _try_cluster(settings: ClusterSettings) -> str:
+    from msgspec import Raw
+
+    from accelyard.kubernetes.client import Client
+
+    with closing(Client(settings)) as client:
+        paths = dict.fromkeys(("nodes", "pods"), "/api/v1")
+        if dra := client.dra_path():
+            paths |= dict.fromkeys(("resourceslices", "resourceclaims"), dra)
+        for kind, base in paths.items():
+            next(client.pages(f"{base}/{kind}", {"limit": "1"}, Raw))
+    return f"It lists {', '.join(paths)}."
+
+
+def _try_prometheus(settings: PrometheusSettings) -> str:
+    from accelyard.telemetry.prometheus import Prometheus
+
+    with closing(Prometheus(settings)) as prometheus:
+        return f"It answers. Targets: {len(prometheus.query('up', (), None))}."

@@ -1,0 +1,69 @@
+"""`accelyard config`"""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
+from accelyard.model.errors import Invalid
+
+app = typer.Typer(no_args_is_help=True, help="Check a configuration, or print a sample.")
+
+
+class Program(StrEnum):
+    SERVER = "server"
+    AGENT = "agent"
+
+
+Only = Annotated[
+    Program | None, typer.Option(case_sensitive=False, help="Leave the other program out.")
+]
+
+
+@app.command()
+def check(
+    config_files: ConfigFiles = None,
+    state_dir: StateDir = None,
+    only: Only = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="The agent's --server, to try it.")
+    ] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Try no peer.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="To wait for the peers.")
+    ] = 30,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Read the configuration as both programs would, try each peer, and list unused options.
+
+    It changes nothing, and exits with 1 if it finds an error. Run it as the service's user.
+    """
+    from accelyard.cli.checks import examine
+    from accelyard.cli.output import say, show
+
+    if server and only == Program.SERVER:
+        raise Invalid("--server is the agent's option, so it does not go with --only server.")
+    found = examine(config_files or [], state_dir, only, server, None if offline else timeout)
+    show([one._asdict() for one in found], ("result", "subject", "detail"), output)
+    errors, warnings = (sum(one.result == kind for one in found) for kind in ("error", "warning"))
+    say(f"Errors: {errors}. Warnings: {warnings}.")
+    if errors or (strict and warnings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def sample(only: Only = None) -> None:
+    """Print a file that describes every option, commented out."""
+    from accelyard.config import manual
+
+    print(manual.sample(only))
+
+
+@app.command()
+def reference() -> None:
+    """Print every option, as Markdown tables."""
+    from accelyard.config import manual
+
+    print(manual.reference())
