@@ -1,0 +1,108 @@
+# Two servers on one PostgreSQL or MariaDB database. Apply kubernetes-reader.yaml first, for the
+# namespace and the account. docs/deploying.md says how to make the image and the Secret.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: accelyard
+  namespace: accelyard
+spec:
+  replicas: 2
+  # Servers of two releases must not share a database.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: accelyard
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: accelyard
+    spec:
+      serviceAccountName: accelyard-reader
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10666
+        runAsGroup: 10666
+        fsGroup: 10666
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: accelyard
+      containers:
+        - name: server
+          image: accelyard:0.1.0
+          args: [serve, --config-file, /etc/accelyard/accelyard.conf]
+          env:
+            # A key that must exist: on the default, SQLite, each pod would hand out every card.
+            - name: OS_DATABASE__CONNECTION
+              valueFrom:
+                secretKeyRef:
+                  name: accelyard
+                  key: database-url
+          ports:
+            - name: api
+              containerPort: 6666
+            - name: dashboard
+              containerPort: 6680
+          # Ten minutes, which is how long a server waits for another's schema upgrade.
+          startupProbe:
+            httpGet: {path: /healthz, port: api}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /healthz, port: api}
+            timeoutSeconds: 6
+          # Not /healthz: a restart does not mend the database.
+          livenessProbe:
+            httpGet: {path: /, port: api}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 250m, memory: 256Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/accelyard, readOnly: true}
+            - {name: state, mountPath: /var/lib/accelyard}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: config
+          secret: {secretName: accelyard, defaultMode: 0440}
+        - name: state
+          emptyDir: {}
+        - name: scratch
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: accelyard
+  namespace: accelyard
+spec:
+  selector:
+    app.kubernetes.io/name: accelyard
+  ports:
+    - {name: api, port: 6666, targetPort: api}
+    - {name: dashboard, port: 6680, targetPort: dashboard}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: accelyard
+  namespace: accelyard
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: accelyard

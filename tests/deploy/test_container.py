@@ -1,0 +1,44 @@
+"""What the Containerfile and the Deployment ask of the server. No container runs here."""
+
+import json
+import re
+from pathlib import Path
+
+import requests
+import yaml
+
+from accelyard.store import revisions
+
+REPOSITORY = Path(__file__).parents[2]
+RECIPE = (REPOSITORY / "Containerfile").read_text()
+MANIFEST = (REPOSITORY / "deploy/kubernetes-server.yaml").read_text()
+
+
+def test_the_pods_arguments_and_environment_make_a_server_that_passes_its_probes(
+    commands, database_url, tmp_path, monkeypatch
+):
+    pod = next(yaml.safe_load_all(MANIFEST))["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    environment = dict(re.findall(r"(OS_\w+)=(\S+)", RECIPE))
+    mounted = {mount["mountPath"] for mount in container["volumeMounts"]}
+    assert environment["OS_DEFAULT__STATE_PATH"] in mounted
+    assert f"USER {pod['securityContext']['runAsUser']}:" in RECIPE
+    assert json.loads(re.search("ENTRYPOINT (.*)", RECIPE)[1]) == ["accelyard"]
+
+    (from_secret,) = container["env"]
+    moved = {"/var/lib/accelyard": str(tmp_path / "state"), "0.0.0.0": "127.0.0.1"}
+    for name, value in environment.items():
+        monkeypatch.setenv(name, moved[value])
+    monkeypatch.setenv(from_secret["name"], f"{database_url}\n")
+    (tmp_path / "accelyard.conf").write_text("[api]\nport = 0")
+    server = commands.start(
+        *(a.replace("/etc/accelyard", str(tmp_path)) for a in container["args"])
+    )
+
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        answer = requests.get(server.url + container[probe]["httpGet"]["path"], timeout=60)
+        assert answer.status_code == 200
+    assert (tmp_path / "state/join-token").exists()
+    assert not (tmp_path / "state/accelyard.sqlite").exists()
+    with revisions.looking_at(database_url) as conn:
+        assert revisions.current(conn) == revisions.newest()
