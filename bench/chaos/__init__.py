@@ -1,0 +1,1 @@
+"""Work three replicas while breaking them, and check the record of what they answered."""

@@ -1,0 +1,40 @@
+"""What was acknowledged stays so until someone asks otherwise, and what was refused never is."""
+
+from collections.abc import Iterator
+from math import inf
+
+from chaos.checker.facts import Facts, Life
+from chaos.history import ABSENT, GONE
+
+
+def lost(facts: Facts) -> Iterator[str]:
+    for holder, life in facts.lives.items():
+        for problem in _holding(life) if life.is_claim else (*_holding(life), *_existence(life)):
+            yield f"{holder} {problem}"
+
+
+def _holding(life: Life) -> Iterator[str]:
+    for start, end, what in life.seen:
+        if not what.holding:
+            if life.held_by < start and end < life.held_until:
+                yield f"held cards, and was {what.state} before anyone released it"
+        elif start > life.released_by:
+            yield "held cards after its release was acknowledged"
+        elif not what.handles:
+            yield f"was {what.state} without a handle"
+        elif not any(call.start < end and call.instance == what.instance for call in life.takes):
+            yield "held cards, though every such call was refused"
+    kept = (one.what for one in life.seen if one.what.holding and one.end < life.held_until)
+    if len({frozenset(what.handles) for what in kept}) > 1:
+        yield "was moved to other handles"
+
+
+def _existence(life: Life) -> Iterator[str]:
+    deletes = [call for call in life.releases if call.action == "delete"]
+    asked = min((call.start for call in deletes), default=inf)
+    done = min((call.end for call in deletes if call.acknowledged), default=inf)
+    for start, end, what in life.seen:
+        if what.state == GONE and life.created and life.created.end < start and end < asked:
+            yield "was created, and was gone before anyone deleted it"
+        elif what.state not in (GONE, ABSENT) and start > done:
+            yield f"was {what.state} after its deletion was acknowledged"

@@ -1,0 +1,96 @@
+"""The faults. Each breaks something, waits, and returns once that is up again."""
+
+import random
+import signal
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from chaos.hardware import HOSTS
+from chaos.history import Fault, History
+from chaos.nova import Nova
+from chaos.stack import GRACE_S, REPLICAS, Stack, send
+
+# The lease runs for 10 s, and the other replicas try for it every 3.
+PAST_THE_LEASE_S = 15
+# Replicas wait 15 s for Placement.
+PAST_THE_TIMEOUT_S = 17
+
+
+class Faults:
+    def __init__(self, stack: Stack, nova: Nova, history: History) -> None:
+        self._stack = stack
+        self._nova = nova
+        self._history = history
+        # Faults overlap, but not on one victim.
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def deal(self, dice: random.Random) -> Iterator[Callable[[], None]]:
+        """For ever, in shuffled sets that each have every kind."""
+        while True:
+            kinds: list[Callable[[], None]] = [
+                partial(self._kill, "kill replica", dice.choice(REPLICAS), dice.uniform(0, 2)),
+                partial(self._kill_lease_holder, dice.uniform(0, 2)),
+                partial(self._kill, "kill agent", dice.choice(HOSTS), dice.uniform(0, 2 * GRACE_S)),
+                partial(self._kill, "crash database", self._stack.database.name, dice.random()),
+                self._pause_lease_holder,
+                partial(self._kill, "kill Placement", "placement", dice.uniform(0, 4)),
+                self._pause_placement,
+                partial(self._take_nova_away, dice.choice((0, 503)), dice.uniform(2, 10)),
+            ]
+            dice.shuffle(kinds)
+            yield from kinds
+
+    @contextmanager
+    def _fault(self, kind: str, victim: str) -> Iterator[Fault]:
+        with self._turns[victim]:
+            fault = Fault(kind, victim, time.time(), 0)
+            yield fault
+            fault.end = time.time()
+            self._history.add(fault)
+
+    def _kill(self, kind: str, victim: str, seconds: float) -> None:
+        with self._fault(kind, victim):
+            self._stack.kill(victim)
+            time.sleep(seconds)
+            self._stack.revive(victim)
+
+    def _kill_lease_holder(self, seconds: float) -> None:
+        self._kill("kill lease holder", self._lease_holder(), seconds)
+
+    def _pause_lease_holder(self) -> None:
+        with self._fault("pause lease holder", victim := self._lease_holder()) as fault:
+            with self._paused(victim):
+                time.sleep(PAST_THE_LEASE_S)
+                successor = self._nova.last_caller
+            if successor not in (None, victim):
+                fault.note = f"{successor} took over"
+
+    def _pause_placement(self) -> None:
+        with self._fault("pause Placement", "placement"), self._paused("placement"):
+            time.sleep(PAST_THE_TIMEOUT_S)
+
+    def _take_nova_away(self, status: int, seconds: float) -> None:
+        with self._fault("take Nova away", "nova"):
+            self._nova.outage = status
+            time.sleep(seconds)
+            self._nova.outage = None
+
+    @contextmanager
+    def _paused(self, victim: str) -> Iterator[None]:
+        send(self._stack.lab, victim, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(self._stack.lab, victim, signal.SIGCONT)
+
+    def _lease_holder(self) -> str:
+        """Whoever calls Nova next. If nobody does, there may be none, and the last will do."""
+        last, self._nova.last_caller = self._nova.last_caller, None
+        deadline = time.monotonic() + PAST_THE_LEASE_S
+        while not self._nova.last_caller and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return self._nova.last_caller or last or REPLICAS[0]

@@ -1,0 +1,159 @@
+"""Between rounds: wait for calm, read everything, take every card back, and try every handle."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from chaos.calls import ARQS, CLAIMS, Calls, claim_seen, request_seen
+from chaos.checker import events, surveys
+from chaos.checker.facts import Facts
+from chaos.hardware import CARDS, NAMES
+from chaos.history import Device, History, Hold, Ledger, Probe, Provider, Survey
+from chaos.stack import PROJECTS, Stack
+from cybench.api import new_uuid
+from cybench.client import UnexpectedReply
+from oslab import LabError
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """At least one."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(1)
+        yield
+
+
+class Inspection:
+    """It waits for the checks to pass, but no longer than `patience`, and records what it saw."""
+
+    def __init__(self, stack: Stack, calls: Calls, history: History, patience: float) -> None:
+        self._stack = stack
+        self._calls = calls
+        self._history = history
+        self._patience = patience
+
+    def settle(self, calm_since: float) -> Survey:
+        survey, failure = None, None
+        for _ in attempts(self._patience):
+            try:
+                survey = self._survey(calm_since)
+            except UnexpectedReply as error:
+                failure = error
+                continue
+            if not [*surveys.unsettled(CARDS, survey), *surveys.differences(CARDS, survey)]:
+                break
+        if not survey:
+            raise LabError(f"the fleet cannot be read: {failure}")
+        self._history.add(survey)
+        return survey
+
+    def empty(self, survey: Survey) -> None:
+        """Give back all that the survey found, and whatever a late call has added since."""
+        hardware = self._stack.hardware
+        for name in sorted(hardware.unplugged):
+            hardware.plug(CARDS[name])
+        for _ in attempts(self._patience):
+            for what in survey.requests:
+                self._calls.delete(None, [what.holder])
+            for what in survey.claims:
+                self._calls.release(what.holder)
+            for name in (name for name, device in survey.devices.items() if not device.offered):
+                self._calls.set_quarantine(name, on=False)
+            survey = self.settle(time.time())
+            offered = all(device.offered for device in survey.devices.values())
+            if offered and not (survey.requests or survey.claims):
+                return
+
+    def probe(self) -> None:
+        """A refusal is tried again: on a slow machine a host can fall silent for a moment."""
+        bound, made = dict.fromkeys(CARDS, 0), []
+        for _ in attempts(self._patience):
+            for name, card in CARDS.items():
+                while bound[name] < card.slots:
+                    made += (arqs := self._calls.create(PROJECTS[0], card.resource_class))
+                    if not (arqs and self._bind(arqs[0], name)):
+                        break
+                    bound[name] += 1
+            if all(bound[name] == card.slots for name, card in CARDS.items()):
+                break
+        self._history.add(Probe(bound))
+        for arq in made:
+            any(self._calls.delete(None, [arq]).acknowledged for _ in attempts(self._patience))
+
+    def await_events(self) -> None:
+        for _ in attempts(self._patience):
+            if not events.undelivered(Facts(self._history.records)):
+                return
+
+    def read_accounts(self) -> None:
+        for _ in attempts(self._patience):
+            with suppress(UnexpectedReply):
+                holds = [_hold(one) for one in self._pages("/api/v1/holds?all=true&", "holds")]
+                return self._history.add(Ledger(holds, self._hours("project"), self._hours("host")))
+        return None
+
+    def _bind(self, arq: str, card: str) -> bool:
+        self._calls.bind(PROJECTS[0], new_uuid(), {arq: card})
+        reads = (self._calls.read_request(PROJECTS[0], arq) for _ in attempts(self._patience))
+        seen = next((call.seen for call in reads if not call.unknown), ())
+        return any(what.holding for what in seen)
+
+    def _hours(self, by: str) -> dict[str, float]:
+        rows = self._calls.get(f"/api/v1/usage?by={by}")["usage"]
+        return {row["name"]: row["hours"] for row in rows}
+
+    def _pages(self, path: str, name: str) -> Iterator[Any]:
+        path += "limit=1000"
+        while path:
+            page = self._calls.get(path)
+            yield from page[name]
+            path = urlsplit(page["next"] or "")._replace(scheme="", netloc="").geturl()
+
+    def _survey(self, calm_since: float) -> Survey:
+        start = time.time()
+        devices = {
+            NAMES[one["host"], one["local_id"]]: _device(one)
+            for one in self._pages("/api/v1/devices?", "devices")
+        }
+        requests = [request_seen(arq) for arq in self._calls.get(ARQS)["arqs"]]
+        claims = list(self._pages(f"{CLAIMS}?", "claims"))
+        placing = {c["uuid"]: _time(c["created_at"]) for c in claims if c["state"] == "placing"}
+        providers, unplugged = dict(self._providers()), sorted(self._stack.hardware.unplugged)
+        found = (devices, providers, requests, [claim_seen(claim) for claim in claims], placing)
+        return Survey(calm_since, start, time.time(), unplugged, *found)
+
+    def _providers(self) -> Iterator[tuple[str, Provider]]:
+        get = self._stack.placement.get
+        every = get("/resource_providers")["resource_providers"]
+        names = {one["uuid"]: one["name"] for one in every}
+        for one in (one for one in every if one["parent_provider_uuid"]):
+            stock, traits, used = (
+                get(f"/resource_providers/{one['uuid']}/{part}")[part]
+                for part in ("inventories", "traits", "allocations")
+            )
+            provider = Provider(
+                names[one["parent_provider_uuid"]],
+                {kind: (line["total"], line["reserved"]) for kind, line in stock.items()},
+                traits,
+                {who: sum(share["resources"].values()) for who, share in used.items()},
+            )
+            yield one["name"], provider
+
+
+def _device(one: Any) -> Device:
+    holders = [holder["uuid"] for holder in one["holders"]]
+    return Device(one["state"], one["reason"] is None, one["slots"], one["traits"], holders)
+
+
+def _hold(one: Any) -> Hold:
+    until = _time(one["until"]) if one["until"] else None
+    card = NAMES[one["host"], one["local_id"]]
+    return Hold(one["uuid"], one["kind"], card, one["project"], _time(one["since"]), until)
+
+
+def _time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

@@ -1,0 +1,142 @@
+"""What the clients do: boot and delete servers as Nova does, claim, race, and change the fleet."""
+
+import random
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+
+from chaos.calls import Calls
+from chaos.hardware import CARDS, FPGAS, GPUS, Hardware
+from chaos.history import Call, Card
+from chaos.stack import PROJECTS
+from cybench.api import new_uuid
+
+# Name -> the class of each group.
+PROFILES = {"PGPU": ["PGPU"], "FPGA": ["FPGA"], "both": ["PGPU", "FPGA"]}
+# Servers and claims that a tenant keeps while it goes on to the next.
+KEPT = 3
+
+
+class Tenant:
+    def __init__(
+        self, calls: Calls, dice: random.Random, pool: Executor, stop: threading.Event
+    ) -> None:
+        self._calls = calls
+        self._dice = dice
+        self._pool = pool
+        self._stop = stop
+        self._project = dice.choice(PROJECTS)
+        self._endings: deque[Callable[[], object]] = deque()
+
+    def run(self) -> None:
+        """What it holds when it is stopped stays held."""
+        steps = {
+            self._boot: 80,
+            self._bind_twice: 5,
+            self._bind_on_two_hosts: 5,
+            self._bind_and_delete: 5,
+            self._claim: 5,
+        }
+        while not self._stop.is_set():
+            self._dice.choices(list(steps), list(steps.values()))[0]()
+            while len(self._endings) > KEPT and not self._stop.is_set():
+                self._endings.popleft()()
+
+    def _boot(self) -> None:
+        instance, cards = new_uuid(), self._requests()
+        if cards:
+            bind = self._calls.bind(self._project, instance, cards)
+            self._follow(instance, list(cards), sure=bind.acknowledged)
+
+    def _bind_twice(self) -> None:
+        instance, cards = new_uuid(), self._requests()
+        if cards:
+            bind = partial(self._calls.bind, self._project, instance, cards)
+            self._together(bind, bind)
+            self._follow(instance, list(cards), sure=False)
+
+    def _bind_on_two_hosts(self) -> None:
+        instance, binds, made = new_uuid(), [], []
+        for card in self._dice.sample(FPGAS, 2):
+            for arq in self._calls.create(self._project, "FPGA"):
+                binds.append(partial(self._calls.bind, self._project, instance, {arq: card.name}))
+                made.append(arq)
+        if made:
+            self._together(*binds)
+            self._follow(instance, made, sure=False)
+
+    def _bind_and_delete(self) -> None:
+        if cards := self._requests():
+            bind = partial(self._calls.bind, self._project, new_uuid(), cards)
+            self._together(bind, partial(self._calls.delete, self._project, list(cards)))
+            self._end_server(None, list(cards))
+
+    def _claim(self) -> None:
+        claim = partial(self._calls.claim, self._project, self._profile(), new_uuid())
+        call = claim()
+        # Some callers give up, and leave the service to tidy up after them.
+        if call.unknown and self._dice.random() < 0.8:
+            call = claim()
+        for what in call.seen:
+            self._endings.append(partial(self._end_claim, what.holder))
+
+    def _profile(self) -> str:
+        return self._dice.choices(list(PROFILES), (25, 65, 10))[0]
+
+    def _requests(self) -> dict[str, str]:
+        """New requests, each with a card. Nobody asks Placement, so many find theirs taken."""
+        profile, gpu = self._profile(), self._dice.choice(GPUS)
+        cards = {"PGPU": gpu, "FPGA": next(card for card in FPGAS if card.host == gpu.host)}
+        arqs = self._calls.create(self._project, profile)
+        return {arq: cards[kind].name for arq, kind in zip(arqs, PROFILES[profile], strict=False)}
+
+    def _follow(self, instance: str, arqs: list[str], *, sure: bool) -> None:
+        self._calls.read_instance(self._project, instance, arqs)
+        self._endings.append(partial(self._end_server, instance if sure else None, arqs))
+
+    def _end_server(self, bound_to: str | None, arqs: list[str]) -> None:
+        read = partial(self._calls.read_request, self._project, arqs[0])
+        read()
+        # Only if no bind is still on its way, which would take a card again.
+        if bound_to and self._dice.random() < 0.1:
+            self._calls.unbind(self._project, arqs)
+            read()
+            bound_to = None
+        self._insist(partial(self._calls.delete, self._project, arqs, bound_to))
+        read()
+
+    def _end_claim(self, uuid: str) -> None:
+        self._calls.read_claim(uuid)
+        self._insist(partial(self._calls.release, uuid))
+        self._calls.read_claim(uuid)
+
+    def _insist(self, call: Callable[[], Call]) -> None:
+        while call().unknown and not self._stop.is_set():
+            pass
+
+    def _together(self, first: Callable[[], Call], *others: Callable[[], Call]) -> None:
+        sent = [self._pool.submit(other) for other in others]
+        first()
+        for one in sent:
+            one.result()
+
+
+def operate(calls: Calls, hardware: Hardware, dice: random.Random, stop: threading.Event) -> None:
+    """Keep a few cards quarantined and a few unplugged, held or not. Agents report the latter."""
+    quarantined: deque[str] = deque()
+    unplugged: deque[Card] = deque()
+    while not stop.wait(dice.uniform(0.2, 1.5)):
+        if dice.random() < 0.25:
+            if len(unplugged) > 1:
+                hardware.plug(unplugged.popleft())
+            else:
+                unplugged.append(dice.choice(GPUS))
+                hardware.unplug(unplugged[-1])
+        elif len(quarantined) > 1:
+            if calls.set_quarantine(quarantined[0], on=False).acknowledged:
+                quarantined.popleft()
+        else:
+            quarantined.append(dice.choice(list(CARDS)))
+            calls.set_quarantine(quarantined[-1], on=True)
