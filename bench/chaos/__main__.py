@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from chaos import checker, history, run
+from chaos import checker, galera, history, planted, run
+from chaos.stack import START_S
 from chaos.summary import summarise
 from cybench.client import UnexpectedReply
 from oslab import LabError
@@ -46,6 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--operations", type=_positive, default=12500, help="in each round")
     sub.add_argument("--faults", type=_positive, default=16, help="in each round")
     sub.add_argument("--seconds", type=_positive, default=600, help="to a round's last fault")
+    sub = commands.add_parser("plant", parents=[live], help="show that each check can fail")
+    sub.add_argument("--database", choices=DATABASES, default="mariadb")
+    commands.add_parser("galera", parents=[live], help="cybench's races on two Galera nodes")
     sub = commands.add_parser("check", parents=[judged], help="check a recorded history again")
     sub.add_argument("history", type=Path)
     return parser
@@ -58,6 +62,11 @@ def _run(args: argparse.Namespace, kind: str, folder: Path) -> Result:
         run.run(cloud, plan)
     records = history.load(folder / "history.jsonl")
     return {"database": kind, "seed": args.seed, **summarise(records, args.convergence)}
+
+
+def _plant(args: argparse.Namespace, folder: Path) -> Result:
+    with run.cloud_in(folder, args.database, args.port_base, START_S) as cloud:
+        return planted.plant_and_check(cloud)
 
 
 def _in_new_folder(work: Callable[[Path], Result], *, keep: bool) -> bool:
@@ -81,6 +90,10 @@ def main() -> bool:
     match args.command:
         case "check":
             return _report(summarise(history.load(args.history), args.convergence))
+        case "plant":
+            works = [partial(_plant, args)]
+        case "galera":
+            works = [partial(galera.run_races, port_base=args.port_base)]
         case _:
             kinds = [args.database] if args.database else DATABASES
             works = [partial(_run, args, kind) for kind in kinds]

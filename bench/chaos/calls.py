@@ -34,7 +34,7 @@ def claim_seen(claim: Mapping[str, Any]) -> Sighting:
 
 class Calls:
     def __init__(self, stack: Stack, history: History, timeout: float) -> None:
-        self._history = history
+        self.history = history
         self._clients = {
             (replica, project): Client(
                 stack.url(replica), token=token, service_token=stack.admin_token, timeout=timeout
@@ -143,7 +143,7 @@ class Calls:
         return call, reply.json() if reply.status in (200, 201) else None
 
     def _record(self, call: Call) -> Call:
-        self._history.add(call)
+        self.history.add(call)
         if call.unknown:
             time.sleep(0.2)  # Or an outage would be a flood.
         return call

@@ -13,6 +13,11 @@ from oslab import LabError, install, processes
 from oslab.layout import ADDRESS, Lab
 
 
+def _user() -> str:
+    """PostgreSQL refuses root, and so does the rsync that fills a Galera node."""
+    return "nobody" if os.geteuid() == 0 else getpass.getuser()
+
+
 class Database:
     CRASH = signal.SIGKILL
 
@@ -54,9 +59,9 @@ class Postgresql(Database):
             raise LabError("install Debian's postgresql first")
         self._data.mkdir()
         user = []
-        if os.geteuid() == 0:  # PostgreSQL refuses root.
-            shutil.chown(self._data, "nobody")
-            user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        if os.geteuid() == 0:
+            shutil.chown(self._data, _user())
+            user = ["setpriv", f"--reuid={_user()}", "--regid=nogroup", "--clear-groups"]
         setup = ["--username=chaos", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"]
         initdb = found[-1].with_name("initdb")
         processes.run(lab, f"{name}-install", [*user, initdb, "-D", self._data, *setup])
@@ -70,7 +75,7 @@ class Mariadb(Database):
         super().__init__(lab, name, f"mysql+pymysql://chaos@{ADDRESS}:{port}/")
         if not install.MARIADB_SERVER.exists():
             raise LabError("install Debian's mariadb-server first")
-        options = ["--no-defaults", f"--datadir={self._data}", f"--user={getpass.getuser()}"]
+        options = ["--no-defaults", f"--datadir={self._data}", f"--user={_user()}"]
         options += ["--innodb-use-native-aio=0", "--innodb-log-file-size=16M"]
         quickly = ["--skip-test-db", "--debug-no-sync"]
         processes.run(lab, f"{name}-install", ["mariadb-install-db", *options, *quickly])

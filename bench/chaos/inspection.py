@@ -34,11 +34,11 @@ class Inspection:
         self._stack = stack
         self._calls = calls
         self._history = history
-        self._patience = patience
+        self.patience = patience
 
     def settle(self, calm_since: float) -> Survey:
         survey, failure = None, None
-        for _ in attempts(self._patience):
+        for _ in attempts(self.patience):
             try:
                 survey = self._survey(calm_since)
             except UnexpectedReply as error:
@@ -56,7 +56,7 @@ class Inspection:
         hardware = self._stack.hardware
         for name in sorted(hardware.unplugged):
             hardware.plug(CARDS[name])
-        for _ in attempts(self._patience):
+        for _ in attempts(self.patience):
             for what in survey.requests:
                 self._calls.delete(None, [what.holder])
             for what in survey.claims:
@@ -71,7 +71,7 @@ class Inspection:
     def probe(self) -> None:
         """A refusal is tried again: on a slow machine a host can fall silent for a moment."""
         bound, made = dict.fromkeys(CARDS, 0), []
-        for _ in attempts(self._patience):
+        for _ in attempts(self.patience):
             for name, card in CARDS.items():
                 while bound[name] < card.slots:
                     made += (arqs := self._calls.create(PROJECTS[0], card.resource_class))
@@ -82,15 +82,15 @@ class Inspection:
                 break
         self._history.add(Probe(bound))
         for arq in made:
-            any(self._calls.delete(None, [arq]).acknowledged for _ in attempts(self._patience))
+            any(self._calls.delete(None, [arq]).acknowledged for _ in attempts(self.patience))
 
     def await_events(self) -> None:
-        for _ in attempts(self._patience):
+        for _ in attempts(self.patience):
             if not events.undelivered(Facts(self._history.records)):
                 return
 
     def read_accounts(self) -> None:
-        for _ in attempts(self._patience):
+        for _ in attempts(self.patience):
             with suppress(UnexpectedReply):
                 holds = [_hold(one) for one in self._pages("/api/v1/holds?all=true&", "holds")]
                 return self._history.add(Ledger(holds, self._hours("project"), self._hours("host")))
@@ -98,7 +98,7 @@ class Inspection:
 
     def _bind(self, arq: str, card: str) -> bool:
         self._calls.bind(PROJECTS[0], new_uuid(), {arq: card})
-        reads = (self._calls.read_request(PROJECTS[0], arq) for _ in attempts(self._patience))
+        reads = (self._calls.read_request(PROJECTS[0], arq) for _ in attempts(self.patience))
         seen = next((call.seen for call in reads if not call.unknown), ())
         return any(what.holding for what in seen)
 

@@ -13,7 +13,8 @@ class Nova:
     def __init__(self, history: History) -> None:
         # A status to fail with, or 0 to hang up.
         self.outage: int | None = None
-        self.forgetful = False
+        # Requests whose events it accepts and drops, to show that the checker would notice.
+        self.deaf_to: set[str] = set()
         # Each replica calls under a path of its own, and only the lease holder sends events.
         self.last_caller: str | None = None
         nova = self
@@ -30,7 +31,7 @@ class Nova:
                     self.close_connection = True
                     return
                 events = [] if outage else json.loads(raw)["events"]
-                for one in [] if nova.forgetful else events:
+                for one in (one for one in events if one["tag"] not in nova.deaf_to):
                     history.add(Event(time.time(), one["tag"], one["server_uuid"], one["status"]))
                 body = json.dumps({"events": [{**one, "code": 200} for one in events]}).encode()
                 self.send_response(outage or 200)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
+from typing import NamedTuple
 
 from chaos.calls import Calls
 from chaos.hardware import CARDS, FPGAS, GPUS, Hardware
@@ -17,6 +18,13 @@ from cybench.api import new_uuid
 PROFILES = {"PGPU": ["PGPU"], "FPGA": ["FPGA"], "both": ["PGPU", "FPGA"]}
 # Servers and claims that a tenant keeps while it goes on to the next.
 KEPT = 3
+# So many calls are answered, on average, between two of the operator's acts.
+OPERATOR_EVERY = 100
+
+
+class _Kept(NamedTuple):
+    read: Callable[[], object]
+    end: Callable[[], object]
 
 
 class Tenant:
@@ -28,21 +36,23 @@ class Tenant:
         self._pool = pool
         self._stop = stop
         self._project = dice.choice(PROJECTS)
-        self._endings: deque[Callable[[], object]] = deque()
+        self._kept: deque[_Kept] = deque()
 
     def run(self) -> None:
         """What it holds when it is stopped stays held."""
         steps = {
-            self._boot: 80,
+            self._boot: 82,
             self._bind_twice: 5,
             self._bind_on_two_hosts: 5,
             self._bind_and_delete: 5,
-            self._claim: 5,
+            self._claim: 3,
         }
         while not self._stop.is_set():
             self._dice.choices(list(steps), list(steps.values()))[0]()
-            while len(self._endings) > KEPT and not self._stop.is_set():
-                self._endings.popleft()()
+            for one in self._kept:  # A change that is lost may be so only for a while.
+                one.read()
+            if len(self._kept) > KEPT:
+                self._kept.popleft().end()
 
     def _boot(self) -> None:
         instance, cards = new_uuid(), self._requests()
@@ -80,10 +90,11 @@ class Tenant:
         if call.unknown and self._dice.random() < 0.8:
             call = claim()
         for what in call.seen:
-            self._endings.append(partial(self._end_claim, what.holder))
+            read = partial(self._calls.read_claim, what.holder)
+            self._kept.append(_Kept(read, partial(self._end_claim, what.holder)))
 
     def _profile(self) -> str:
-        return self._dice.choices(list(PROFILES), (25, 65, 10))[0]
+        return self._dice.choices(list(PROFILES), (15, 80, 5))[0]
 
     def _requests(self) -> dict[str, str]:
         """New requests, each with a card. Nobody asks Placement, so many find theirs taken."""
@@ -93,12 +104,11 @@ class Tenant:
         return {arq: cards[kind].name for arq, kind in zip(arqs, PROFILES[profile], strict=False)}
 
     def _follow(self, instance: str, arqs: list[str], *, sure: bool) -> None:
-        self._calls.read_instance(self._project, instance, arqs)
-        self._endings.append(partial(self._end_server, instance if sure else None, arqs))
+        read = partial(self._calls.read_instance, self._project, instance, arqs)
+        self._kept.append(_Kept(read, partial(self._end_server, instance if sure else None, arqs)))
 
     def _end_server(self, bound_to: str | None, arqs: list[str]) -> None:
         read = partial(self._calls.read_request, self._project, arqs[0])
-        read()
         # Only if no bind is still on its way, which would take a card again.
         if bound_to and self._dice.random() < 0.1:
             self._calls.unbind(self._project, arqs)
@@ -108,7 +118,6 @@ class Tenant:
         read()
 
     def _end_claim(self, uuid: str) -> None:
-        self._calls.read_claim(uuid)
         self._insist(partial(self._calls.release, uuid))
         self._calls.read_claim(uuid)
 
@@ -127,7 +136,10 @@ def operate(calls: Calls, hardware: Hardware, dice: random.Random, stop: threadi
     """Keep a few cards quarantined and a few unplugged, held or not. Agents report the latter."""
     quarantined: deque[str] = deque()
     unplugged: deque[Card] = deque()
-    while not stop.wait(dice.uniform(0.2, 1.5)):
+    while not stop.is_set():
+        due = calls.history.answered + dice.randrange(2 * OPERATOR_EVERY)
+        while calls.history.answered < due and not stop.wait(0.2):
+            pass
         if dice.random() < 0.25:
             if len(unplugged) > 1:
                 hardware.plug(unplugged.popleft())
