@@ -62,7 +62,10 @@ def run_races(folder: Path, port_base: int) -> dict[str, Any]:
 def _bind_on_two_hosts(client: Client) -> int:
     """Of BINDS servers, each bound on two hosts at once, how many got both or neither."""
     targets, twice = api.free_targets(client, ""), 0
-    with api.temporary_profile(client, targets[0].resource_class) as profile, ThreadPoolExecutor() as pool:
+    with (
+        api.temporary_profile(client, targets[0].resource_class) as profile,
+        ThreadPoolExecutor() as pool,
+    ):
         for _ in range(BINDS):
             instance = api.new_uuid()
             wanted = {api.create_arqs(client, profile)[0]: target for target in targets}

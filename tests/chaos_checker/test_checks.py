@@ -1,0 +1,216 @@
+"""Each check of the chaos run objects to what is wrong, and to nothing that is merely unknown."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from chaos import checker, history
+from chaos.history import (
+    GONE,
+    Call,
+    Card,
+    Device,
+    Event,
+    Fleet,
+    Hold,
+    Ledger,
+    Probe,
+    Provider,
+    Sighting,
+    Survey,
+)
+
+CARD = Card("gpu", "host", "0000:1a:00.0", "PGPU", 1)
+HANDLE = ("host 0000:1a:00.0",)
+FREE = Device("available", True, 1, ["CUSTOM_A100"], [])
+PROVIDER = Provider("host", {"PGPU": (1, 0)}, ["CUSTOM_A100"], {})
+RESERVED = replace(PROVIDER, stock={"PGPU": (1, 1)})
+LOST = (0, 500, 503)
+
+
+def call(action, at, status=200, holders=(), **more):
+    return Call(action, at, at + 1, status, tuple(holders), project="alpha", **more)
+
+
+def create(arq, at):
+    return call("create", at, 201, seen=(Sighting(arq, "Initial"),))
+
+
+def bind(arq, at, status=202, instance=None):
+    return call("bind", at, status, [arq], cards=("gpu",), instance=instance or f"vm-{arq}")
+
+
+def bound(arq, handles=HANDLE):
+    return Sighting(arq, "Bound", handles, f"vm-{arq}")
+
+
+def read(what, at):
+    return call("read", at, seen=(what,))
+
+
+def boot(arq, at):
+    told = Event(at + 3, arq, f"vm-{arq}", "completed")
+    return [create(arq, at), bind(arq, at + 2), told, read(bound(arq), at + 4)]
+
+
+def delete(arq, at, status=204):
+    return call("delete", at, status, [arq])
+
+
+def order(action, at, status=200):
+    return call(action, at, status, cards=("gpu",))
+
+
+def survey(device=FREE, provider=PROVIDER, at=9000, **more):
+    empty = Survey(at - 5, at, at + 1, [], {"gpu": device}, {"gpu": provider}, [], [], {})
+    return replace(empty, **more)
+
+
+def hold(arq="a", since=2, until=3602):
+    return Hold(arq, "arq", "gpu", "alpha", since, until)
+
+
+def ledger(*holds, hours=1.0):
+    return Ledger(list(holds), {"alpha": hours}, {"host": hours})
+
+
+def violations(check, *records):
+    return checker.check([Fleet([CARD]), *records])[check]
+
+
+AN_HOUR = [*boot("a", 0), delete("a", 3602)]
+SOUND = [Fleet([CARD]), *AN_HOUR, survey(), Probe({"gpu": 1}), ledger(hold())]
+CLAIMED = call("claim", 10, 201, key="k", cards=("gpu",), seen=(Sighting("c", "active", HANDLE),))
+QUARANTINED = replace(FREE, state="quarantined", offered=False)
+ALLOCATED = replace(PROVIDER, allocations={"c": 1})
+PLACING = {"claims": [Sighting("c", "placing")], "placing": {"c": 8990}}
+PROBED = Probe({"gpu": 1})
+
+# fmt: off
+WRONG = [
+    ("one_holder", "held by both a and b", [*boot("a", 0), *boot("b", 10)]),
+    ("one_holder", "held by both a and c", [*boot("a", 0), CLAIMED]),
+    ("one_holder", "both a and b", [*boot("a", 0), delete("a", 6, 403), *boot("b", 10)]),
+    ("one_bind", "both a and b", [bind("a", 0, instance="vm"), bind("b", 0, instance="vm")]),
+    ("nothing_lost", "was Initial", [*boot("a", 0), read(Sighting("a", "Initial"), 9)]),
+    ("nothing_lost", "was gone", [*boot("a", 0), survey()]),
+    ("nothing_lost", "was gone", [CLAIMED, survey()]),
+    ("nothing_lost", "was created", [create("a", 0), read(Sighting("a", GONE), 9)]),
+    ("nothing_lost", "after its release", [*AN_HOUR, read(bound("a"), 4000)]),
+    ("nothing_lost", "after its deletion", [delete("a", 0), read(Sighting("a", "Initial"), 9)]),
+    ("nothing_lost", "was refused", [bind("a", 0, 409), read(bound("a"), 9)]),
+    ("nothing_lost", "without a handle", [bind("a", 0), read(bound("a", ()), 9)]),
+    ("nothing_lost", "moved", [*boot("a", 0), read(bound("a", ("host other",)), 9)]),
+    ("quarantine", "given out", [order("quarantine", 0), bind("a", 5)]),
+    ("quarantine", "given out", [order("quarantine", 0), CLAIMED]),
+    ("quarantine", "on offer", [order("restore", 0, 0), order("quarantine", 500), survey()]),
+    ("quarantine", "last word", [order("quarantine", 0), order("restore", 5), survey(QUARANTINED)]),
+    ("nothing_stuck", "ended before", []),
+    ("nothing_stuck", "0 of its 1", [survey(), Probe({"gpu": 0})]),
+    ("nothing_stuck", "kept for a", [PROBED, survey(replace(FREE, holders=["a"]))]),
+    ("nothing_stuck", "not kept", [PROBED, survey(requests=[bound("a")])]),
+    ("nothing_stuck", "BindStarted", [PROBED, survey(requests=[Sighting("a", "BindStarted")])]),
+    ("nothing_stuck", "placing", [PROBED, survey(at=9200, **PLACING)]),
+    ("nothing_stuck", "still stale", [PROBED, survey(replace(QUARANTINED, state="stale"))]),
+    ("nothing_stuck", "its host shows", [PROBED, survey(unplugged=["gpu"])]),
+    ("nothing_stuck", "not listed", [PROBED, survey(devices={})]),
+    ("events", "never heard", [bind("a", 0)]),
+    ("events", "never heard", [bind("a", 0, 0), read(bound("a"), 9)]),
+    ("events", "had failed", [read(Sighting("a", "BindFailed", (), "vm"), 9)]),
+    ("events", "was refused", [bind("a", 0, 409), Event(5, "a", "vm-a", "completed")]),
+    ("placement", "reserved", [survey(QUARANTINED)]),
+    ("placement", "reserved", [survey(provider=RESERVED)]),
+    ("placement", "traits", [survey(provider=replace(PROVIDER, traits=[]))]),
+    ("placement", "parent", [survey(provider=replace(PROVIDER, parent="other"))]),
+    ("placement", "allocations", [survey(provider=ALLOCATED)]),
+    ("placement", "allocations", [survey(replace(FREE, holders=["c"]), claims=[*CLAIMED.seen])]),
+    ("placement", "lacks", [survey(providers={})]),
+    ("placement", "no card", [survey(providers={"gpu": PROVIDER, "other": PROVIDER})]),
+    ("placement", "31 s after", [survey(calm_since=8970)]),
+    ("usage", "ended before", []),
+    ("usage", "0 holds", [*AN_HOUR, ledger(hours=0)]),
+    ("usage", "2 holds", [*AN_HOUR, ledger(hold(), hold(), hours=2)]),
+    ("usage", "is charged 1.01", [*AN_HOUR, ledger(hold(), hours=1.01)]),
+    ("usage", "is charged 0.99", [*AN_HOUR, ledger(hold(), hours=0.99)]),
+    ("usage", "hosts' to", [*AN_HOUR, replace(ledger(hold()), hours_by_host={})]),
+    ("usage", "charged to beta", [*AN_HOUR, ledger(replace(hold(), project="beta"))]),
+    ("usage", "no calls explain", [*AN_HOUR, ledger(hold(since=0))]),
+    ("usage", "no calls explain", [*AN_HOUR, ledger(hold(until=3605))]),
+    ("usage", "no calls explain", [*AN_HOUR, ledger(hold(until=None))]),
+    ("usage", "no calls explain", [*AN_HOUR, ledger(hold(), hold("b"))]),
+    ("usage", "only part", [call("bind", 2, 0, "ab"), delete("a", 3602), ledger(hold())]),
+]
+# fmt: on
+
+
+def test_a_sound_history_passes_every_check_after_it_was_written_down(tmp_path):
+    written = history.History(tmp_path / "history.jsonl")
+    for record in SOUND:
+        written.add(record)
+    written.close()
+    found = checker.check(history.load(tmp_path / "history.jsonl"))
+    assert found == {check: [] for check, _, _ in WRONG}
+
+
+@pytest.mark.parametrize(("check", "words", "records"), WRONG)
+def test_a_planted_fault_is_found(check, words, records):
+    assert words in " ".join(violations(check, *records))
+
+
+@pytest.mark.parametrize("status", LOST)
+def test_a_delete_without_an_answer_may_have_happened_or_not(status):
+    before = [*boot("a", 0), delete("a", 6, status)]
+    assert not violations("one_holder", *before, *boot("b", 10))
+    assert not violations(
+        "nothing_lost", *before, read(bound("a"), 10), read(Sighting("a", GONE), 20)
+    )
+
+
+@pytest.mark.parametrize("status", LOST)
+def test_a_bind_without_an_answer_may_take_effect_late_or_never(status):
+    before = [create("a", 0), bind("a", 2, status), read(Sighting("a", "Initial"), 5)]
+    assert not violations("events", *before)
+    assert not violations("nothing_lost", *before, read(bound("a"), 20))
+    assert not violations("usage", *before, delete("a", 3620), ledger(hours=0))
+    assert not violations("usage", *before, delete("a", 3620), ledger(hold(since=20, until=3620)))
+
+
+@pytest.mark.parametrize("status", LOST)
+def test_a_restore_without_an_answer_may_overtake_a_later_quarantine(status):
+    orders = [order("restore", 0, status), order("quarantine", 5)]
+    assert not violations("quarantine", *orders, bind("a", 10), survey())
+    assert not violations("quarantine", *orders, survey(QUARANTINED))
+
+
+def test_a_claim_whose_caller_never_heard_of_it_is_explained_by_the_lost_call():
+    found = survey(replace(FREE, holders=["c"]), ALLOCATED, claims=[*CLAIMED.seen])
+    assert not violations("nothing_lost", call("claim", 0, 0, key="k"), found)
+    assert not violations("placement", found)
+    assert violations("nothing_lost", call("claim", 0, 409, key="k"), found)
+
+
+def test_a_retried_claim_may_have_got_its_card_before_the_quarantine():
+    assert not violations(
+        "quarantine", call("claim", 0, 0, key="k"), order("quarantine", 5), CLAIMED
+    )
+
+
+def test_a_claim_that_is_choosing_may_have_an_allocation():
+    found = survey(provider=ALLOCATED, **PLACING)
+    assert not violations("placement", found) + violations("nothing_stuck", found, PROBED)
+
+
+def test_calls_that_overlap_may_take_effect_in_either_order():
+    assert not violations("nothing_lost", bind("a", 2), read(Sighting("a", "Initial"), 2.5))
+    assert not violations("one_holder", *boot("a", 0), delete("a", 12.5), *boot("b", 10))
+    assert not violations("quarantine", order("quarantine", 0), bind("a", 0.5))
+
+
+def test_the_checker_imports_nothing_of_the_product():
+    code = "import sys, chaos.checker; sys.exit('accelyard' in sys.modules)"
+    env = {**os.environ, "PYTHONPATH": str(Path(history.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
