@@ -7,7 +7,7 @@ from typing import Any
 
 from chaos.hardware import CARDS, NAMES
 from chaos.history import ABSENT, GONE, Action, Call, History, Sighting
-from chaos.stack import REPLICAS, Stack
+from chaos.stack import PROJECTS, REPLICAS, Stack
 from cybench import api
 from cybench.client import NO_REPLY, Client, Reply
 
@@ -35,12 +35,15 @@ def claim_seen(claim: Mapping[str, Any]) -> Sighting:
 class Calls:
     def __init__(self, stack: Stack, history: History, timeout: float) -> None:
         self.history = history
+        # With no project, the caller is the admin.
+        tokens: dict[str | None, str] = {project: stack.tokens[project] for project in PROJECTS}
+        tokens[None] = stack.admin_token
         self._clients = {
             (replica, project): Client(
                 stack.url(replica), token=token, service_token=stack.admin_token, timeout=timeout
             )
             for replica in REPLICAS
-            for project, token in {None: stack.admin_token, **stack.tokens}.items()
+            for project, token in tokens.items()
         }
         self._shunned_until = dict.fromkeys(REPLICAS, 0.0)
         deployables = self.get("/v2/deployables")["deployables"]

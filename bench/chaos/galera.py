@@ -42,7 +42,7 @@ def run_races(folder: Path, port_base: int) -> dict[str, Any]:
         client = Alternating(urls, (lab.data / "state/admin-token").read_text().strip())
         races = [race.run(client, "", mode, BINDS) for mode in race.MODES]
         double_binds = _bind_on_two_hosts(client)
-        status = [dict(map(tuple, node.run("SHOW STATUS LIKE 'wsrep%%'"))) for node in nodes]
+        status = [_status(node) for node in nodes]
     conflicts = ("wsrep_local_cert_failures", "wsrep_local_bf_aborts")
     errors = sum(
         count
@@ -90,10 +90,12 @@ def _start_node(lab: Lab, number: int) -> Mariadb:
         "--binlog-format=ROW", "--innodb-autoinc-lock-mode=2",
         "--wsrep-sst-method=rsync", f"--wsrep-sst-receive-address={snapshot}",
     ])  # fmt: skip
-    synced = [("wsrep_local_state_comment", "Synced")]
-    question = f"SHOW STATUS LIKE '{synced[0][0]}'"
-    processes.wait(lab, node.name, lambda: node.run(question) == synced)
+    processes.wait(lab, node.name, lambda: _status(node)["wsrep_local_state_comment"] == "Synced")
     return node
+
+
+def _status(node: Mariadb) -> dict[str, str]:
+    return {str(name): str(value) for name, value in node.run("SHOW STATUS")}
 
 
 def _start_replica(lab: Lab, number: int, node: Mariadb) -> str:

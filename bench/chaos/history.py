@@ -131,7 +131,6 @@ class Hold(Struct):
     """Its times are cut to whole seconds."""
 
     holder: str
-    kind: str
     card: str
     project: str
     since: float

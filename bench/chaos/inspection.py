@@ -17,6 +17,8 @@ from cybench.api import new_uuid
 from cybench.client import UnexpectedReply
 from oslab import LabError
 
+DELETED_AT_ONCE = 20
+
 
 def attempts(seconds: float) -> Iterator[None]:
     """At least one."""
@@ -57,8 +59,7 @@ class Inspection:
         for name in sorted(hardware.unplugged):
             hardware.plug(CARDS[name])
         for _ in attempts(self.patience):
-            for what in survey.requests:
-                self._calls.delete(None, [what.holder])
+            self._delete([what.holder for what in survey.requests])
             for what in survey.claims:
                 self._calls.release(what.holder)
             for name in (name for name, device in survey.devices.items() if not device.offered):
@@ -70,7 +71,8 @@ class Inspection:
 
     def probe(self) -> None:
         """A refusal is tried again: on a slow machine a host can fall silent for a moment."""
-        bound, made = dict.fromkeys(CARDS, 0), []
+        bound = dict.fromkeys(CARDS, 0)
+        made: list[str] = []
         for _ in attempts(self.patience):
             for name, card in CARDS.items():
                 while bound[name] < card.slots:
@@ -81,8 +83,7 @@ class Inspection:
             if all(bound[name] == card.slots for name, card in CARDS.items()):
                 break
         self._history.add(Probe(bound))
-        for arq in made:
-            any(self._calls.delete(None, [arq]).acknowledged for _ in attempts(self.patience))
+        self._delete(made)
 
     def await_events(self) -> None:
         for _ in attempts(self.patience):
@@ -95,6 +96,11 @@ class Inspection:
                 holds = [_hold(one) for one in self._pages("/api/v1/holds?all=true&", "holds")]
                 return self._history.add(Ledger(holds, self._hours("project"), self._hours("host")))
         return None
+
+    def _delete(self, arqs: list[str]) -> None:
+        for start in range(0, len(arqs), DELETED_AT_ONCE):
+            some = arqs[start : start + DELETED_AT_ONCE]
+            any(self._calls.delete(None, some).acknowledged for _ in attempts(self.patience))
 
     def _bind(self, arq: str, card: str) -> bool:
         self._calls.bind(PROJECTS[0], new_uuid(), {arq: card})
@@ -152,7 +158,7 @@ def _device(one: Any) -> Device:
 def _hold(one: Any) -> Hold:
     until = _time(one["until"]) if one["until"] else None
     card = NAMES[one["host"], one["local_id"]]
-    return Hold(one["uuid"], one["kind"], card, one["project"], _time(one["since"]), until)
+    return Hold(one["uuid"], card, one["project"], _time(one["since"]), until)
 
 
 def _time(text: str) -> float:

@@ -71,7 +71,7 @@ def survey(device=FREE, provider=PROVIDER, at=9000, **more):
 
 
 def hold(arq="a", since=2, until=3602):
-    return Hold(arq, "arq", "gpu", "alpha", since, until)
+    return Hold(arq, "gpu", "alpha", since, until)
 
 
 def ledger(*holds, hours=1.0):

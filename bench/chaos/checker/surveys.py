@@ -18,7 +18,7 @@ def stuck_or_leaked(facts: Facts) -> Iterator[str]:
     for probe in facts.probes:
         for name, card in facts.cards.items():
             if (bound := probe.bound.get(name, 0)) != card.slots:
-                yield f"{name} had no holder, and {bound} of its {card.slots} handles could be bound"
+                yield f"{name} was free, and {bound} of its {card.slots} handles could be bound"
 
 
 def placement_astray(facts: Facts, limit: float) -> Iterator[str]:
