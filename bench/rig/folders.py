@@ -25,14 +25,17 @@ def scratch_lab(port_base: int, venv: Path | None, data: Path | None = None) -> 
         shutil.copytree(data, lab.data)
     for folder in (lab.etc, lab.data, lab.logs, lab.run):
         folder.mkdir(exist_ok=True)
+    failed = False
     try:
         yield lab
     except Exception:
+        failed = True
         say(f"The logs are in {lab.logs}")
         raise
     finally:
         stop_all(lab)
-    shutil.rmtree(lab.root)
+        if not failed:
+            shutil.rmtree(lab.root)
 
 
 def stop_all(lab: Lab) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from cybench import api
 from cybench.client import Client, UnexpectedReply
 from cybench.cycle import one_cycle
-from cybench.measure import latency_summary
+from cybench.measure import Meter, latency_summary
 from rig.timing import Figures, Timer, wait_until
 from scale.fleet import PROFILE, Site
 
@@ -16,6 +16,8 @@ OPERATIONS = {"cycle": "Nova's cycle", "claim": "Claim and release", "page": "Pa
 PAGE = 200
 LISTS = ("/devices", "/deployables", api.ARQS)
 PROBE_GAP_S = 0.01
+CALM_MS_PER_S = 40
+CALM_PATIENCE_S = 30
 
 
 def measure(site: Site, timer: Timer) -> Figures:
@@ -25,11 +27,21 @@ def measure(site: Site, timer: Timer) -> Figures:
     for warm_up in (page, claim, cycle):
         warm_up()
     wait_until(lambda: site.nova.events() > before, "Nova to hear of a bind")
+    _await_calm(timer)
     return {
         "cycle": timer.measure([cycle], site.nova.events),
         "claim": timer.measure([claim]),
         "page": timer.measure([page]),
     }
+
+
+def _await_calm(timer: Timer) -> None:
+    """What a server does once after its start is no part of an operation's cost."""
+    for _ in range(CALM_PATIENCE_S):
+        meter = Meter(timer.pids)
+        time.sleep(1)
+        if meter.finish(1)["server_cpu_ms_per_op"] < CALM_MS_PER_S:
+            return
 
 
 def _claim(admin: Client) -> None:

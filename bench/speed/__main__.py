@@ -3,14 +3,15 @@
 import argparse
 import json
 import time
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from oslab import install
 from oslab.layout import Lab, default_cache
 from rig import command, folders
-from rig.timing import Timer
+from rig.timing import Figures, Timer
 from speed import systems, table
 from speed.cloud import Cloud
 from speed.rows import CACHED_HOSTS, ROWS, Rows
@@ -25,8 +26,10 @@ def _fill(name: str, lab: Lab) -> None:
         cloud.await_hosts(len(CACHED_HOSTS))
 
 
-def _measure(name: str, venv: Path, args: argparse.Namespace) -> dict[str, Any]:
-    ports, found = args.port_base, {}
+def _measure(
+    name: str, venv: Path, args: argparse.Namespace
+) -> Generator[tuple[str, Figures], None, None]:
+    ports = args.port_base
     # Keystone's catalog is in the data, and has the ports in it.
     key = f"speed-{name}-{ports}-{venv.parent.name}"
     data = folders.cached(key, ports, venv, partial(_fill, name), fresh=args.fresh)
@@ -41,8 +44,7 @@ def _measure(name: str, venv: Path, args: argparse.Namespace) -> dict[str, Any]:
             for row, measure in ROWS.items():
                 if row == "first" or row in args.rows:
                     folders.say(f"{time.monotonic() - began:4.0f} s  {name}: {row}")
-                    found[row] = measure(rows)
-    return {**command.conditions(args), "rows": found}
+                    yield row, measure(rows)
 
 
 def main() -> None:
@@ -56,8 +58,12 @@ def main() -> None:
     install.debian_packages(with_tests="postgresql" in args.systems)
     venv = install.virtual_environment(default_cache())
     for name in args.systems:
-        results[name] = _measure(name, venv, args)
-        command.save(args.save, results)
+        rows: Figures = {}
+        with closing(_measure(name, venv, args)) as measured:
+            for row, figures in measured:  # Saved at once, so an interrupted run is not lost.
+                rows[row] = figures
+                results[name] = {**command.conditions(args), "rows": rows}
+                command.save(args.save, results)
     table.show(results)
     for name in [name for name in results if name not in args.systems]:
         print(f"Not measured in this run: {name}, saved at {results[name]['time']}.")
