@@ -107,7 +107,7 @@ def test_each_bad_row_that_cyborg_stores_is_reported_and_harms_nothing(cyborg, m
     one = {"resources:FPGA": "1"}
     cyborg.add_profile("bad-uuid", one, uuid="not-a-uuid")
     null = cyborg.add_profile("null-accel", {**one, "accel:bitstream_id": None})
-    cyborg.add_profile("newline\n", one)
+    cyborg.add_profile("newline\n", one, uuid=(taken := "c2ed9667-72f8-4909-911b-68eff9c40768"))
     cyborg.add_profile("ONE-FPGA", one)
     unusable = {
         **{f"amount{n}": {"resources:FPGA": n} for n in ("0", "-1", "1000000")},
@@ -132,7 +132,7 @@ def test_each_bad_row_that_cyborg_stores_is_reported_and_harms_nothing(cyborg, m
 
     for name in (*unusable, "null-accel", "newline\n", "ONE-FPGA", "used"):
         assert f"device profile {name!r}: " in output
-    for subject in ("not-a-uuid", requests["Bound"], requests["BindFailed"], dropped):
+    for subject in ("not-a-uuid", taken, requests["Bound"], requests["BindFailed"], dropped):
         assert f" {subject}: " in output
     groups = {p["name"]: p["groups"] for p in cloud.admin.get(PROFILES)["device_profiles"][5:]}
     assert groups == {

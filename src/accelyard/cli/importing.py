@@ -1,6 +1,8 @@
 """Run an import from Cyborg."""
 
-from contextlib import closing
+import gc
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,17 @@ _OURS = "[database] connection"
 _TELL_EVERY = 25_000
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Looking for cycles among the rows, which have none, would take a quarter of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collector()
 def run(
     config_files: list[Path], source: str | None, state_dir: Path | None, *, dry_run: bool
 ) -> None:

@@ -32,6 +32,7 @@ class Plan:
         self.notes: list[Note] = []
         # Each would take a card from a server, so with any of them nothing is imported.
         self.obstacles: list[Note] = []
+        self._uuids: dict[str, set[str]] = defaultdict(set)
 
     def add(self, table: str, /, **values: Any) -> Values:
         self.rows[table].append(values)
@@ -41,11 +42,14 @@ class Plan:
         self.notes.append(Note(subject, text))
 
     def identity(self, row: Row, what: str) -> Values:
-        """Its id and its UUID. A malformed UUID gives way to one that each rerun makes again."""
+        """Its id and its UUID. A bad UUID gives way to one that each rerun makes again."""
         found = as_uuid(row.uuid)
-        if found is None:
+        if found is None or found in self._uuids[what]:  # SQLite lets two profiles share one.
             found = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{what} {row.id} {row.uuid}"))
-            self.note(f"{what} {row.uuid}", f"that is not a UUID, so it is now {found}.")
+            self.note(
+                f"{what} {row.uuid}", f"that UUID is malformed or taken, so it is now {found}."
+            )
+        self._uuids[what].add(found)
         return {"id": row.id, "uuid": found}
 
     def times(self, row: Row) -> Values:
