@@ -80,10 +80,9 @@ def test_pages_agree_with_the_api_after_every_change(cloud, admin):
                 away = host.folder / address(bus)
                 away.rename(folder) if away.is_symlink() else folder.rename(away)
                 host.report()
-        models = cloud.admin.get("/api/v1/capacity")["models"]
-        expected = [sum(one[k] for one in models) for k in ("free", "held", "out_of_service")]
-        assert totals(admin) == expected
-        fits = cloud.admin.get("/api/v1/capacity/PGPU")["fits"]
+        devices = cloud.devices()
+        fits = sum(one["state"] == "available" for one in devices)
+        assert totals(admin) == [fits, len(held), len(devices) - fits - len(held)]
         assert admin.read("profiles").rows("Profiles")[0][1].startswith(f"{fits or 'no'} more")
 
 

@@ -41,11 +41,11 @@ class Agent:
     def _report(self) -> bool:
         inventory, readings, _ = self._discovery.survey()
         digest = inventory.digest()
-        receipt = self._send(
-            Report(digest, None, readings if readings or self._had_readings else None)
-        )
+        # An empty set of readings is sent once, so that the last ones are dropped.
+        news = readings if readings or self._had_readings else None
+        receipt = self._send(Report(digest, None, news))
         if receipt.send_inventory:
-            receipt = self._send(Report(digest, inventory, readings or None))
+            receipt = self._send(Report(digest, inventory, news))
         for notice in receipt.notices:
             if notice not in self._notices:
                 LOG.warning("%s", notice)

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Awaitable
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -17,24 +16,23 @@ from accelyard.api.v2 import versions
 from accelyard.auth.identity import Credentials
 from accelyard.conductor import enrolment
 from accelyard.model.errors import AccelyardError, Invalid, Unauthenticated
+from accelyard.model.lanes import Overloaded
 from accelyard.model.names import new_uuid
 from accelyard.model.request_id import REQUEST_ID
 
 LOG = logging.getLogger(__name__)
+SMALL_BODY = 16 << 10
+BODY_S = 120
 _JSON_RANGES = ("application/json", "application/*", "*/*")
 
 
 class Api:
     def __init__(self, site: Site) -> None:
         self._site = site
-        # Apart, so that neither a slow Keystone nor a queue of writers holds up the readers.
-        self._door = ThreadPoolExecutor(16, "admit")
-        self._readers = ThreadPoolExecutor(6, "read")
-        self._writers = ThreadPoolExecutor(6, "write")
 
     def close(self) -> None:
-        for pool in (self._door, self._readers, self._writers, self._site.waiters):
-            pool.shutdown(cancel_futures=True)
+        for lane in self._site.lanes:
+            lane.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.monotonic()
@@ -68,27 +66,37 @@ class Api:
             accept = request.headers.get("accept", "").lower()
             if accept and not any(media in accept for media in _JSON_RANGES):
                 raise errors.NotAcceptable("This API answers only in application/json.")
-        loop = asyncio.get_running_loop()
-        if route.access != PUBLIC:
-            await loop.run_in_executor(self._door, copy_context().run, self._admit, call, route)
-        if request.method in ("POST", "PATCH", "PUT"):
+        lanes, gate = self._site.lanes, self._site.gate
+        lane = lanes.read if request.method == "GET" else lanes.write
+        lane = lanes.agent if route.access == AGENT else lane
+        credentials = _credentials(request, route)
+        has_body = request.method in ("POST", "PATCH", "PUT")
+        size = int(request.headers.get("content-length", route.max_body)) if has_body else 0
+        # Each change of thread costs as much as a query. Admission has one to itself only if it
+        # may wait for Keystone, or to spare reading a large body from a stranger.
+        admitted = route.access == PUBLIC
+        if not admitted and (
+            size > SMALL_BODY or (lane is not lanes.agent and gate.may_wait(credentials))
+        ):
+            await lanes.door.run(self._admit, call, route, credentials)
+            admitted = True
+        if has_body:
             call.body = await _read_body(request, route.max_body)
-        pool = self._readers if request.method == "GET" else self._writers
-        answer = await loop.run_in_executor(pool, copy_context().run, route.handler, call)
+
+        def handle() -> Response | Awaitable[Response]:
+            if not admitted:
+                self._admit(call, route, credentials)
+            return route.handler(call)
+
+        answer = await lane.run(handle)
         return answer if isinstance(answer, Response) else await answer
 
-    def _admit(self, call: Call, route: Route) -> None:
-        headers = call.request.headers
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        token = headers.get("x-auth-token") or (bearer if scheme.lower() == "bearer" else "")
+    def _admit(self, call: Call, route: Route, credentials: Credentials) -> None:
         if route.access == AGENT:
-            call.agent = call.db.read(enrolment.identify, token.strip())
-            return
-        service_token = headers.get("x-service-token", "").strip()
-        path = call.request.scope["path"]
-        credentials = Credentials(token.strip(), service_token, route.method, path)
-        call.caller = self._site.gate.admit(credentials, route.access)
-        call.token = credentials.token
+            call.agent = call.db.read(enrolment.identify, credentials.token)
+        else:
+            call.caller = self._site.gate.admit(credentials, route.access)
+            call.token = credentials.token
 
     def _refuse(self, error: Exception, path: str, headers: dict[str, str]) -> Response:
         if not isinstance(error, AccelyardError):
@@ -99,8 +107,19 @@ class Api:
             headers["WWW-Authenticate"] = self._site.gate.challenge
         elif isinstance(error, errors.MethodNotAllowed):
             headers["Allow"] = error.allow
+        elif isinstance(error, Overloaded):
+            headers["Retry-After"] = "1"
         render = errors.v2_body if path == "/" or path.startswith("/v2") else errors.v1_body
         return json_response(render(error), errors.status_of(error))
+
+
+def _credentials(request: Request, route: Route) -> Credentials:
+    headers = request.headers
+    if not (token := headers.get("x-auth-token")):
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        token = bearer if scheme.lower() == "bearer" else ""
+    service_token = headers.get("x-service-token", "")
+    return Credentials(token.strip(), service_token.strip(), route.method, request.scope["path"])
 
 
 async def _read_body(request: Request, limit: int) -> bytes:
@@ -108,10 +127,13 @@ async def _read_body(request: Request, limit: int) -> bytes:
     size = int(request.headers.get("content-length", 0))
     try:
         if size <= limit:
-            async for chunk in request.stream():
-                body += chunk
-                if (size := len(body)) > limit:
-                    break
+            async with asyncio.timeout(BODY_S):
+                async for chunk in request.stream():
+                    body += chunk
+                    if (size := len(body)) > limit:
+                        break
+    except TimeoutError:
+        raise Invalid(f"The body did not arrive within {BODY_S} seconds.") from None
     except ClientDisconnect:
         raise Invalid("The client went away before the body had arrived.") from None
     if size > limit:

@@ -1,14 +1,11 @@
 """One request, as a handler sees it."""
 
-import asyncio
 import re
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 from starlette.requests import Request
@@ -21,6 +18,7 @@ from accelyard.conductor import work
 from accelyard.conductor.service import Conductor
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid, quoted
+from accelyard.model.lanes import Lane
 from accelyard.model.records import Host
 
 T = TypeVar("T")
@@ -33,6 +31,24 @@ _HOST_HEADER = re.compile(r"[\w.:\[\]-]{1,300}", re.ASCII)
 _FORWARDED = re.compile(r'\b(proto|host)="?([^";]*)', re.IGNORECASE)
 
 
+class Lanes(NamedTuple):
+    """Apart, so that no kind of request holds up another. Past its room, one is refused."""
+
+    # Callers whom Keystone must be asked about.
+    door: Lane
+    read: Lane
+    write: Lane
+    agent: Lane
+    # Calls that wait on a peer, and lists of the whole fleet.
+    aside: Lane
+    bulk: Lane
+
+    @classmethod
+    def new(cls) -> Self:
+        sizes = ((16, 512), (6, 512), (6, 512), (4, 2048), (32, 256), (2, 64))
+        return cls(*(Lane(name, *size) for name, size in zip(cls._fields, sizes, strict=True)))
+
+
 @dataclass(frozen=True)
 class Site:
     """What all requests share."""
@@ -43,8 +59,7 @@ class Site:
     # None: believe them only from this machine.
     trust_proxy_headers: bool | None = None
     ready: threading.Event = field(default_factory=threading.Event)
-    # For calls that wait on a peer, so that a slow one holds up nothing else.
-    waiters: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(32, "wait"))
+    lanes: Lanes = field(default_factory=Lanes.new)
 
     @cached_property
     def parking(self) -> Parking:
@@ -69,7 +84,10 @@ class Call:
         self.paged = False
 
     def aside(self, work: Callable[[], T]) -> Awaitable[T]:
-        return _result(self.site.waiters.submit(copy_context().run, work))
+        return self.site.lanes.aside.run(work)
+
+    def in_bulk(self, work: Callable[[], T]) -> Awaitable[T]:
+        return self.site.lanes.bulk.run(work)
 
     def query(self, *known: str) -> dict[str, str]:
         """Cyborg refuses a parameter that it does not know, rather than seem to have obeyed it."""
@@ -127,10 +145,6 @@ class Call:
         if not _HOST_HEADER.fullmatch(host):
             host = "{}:{}".format(*scope["server"])
         return f"{scheme}://{host}"
-
-
-async def _result(future: Future[T]) -> T:
-    return await asyncio.wrap_future(future)
 
 
 def integer(text: str | int, what: str, low: int = 0, high: int = MAX_INTEGER) -> int:

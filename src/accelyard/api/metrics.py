@@ -9,10 +9,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from starlette.responses import Response
 
 from accelyard.api.call import Call
-from accelyard.conductor import catalogue, vitals
-from accelyard.conductor.catalogue import Brief
+from accelyard.conductor import vitals
 from accelyard.conductor.vitals import Vitals
 from accelyard.model.findings import Kind
+from accelyard.model.roster import HostLine
+from accelyard.model.tally import tally
 
 MAX_MODELS = 50
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -30,36 +31,32 @@ class _Scrape:
 def show(call: Call) -> Response:
     call.query()
     found = [
-        *_of_devices(call.db.read(catalogue.briefs, call.caller)),
+        *_of_devices(call.conductor.roster.hosts(watching=False)),
         *_of_service(call.db.read(vitals.read), placement=call.conductor.has_placement),
         *call.conductor.bind_seconds.collect(),
     ]
     return Response(generate_latest(_Scrape(found)), media_type=_MEDIA_TYPE)
 
 
-def _of_devices(devices: list[Brief]) -> Iterator[Metric]:
-    common = dict(Counter(one.model for one in devices).most_common(MAX_MODELS))
-    devices = [one if one.model in common else one._replace(model="other") for one in devices]
-    states = Counter((one.platform, one.model, one.state) for one in devices)
-    yield _gauge("devices", "Devices, by state.", "platform model state", dict(states.items()))
-    held = Counter[tuple[str, ...]]()
-    for one in devices:
-        held[one.platform, one.model] += one.held
-    tallies = {(one.platform, one.model): one for one in catalogue.tally(devices)}
-    for name, text, rows in (
-        (
-            "slots",
-            "Holders that the devices have room for.",
-            {k: t.slots for k, t in tallies.items()},
-        ),
-        (
-            "slots_free",
-            "Slots that may be taken now.",
-            {k: t.free_slots for k, t in tallies.items()},
-        ),
-        ("slots_allocated", "Slots that are held.", held),
-    ):
-        yield _gauge(name, text, "platform model", dict(rows.items()))
+def _of_devices(hosts: list[HostLine]) -> Iterator[Metric]:
+    cards = [card for host in hosts for card in host.cards if card.counted]
+    common = dict(Counter(card.model for card in cards).most_common(MAX_MODELS))
+
+    def name(model: str) -> str:
+        return model if model in common else "other"
+
+    states, held = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+    for card in cards:
+        key = (card.place.platform, name(card.model))
+        states[*key, card.state] += 1
+        held[key] += card.held
+    yield _gauge("devices", "Devices, by state.", "platform model state", dict(states))
+    tallies = tally(hosts, name)
+    slots: _Rows = {(one.platform, one.model): one.slots for one in tallies}
+    free: _Rows = {(one.platform, one.model): one.free_slots for one in tallies}
+    yield _gauge("slots", "Holders that the devices have room for.", "platform model", slots)
+    yield _gauge("slots_free", "Slots that may be taken now.", "platform model", free)
+    yield _gauge("slots_allocated", "Slots that are held.", "platform model", dict(held))
 
 
 def _of_service(now: Vitals, *, placement: bool) -> Iterator[Metric]:

@@ -14,6 +14,7 @@ ENROL_RULE = "accelyard:agent:enrol"
 class Gate:
     def __init__(self, db: Database, identity: Identity, policy: Policy) -> None:
         self.challenge = identity.challenge
+        self.may_wait = identity.may_wait
         self._db = db
         self._identity = identity
         self._policy = policy

@@ -22,5 +22,8 @@ class Identity(Protocol):
     # The value of WWW-Authenticate in a 401.
     challenge: str
 
+    def may_wait(self, credentials: Credentials) -> bool:
+        """Whether `identify` would have to ask another service."""
+
     def identify(self, credentials: Credentials) -> Caller:
         """May block. Raises Unauthenticated."""

@@ -48,6 +48,10 @@ class KeystoneIdentity:
         )
         self._lock = threading.Lock()
 
+    def may_wait(self, credentials: Credentials) -> bool:
+        with self._lock:
+            return credentials not in self._cache
+
     def identify(self, credentials: Credentials) -> Caller:
         with self._lock:
             checked = self._cache.get(credentials)

@@ -39,6 +39,9 @@ class LocalIdentity:
     def __init__(self, db: Database) -> None:
         self._db = db
 
+    def may_wait(self, credentials: Credentials) -> bool:
+        return False
+
     def identify(self, credentials: Credentials) -> Caller:
         secrets = filter(None, (credentials.token, credentials.service_token))
         hashes = [hash_secret(secret) for secret in secrets]

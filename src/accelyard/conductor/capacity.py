@@ -1,19 +1,16 @@
 """How many more of a profile fit, and why not."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from accelyard.conductor import profiles
 from accelyard.conductor.fleet import traits_of
 from accelyard.model import capacity
 from accelyard.model.capacity import Stock
 from accelyard.model.profiles import Profile
 from accelyard.model.records import Offer
-from accelyard.model.roster import HostLine, Likeness
 from accelyard.model.upkeep import Upkeep
 from accelyard.store import devices, offers, work
 
@@ -40,9 +37,8 @@ class Capacity(Struct, frozen=True):
     hosts: list[HostCapacity] | None
 
 
-def stock(conn: Connection, host_id: int | None, placement: bool) -> dict[str, list[Stock]]:
-    """By host."""
-    return stock_of(conn, offers.every(conn, host_id), placement)
+def on_host(conn: Connection, host_id: int, placement: bool) -> list[Stock]:
+    return next(iter(stock_of(conn, offers.on_host(conn, host_id), placement).values()), [])
 
 
 def stock_of(conn: Connection, found: list[Offer], placement: bool) -> dict[str, list[Stock]]:
@@ -57,13 +53,6 @@ def stock_of(conn: Connection, found: list[Offer], placement: bool) -> dict[str,
     return dict(by_host)
 
 
-def of_profile(conn: Connection, name: str, *, with_hosts: bool, placement: bool) -> Capacity:
-    profile, hosts = profiles.find(conn, name), stock(conn, None, placement)
-    return judge(
-        profile, [(theirs, [host]) for host, theirs in hosts.items()], with_hosts=with_hosts
-    )
-
-
 def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
     fits = [(capacity.fit(profile.groups, theirs), theirs, names) for theirs, names in fleet]
     detail = []
@@ -74,25 +63,13 @@ def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
         profile.name,
         sum(fit.times * len(names) for fit, _, names in fits),
         all(fit.exact for fit, _, _ in fits),
-        [*_advice(profile, (theirs for theirs, _ in fleet)), ONLY_ACCELERATORS],
+        [*warnings(profile, fleet), ONLY_ACCELERATORS],
         sorted(detail, key=lambda one: (-one.fits, one.host)) if with_hosts else None,
     )
 
 
-def alike(hosts: Iterable[HostLine]) -> Alike:
-    names: dict[Likeness, list[str]] = defaultdict(list)
-    for host in hosts:
-        if host.likeness:
-            names[host.likeness].append(host.place.name)
-    return [(likeness.stock, theirs) for likeness, theirs in names.items()]
-
-
-def warnings(conn: Connection, profile: Profile) -> list[str]:
-    return _advice(profile, stock(conn, None, placement=False).values())
-
-
-def _advice(profile: Profile, hosts: Iterable[list[Stock]]) -> list[str]:
-    return capacity.advice(profile.groups, [one for theirs in hosts for one in theirs])
+def warnings(profile: Profile, fleet: Alike) -> list[str]:
+    return capacity.advice(profile.groups, [one for theirs, _ in fleet for one in theirs])
 
 
 def _stock(offer: Offer, traits: frozenset[str], upkeep: Upkeep) -> Stock:

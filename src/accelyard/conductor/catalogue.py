@@ -1,6 +1,5 @@
 """The devices of every platform in one list: filtered, found by name, and added up."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -76,19 +75,6 @@ class Brief(NamedTuple):
         return "held" if self.held else "free" if self.state == "available" else "out"
 
 
-class Tally(Struct):
-    """Devices of one model. Each is in one of the three counts, and a shared one may have room."""
-
-    platform: Platform
-    model: str
-    total: int = 0
-    free: int = 0
-    held: int = 0
-    out_of_service: int = 0
-    slots: int = 0
-    free_slots: int = 0
-
-
 def brief(one: Summary) -> Brief:
     if isinstance(one, DeviceSummary):
         offer = one.offer
@@ -156,16 +142,6 @@ def find(conn: Connection, caller: Caller, name: str) -> Summary:
     raise NotFound(f"There is no device {quoted(name)}.")
 
 
-def briefs(conn: Connection, caller: Caller) -> list[Brief]:
-    """Each card once. A device plugin's pool stands for as many cards as it is known to have."""
-    found = [brief(one) for _, one in _every(conn, caller, 0, BATCH, None)]
-    listed, after = listed_vendors(found), 0
-    while pools := clusters.pool_page(conn, caller, after, BATCH):
-        after = pools[-1][0].id
-        found += (one for record, use in pools for one in pool_briefs(record, use, listed))
-    return [one for one in found if one.counted]
-
-
 def listed_vendors(found: Iterable[Brief]) -> set[tuple[str, str]]:
     """A node may offer the same cards through DRA and through a device plugin."""
     return {(one.host, vendor_name(one.vendor)) for one in found if one.platform == "kubernetes"}
@@ -181,17 +157,6 @@ def pool_briefs(record: PoolRecord, use: Use, listed: set[tuple[str, str]]) -> I
         held = min(max(use.taken.slots - index * each, 0), each)
         state = "allocated" if held == each and use.state == "available" else use.state
         yield Brief(record.uuid, "kubernetes", *place, state, each, held, counted)
-
-
-def tally(found: list[Brief]) -> list[Tally]:
-    counts: dict[tuple[Platform, str], Counter[str]] = defaultdict(Counter)
-    for one in found:
-        column = "out_of_service" if one.standing == "out" else one.standing
-        room = max(one.slots - one.held, 0) if one.state == "available" else 0
-        counts[one.platform, one.model].update(
-            {column: 1}, total=1, slots=one.slots, free_slots=room
-        )
-    return [Tally(kind, model, **numbers) for (kind, model), numbers in sorted(counts.items())]
 
 
 def note(conn: Connection, *, placement: bool) -> str | None:

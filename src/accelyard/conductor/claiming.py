@@ -7,19 +7,19 @@ written before that, so whatever a crash leaves there is found and deleted.
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from accelyard.conductor import binding, capacity, claims, profiles
+from accelyard.conductor import binding, claims, profiles
 from accelyard.conductor.allotment import BindFailed
 from accelyard.conductor.arqs import requests_for
 from accelyard.conductor.images import Images
+from accelyard.conductor.roster import Roster
+from accelyard.conductor.search import Search
 from accelyard.conductor.waiting import BindRules
-from accelyard.model import capacity as rules
 from accelyard.model.arqs import ArqState, Binding
 from accelyard.model.caller import Caller
-from accelyard.model.capacity import Stock
 from accelyard.model.claims import HOLDING, Claim, ClaimState, ClaimView, NewClaim, expiry
 from accelyard.model.errors import (
     AccelyardError,
@@ -49,8 +49,14 @@ class NoCapacity(Conflict):
 
 class Claiming:
     def __init__(
-        self, db: Database, placement: Placement | None, images: Images, rules: BindRules
+        self,
+        db: Database,
+        roster: Roster,
+        placement: Placement | None,
+        images: Images,
+        rules: BindRules,
     ) -> None:
+        self._roster = roster
         self._db = db
         self._placement = placement
         self._images = images
@@ -114,27 +120,25 @@ class Claiming:
         host_id: int | None,
         sources: Mapping[Wish, Source],
     ) -> None:
-        # Provider -> the most that may be taken, where that is less than our own tables say.
-        limits: dict[str, int] = {}
-        setback, races, placement = "", 0, bool(self._placement)
+        search = Search(self._db, self._roster, profile, host_id, bool(self._placement))
+        setback, races, limits = "", 0, search.limits
         while races < MAX_TRIES:
-            fleet, before = self._db.read(capacity.stock, host_id, placement), dict(limits)
-            left = [[_limited(one, limits) for one in host] for host in fleet.values()]
-            if not (found := rules.choose(profile.groups, left)):
-                raise NoCapacity(_why_nowhere(profile, fleet, setback, one_host=bool(host_id)))
-            chosen = [one.offer for one in found]
+            if not (found := search.best()):
+                raise NoCapacity(search.why_nowhere(setback))
+            chosen, known = [one.offer for one in found], len(limits)
             counts = (sum(amounts(group).values()) for group in profile.groups)
             try:
                 self._allocate(claim, zip(chosen, counts, strict=True))
                 if not self._gives_way(claim, chosen):
                     self._db.write(_bind, caller, claim, profile, chosen, self._rules, sources)
+                    with suppress(Unavailable):  # The claim is made, and must be told of.
+                        self._roster.reread(chosen[0].host_id)
                     return
                 setback = "Placement gave the same cards to another."
             except BindFailed as error:
                 setback = str(error)
-                now = self._db.read(capacity.stock, chosen[0].host_id, placement)
-                if now.items() <= fleet.items():
-                    limits |= {offer.provider_uuid: 0 for offer in chosen}  # It was no race.
+                if not search.reread(chosen[0].host_id):  # It was no race.
+                    limits |= {offer.provider_uuid: 0 for offer in chosen}
             except Refused as error:
                 if not self._placement or error.status not in (400, 409):
                     raise
@@ -142,7 +146,7 @@ class Claiming:
                 for offer in chosen:
                     room = self._placement.room_on(offer.provider_uuid)
                     limits[offer.provider_uuid] = max(room, 0)
-            races += limits.keys() == before.keys()  # Learning of a card brings the end nearer.
+            races += len(limits) == known  # Learning of a card brings the end nearer.
         raise NoCapacity(f"Others took the cards first, {MAX_TRIES} times over. {setback}")
 
     def _gives_way(self, claim: Claim, chosen: list[Offer]) -> bool:
@@ -236,19 +240,3 @@ def _held(conn: Connection, uuid: str) -> list[tuple[Offer, int]]:
     counts = Counter(row.deployable_id or 0 for row in arqs.rows_of_instance(conn, uuid))
     found = offers.by_id(conn, counts).values()
     return [(offer, 1 if offer.whole else counts[offer.deployable_id]) for offer in found]
-
-
-def _limited(one: Stock, limits: Mapping[str, int]) -> Stock:
-    limit = limits.get(one.offer.provider_uuid, one.free)
-    return replace(one, free=limit) if limit < one.free else one
-
-
-def _why_nowhere(
-    profile: Profile, fleet: Mapping[str, list[Stock]], setback: str, *, one_host: bool
-) -> str:
-    everything = [one for host in fleet.values() for one in host]
-    causes = [setback] if setback else rules.advice(profile.groups, everything)
-    if one_host and not setback:
-        causes = [f"On that host: {rules.why_not(profile.groups, everything)}."]
-    usual = f"For each host's reason, run: accelyard capacity {profile.name}"
-    return f"There is no room for {profile.name}. {' '.join(causes) or usual}"

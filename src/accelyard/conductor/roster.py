@@ -1,12 +1,14 @@
-"""Keep a line for each host in memory, so that a page about the whole fleet need not read it all.
+"""Keep a line for each host in memory, so that a question about the fleet need not read it all.
 
-It decides nothing: binds and claims read the database. Each look first rereads the hosts whose
-stamps have changed. Readings change all the time and move no stamp, so a sweep rereads every host.
+It only advises: binds and claims are decided in the database. Each look first rereads the hosts
+whose stamps have changed. Readings change all the time and move no stamp, so a sweep rereads all.
 """
 
+import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 from accelyard.conductor import lines
@@ -22,55 +24,109 @@ WATCHED_REST_S = 10
 REST_S = 240
 # A large fleet is swept less often, to spend no more than this share of the time on it.
 DUTY = 0.05
+# With more hosts than this, a run of claims shares one look for so long.
+FEW_HOSTS = 250
+HINT_S = 10
+
+_Entry = tuple[Stamp, HostLine]
 
 
 class Roster:
     def __init__(self, db: Database, placement: bool) -> None:
         self._db = db
         self._placement = placement
-        self._lines: dict[Key, tuple[Stamp, HostLine]] = {}
+        self._lines: dict[Key, _Entry] = {}
         self._likenesses: WeakValueDictionary[object, Likeness] = WeakValueDictionary()
+        # The hosts of each likeness: id -> name.
+        self._members: dict[Likeness, dict[int, str]] = {}
         self._lock = threading.Lock()
         self._to_sweep: list[tuple[Key, Stamp]] = []
-        self._swept_at = self._looked_at = float("-inf")
+        self._swept_at = self._watched_at = self._looked_at = -math.inf
         self._sweep_cost = 0.0
 
     def hosts(self, *, watching: bool = True) -> list[HostLine]:
-        """By name."""
+        """By name. Readings are kept fresher while somebody is `watching`."""
         if watching:
-            self._looked_at = time.monotonic()
+            self._watched_at = time.monotonic()
         with self._lock:
-            now, known = self._db.read(stamps.every), self._lines
-            for key in known.keys() - now.keys():
-                del known[key]
-            changed = [(k, stamp) for k, stamp in now.items() if known.get(k, (None,))[0] != stamp]
-            for start in range(0, len(changed), BATCH):
-                known |= self._read(changed[start : start + BATCH])
-            found = [line for _, line in known.values()]
+            self._look()
+            found = [line for _, line in self._lines.values()]
         found.sort(key=lambda line: line.place.name)
         return found
 
+    def alike(self) -> list[tuple[list[Stock], list[str]]]:
+        """What hosts have to offer, each with the names of all that have the same."""
+        with self._lock:
+            self._look()
+            return [(one.stock, [*names.values()]) for one, names in self._members.items()]
+
+    def examples(self, but: Iterable[int], *, current: bool) -> dict[int, list[Stock]]:
+        """A host of each likeness, with stock like its own. Unless `current`, it may be stale."""
+        with self._lock:
+            few = len(self._lines) <= FEW_HOSTS
+            if current or few or time.monotonic() > self._looked_at + HINT_S:
+                self._look()
+            passed, found = set(but), {}
+            for likeness, ids in self._members.items():
+                if host_id := next((one for one in ids if one not in passed), None):
+                    found[host_id] = likeness.stock
+        return dict(sorted(found.items()))
+
+    def reread(self, host_id: int) -> None:
+        """For whoever knows that it has changed, when the next look may be some time away."""
+        if len(self._lines) > FEW_HOSTS:
+            self._keep(self._read([(host_id, ())]))
+
     def sweep(self, eager: bool) -> bool:
         if not self._to_sweep:
-            watched = time.monotonic() - self._looked_at < REST_S
+            watched = time.monotonic() - self._watched_at < REST_S
             rest = max(WATCHED_REST_S, self._sweep_cost / DUTY) if watched else REST_S
             if not eager and time.monotonic() < self._swept_at + min(rest, REST_S):
                 return False
             self._to_sweep, self._sweep_cost = list(self._db.read(stamps.every).items()), 0
         began = time.thread_time()
         batch, self._to_sweep = self._to_sweep[:BATCH], self._to_sweep[BATCH:]
-        # If a look has stored a newer line meanwhile, the older stamp makes the next reread it.
-        found = self._read(batch) if batch else {}
-        with self._lock:
-            self._lines |= found
+        if batch:
+            self._keep(self._read(batch))
         self._sweep_cost += time.thread_time() - began
         self._swept_at = time.monotonic()
         return bool(self._to_sweep)
 
-    def _read(self, batch: list[tuple[Key, Stamp]]) -> dict[Key, tuple[Stamp, HostLine]]:
-        found = self._db.read(lines.read, [key for key, _ in batch], self._placement, self._alike)
+    def _keep(self, found: dict[Key, _Entry]) -> None:
+        # If a look has stored a newer line meanwhile, the older stamp makes the next reread it.
+        with self._lock:
+            for key, entry in found.items():
+                self._put(key, entry)
+
+    def _look(self) -> None:
+        now, known = self._db.read(stamps.every), self._lines
+        for key in known.keys() - now.keys():
+            self._put(key, None)
+        changed = [(k, stamp) for k, stamp in now.items() if known.get(k, (None,))[0] != stamp]
+        for start in range(0, len(changed), BATCH):
+            for key, entry in self._read(changed[start : start + BATCH]).items():
+                self._put(key, entry)
+        self._looked_at = time.monotonic()
+
+    def _put(self, key: Key, entry: _Entry | None) -> None:
+        old = self._lines[key][1].likeness if key in self._lines else None
+        new = entry[1].likeness if entry else None
+        if isinstance(key, int) and old is not new:
+            if old:
+                del self._members[old][key]
+                if not self._members[old]:
+                    del self._members[old]
+            if new and entry:
+                self._members.setdefault(new, {})[key] = entry[1].place.name
+        if entry:
+            self._lines[key] = entry
+        else:
+            del self._lines[key]
+
+    def _read(self, batch: list[tuple[Key, Stamp]]) -> dict[Key, _Entry]:
+        found = self._db.read(lines.read, [key for key, _ in batch], self._placement, self._liken)
         return {key: (stamp, found[key]) for key, stamp in batch if key in found}
 
-    def _alike(self, stock: list[Stock]) -> Likeness:
+    def _liken(self, stock: list[Stock]) -> Likeness:
         shape = frozenset(Counter(one.shape for one in stock).items())
         return self._likenesses.setdefault(shape, Likeness(stock))

@@ -78,7 +78,8 @@ class Conductor:
         self._readings = AgentReadings(db)
         self.liveness = Liveness(db, host_grace_period)
         self.has_placement = placement is not None
-        self._claiming = Claiming(db, placement, images, self._rules)
+        self.roster = Roster(db, self.has_placement)
+        self._claiming = Claiming(db, self.roster, placement, images, self._rules)
         self.doctor = Doctor(
             db, placement, nova, self._claiming, timedelta(seconds=doctor_patience)
         )
@@ -120,7 +121,6 @@ class Conductor:
         jobs.append(Job("clusters", lambda _: forget(), 60, close=self.timelines.close))
         jobs.append(Job("twins", lambda _: twins.audit(db), 60))
         jobs.append(Job("doctor", self._doctors_rounds(doctor_interval), min(doctor_interval, 5)))
-        self.roster = Roster(db, self.has_placement)
         jobs.append(Job("roster", self.roster.sweep, 2, every_replica=True))
         jobs.append(Job("samples", lambda _: trends.take(db, self.roster), 30))
         self._jobs = {job.name: job for job in jobs}

@@ -1,11 +1,6 @@
 """The ASGI application: find the page, admit the visitor, check a form, and render in a thread."""
 
-import asyncio
 import logging
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from typing import TypeVar
 
 from python_multipart.exceptions import FormParserError
 from starlette.formparsers import MultiPartException
@@ -19,11 +14,11 @@ from accelyard.dashboard.routes import PUBLIC, Route
 from accelyard.dashboard.site import Site
 from accelyard.dashboard.visit import PREFIX, Visit
 from accelyard.model.errors import AccelyardError, Invalid, NotFound, Unauthenticated
+from accelyard.model.lanes import Lane
 from accelyard.model.names import new_uuid
 from accelyard.model.request_id import REQUEST_ID
 
 LOG = logging.getLogger(__name__)
-T = TypeVar("T")
 
 MAX_FORM = 64 << 10
 _OWN = " 'self'; ".join(("style-src", "script-src", "img-src", "connect-src", "form-action", ""))
@@ -42,7 +37,7 @@ class Dashboard:
         self._site = site
         self._others = others
         # Apart from the API's, so that no number of open pages holds up a bind.
-        self._pool = ThreadPoolExecutor(12, "page")
+        self._lane = Lane("page", 12, 128)
         # A port on which nothing else is served.
         self.own_port: int | None = None
 
@@ -52,7 +47,7 @@ class Dashboard:
         return f"{PREFIX}enter?code={secret}"
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._lane.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
@@ -79,7 +74,7 @@ class Dashboard:
                 error = AccelyardError(
                     f"Something went wrong; see {request_id} in the server's log."
                 )
-            response, refusal = await self._aside(visit.refuse, error), str(error)
+            response, refusal = visit.refuse(error), str(error)
         finally:
             await request.close()
         for name, value in _HEADERS.items():
@@ -92,13 +87,13 @@ class Dashboard:
     async def _answer(self, visit: Visit) -> Response:
         route, visit.path = routes.find(visit.request.method, visit.address)
         if not route or route.access != PUBLIC:
-            await self._aside(visit.admit, route and route.access)
+            await self._lane.run(visit.admit, route.access if route else None)
         if not route:
             raise NotFound("There is no such page.")
         if visit.is_post:
             await self._read_form(visit, route)
         visit.check()
-        return await self._aside(route.handler, visit)
+        return await self._lane.run(route.handler, visit)
 
     async def _read_form(self, visit: Visit, route: Route) -> None:
         limit = MAX_FORM + (self._site.conductor.images.max_size if route.takes_image else 0)
@@ -108,6 +103,3 @@ class Dashboard:
             visit.form = await visit.request.form(max_files=1, max_fields=20)
         except (MultiPartException, FormParserError, ClientDisconnect):
             raise Invalid("The form did not arrive whole.") from None
-
-    async def _aside(self, work: Callable[..., T], *args: object) -> T:
-        return await asyncio.wrap_future(self._pool.submit(copy_context().run, work, *args))

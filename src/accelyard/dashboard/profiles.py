@@ -39,7 +39,7 @@ def show(visit: Visit) -> Response:
 def _judged(visit: Visit, found: list[Profile], *, with_hosts: bool) -> list[Capacity | None]:
     if not visit.may(rules.CAPACITY):
         return [None for _ in found]
-    fleet = capacity.alike(visit.conductor.roster.hosts())
+    fleet = visit.conductor.roster.alike()
     return [capacity.judge(one, fleet, with_hosts=with_hosts) for one in found]
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -32,11 +32,11 @@ class Stock(Struct, frozen=True):
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """All that decides what fits on it, and why not."""
+        """All that decides what fits on it, where best, and why not."""
         offer = self.offer
         region = (offer.programmable, offer.bitstream_id, offer.function_id)
         use = (self.free, self.held, self.state)
-        return offer.resource_class, offer.total, self.traits, *region, *use
+        return offer.resource_class, offer.total, offer.numa_node, self.traits, *region, *use
 
     def may_serve(self, group: Group) -> bool:
         """Whatever its state."""
@@ -52,17 +52,20 @@ def fit(groups: Sequence[Group], host: Sequence[Stock]) -> Fit:
     return _most(_needs(groups, host), tuple(one.free for one in host))
 
 
-def choose(groups: Sequence[Group], hosts: Collection[Sequence[Stock]]) -> list[Stock] | None:
-    """A deployable for each group. It keeps idle hosts whole, then stays on one NUMA node."""
-    options = ((found, host) for host in hosts if (found := _choose_on(groups, host)))
+def choose(
+    groups: Sequence[Group], hosts: Mapping[int, Sequence[Stock]]
+) -> tuple[int, list[Stock]] | None:
+    """A host, and a deployable for each group. Among equals, the first.
 
-    def rank(option: tuple[list[Stock], Sequence[Stock]]) -> tuple[bool, int, int]:
-        found, host = option
-        nodes = {one.offer.numa_node for one in found}
+    It keeps idle hosts whole, then stays on one NUMA node.
+    """
+    options = ((key, found) for key, host in hosts.items() if (found := _choose_on(groups, host)))
+
+    def rank(option: tuple[int, list[Stock]]) -> tuple[bool, int, int]:
+        host, nodes = hosts[option[0]], {one.offer.numa_node for one in option[1]}
         return not any(one.held for one in host), len(nodes), sum(one.free for one in host)
 
-    best = min(options, key=rank, default=None)
-    return best[0] if best else None
+    return min(options, key=rank, default=None)
 
 
 def why_not(groups: Sequence[Group], host: Sequence[Stock]) -> str:

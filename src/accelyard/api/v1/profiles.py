@@ -9,6 +9,7 @@ from accelyard.api.call import Call, json_response
 from accelyard.api.v1.lists import page, window
 from accelyard.conductor import capacity, catalogue, profiles
 from accelyard.model.profiles import Group, NewProfile, Profile
+from accelyard.model.tally import Tally, tally
 from accelyard.model.times import utc
 
 
@@ -23,7 +24,7 @@ class ProfileView(Struct, omit_defaults=True):
 
 
 class FleetCapacity(Struct):
-    models: list[catalogue.Tally]
+    models: list[Tally]
     notes: list[str]
 
 
@@ -58,7 +59,7 @@ def delete(call: Call) -> Response:
 def fleet_capacity(call: Call) -> Response:
     """Count the devices of each model that are free, held and out of service."""
     call.query()
-    models = catalogue.tally(call.db.read(catalogue.briefs, call.caller))
+    models = tally(call.conductor.roster.hosts(watching=False))
     note = call.db.read(catalogue.note, placement=call.conductor.has_placement)
     return json_response(FleetCapacity(models, [*filter(None, [note]), capacity.ONLY_ACCELERATORS]))
 
@@ -67,18 +68,14 @@ def profile_capacity(call: Call) -> Response:
     """Say how many more of a profile fit; and to those who may see hosts, where, and why not."""
     call.query()
     detail = call.site.gate.allows(call.caller, "accelyard:host:get_all")
-    return json_response(
-        call.db.read(
-            capacity.of_profile,
-            call.path["name"],
-            with_hosts=detail,
-            placement=call.conductor.has_placement,
-        )
-    )
+    profile = call.db.read(profiles.find, call.path["name"])
+    return json_response(capacity.judge(profile, call.conductor.roster.alike(), with_hosts=detail))
 
 
 def _with_warnings(call: Call, profile: Profile, status: int) -> Response:
-    return json_response(_view(profile, call.db.read(capacity.warnings, profile)), status)
+    return json_response(
+        _view(profile, capacity.warnings(profile, call.conductor.roster.alike())), status
+    )
 
 
 def _view(profile: Profile, warnings: list[str] | None = None) -> ProfileView:
