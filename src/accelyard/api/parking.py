@@ -34,7 +34,8 @@ class Parking:
             self._scanner = asyncio.create_task(self._scan())
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(poll.bell.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await poll.bell.wait()
             return poll.bell.is_set() and not self.closed
         finally:
             if self._polls.get(host_id) is poll:

@@ -6,6 +6,7 @@ from accelyard.model import hardware, names
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.records import (
+    Attribute,
     AttributeRecord,
     DeployableRecord,
     DeviceRecord,
@@ -14,7 +15,7 @@ from accelyard.model.records import (
 )
 from accelyard.store import devices, history, hosts, offers
 
-DeployableView = tuple[DeployableRecord, list[AttributeRecord]]
+DeployableView = tuple[DeployableRecord, list[Attribute]]
 
 
 def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:

@@ -24,7 +24,7 @@ def deliver(db: Database, nova: Nova, eager: bool) -> bool:
     letters = db.read(outbox.due, datetime.max if eager else utcnow(), BATCH)
     if new := [letter for letter in letters if not letter.attempts]:
         _send(db, nova, new)
-        return True
+        return len(new) == BATCH or len(new) < len(letters)
     for letter in letters:
         if not _send(db, nova, [letter]):
             break  # Look for new letters before trying more of the old.

@@ -12,7 +12,7 @@ from accelyard.conductor.readings import FRESH_FOR
 from accelyard.model.caller import Caller
 from accelyard.model.hardware import is_trait_key
 from accelyard.model.names import OWNER_TRAIT
-from accelyard.model.records import AttributeRecord, DeviceDetails, Holder, Host, Offer, Withdrawal
+from accelyard.model.records import Attribute, DeviceDetails, Holder, Host, Offer, Withdrawal
 from accelyard.model.upkeep import Upkeep
 from accelyard.model.work import Work
 from accelyard.store import devices, holds, hosts, offers, twins, work
@@ -45,9 +45,9 @@ class DeviceSummary(Struct, frozen=True):
         return not (self.offer.in_cluster or novas) or self.held > 0
 
 
-def traits_of(attributes: Iterable[AttributeRecord]) -> set[str]:
+def traits_of(attributes: Iterable[Attribute]) -> set[str]:
     """By value, not by key, so that the order in which a driver lists them means nothing."""
-    return {OWNER_TRAIT, *(one.value for one in attributes if is_trait_key(one.key))}
+    return {OWNER_TRAIT, *(value for key, value in attributes if is_trait_key(key))}
 
 
 def summaries(

@@ -60,12 +60,16 @@ class Roster:
             self._look()
             return [(one.stock, [*names.values()]) for one, names in self._members.items()]
 
-    def examples(self, but: Iterable[int], *, current: bool) -> dict[int, list[Stock]]:
-        """A host of each likeness, with stock like its own. Unless `current`, it may be stale."""
+    def catch_up(self, *, fully: bool) -> None:
+        """Unless `fully`, a large fleet may be left a few seconds behind."""
         with self._lock:
             few = len(self._lines) <= FEW_HOSTS
-            if current or few or time.monotonic() > self._looked_at + HINT_S:
+            if fully or few or time.monotonic() > self._looked_at + HINT_S:
                 self._look()
+
+    def examples(self, but: Iterable[int]) -> dict[int, list[Stock]]:
+        """A host of each likeness, with stock like its own, as of the last look."""
+        with self._lock:
             passed, found = set(but), {}
             for likeness, ids in self._members.items():
                 if host_id := next((one for one in ids if one not in passed), None):

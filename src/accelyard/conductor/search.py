@@ -52,10 +52,12 @@ class Search:
         return f"There is no room for {profile.name}. {' '.join(causes) or usual}"
 
     def _best(self, *, current: bool) -> list[Stock] | None:
+        if not self._only:
+            self._roster.catch_up(fully=current)
         # Whichever host seems best is read, until the best is one that has been.
         while True:
             if not self._only:
-                self._hints = self._roster.examples(self._read, current=current)
+                self._hints = self._roster.examples(but=self._read)
             known = {key: list(map(self._limited, host)) for key, host in self._read.items()}
             hosts = known | self._hints
             if not (choice := rules.choose(self._profile.groups, hosts)):

@@ -117,6 +117,10 @@ class DeployableRecord(Struct, frozen=True):
     updated_at: datetime | None
 
 
+# A key and its value.
+Attribute = tuple[str, str]
+
+
 class AttributeRecord(Struct, frozen=True):
     id: int
     uuid: str

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from accelyard.model.names import new_uuid
 from accelyard.model.records import (
+    Attribute,
     AttributeRecord,
     DeployableRecord,
     DeviceDetails,
@@ -28,6 +29,13 @@ _DEVICES = (
 )
 _DEPLOYABLES = select_record(DeployableRecord, deployables)
 _ATTRIBUTES = select_record(AttributeRecord, attributes).order_by(attributes.c.id)
+
+_PAIRS = (
+    sa.select(*attributes.c["deployable_id", "key", "value"])
+    .where(attributes.c.deployable_id.in_(MANY))
+    .order_by(attributes.c.id)
+)
+_CHUNK = 2000
 
 _COMMON = ("id", "uuid", "created_at", "updated_at")
 _DEVICE_COLUMNS = {
@@ -89,18 +97,13 @@ def list_attributes(conn: Connection, **equal: object) -> list[AttributeRecord]:
     return [AttributeRecord(*row) for row in conn.execute(_ATTRIBUTES.filter_by(**equal))]
 
 
-def attributes_of(
-    conn: Connection, deployable_ids: Collection[int]
-) -> dict[int, list[AttributeRecord]]:
-    found: dict[int, list[AttributeRecord]] = {row_id: [] for row_id in deployable_ids}
-    if len(found) > 500:  # Reading all is quicker than a long IN list, and has no limit.
-        rows = conn.execute(_ATTRIBUTES)
-    else:
-        statement = _ATTRIBUTES.where(attributes.c.deployable_id.in_(MANY))
-        rows = conn.execute(statement, {"many": list(found)})
-    for attribute in (AttributeRecord(*row) for row in rows):
-        if attribute.deployable_id in found:
-            found[attribute.deployable_id].append(attribute)
+def attributes_of(conn: Connection, deployable_ids: Collection[int]) -> dict[int, list[Attribute]]:
+    found: dict[int, list[Attribute]] = {row_id: [] for row_id in deployable_ids}
+    ids = sorted(found)
+    for start in range(0, len(ids), _CHUNK):
+        rows = conn.execute(_PAIRS, {"many": ids[start : start + _CHUNK]})
+        for deployable_id, key, value in rows.all():
+            found[deployable_id].append((key, value))
     return found
 
 

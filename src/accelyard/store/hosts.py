@@ -95,7 +95,7 @@ def add(conn: Connection, name: str, **more: str) -> None:
 
 
 def update(conn: Connection, host_id: int, **values: Any) -> None:
-    conn.execute(_UPDATE, {"host": host_id, **values})
+    conn.execute(_LOCK, {"host": host_id, **values})
 
 
 def lock(conn: Connection, *host_ids: int) -> None:

@@ -13,7 +13,7 @@ Key = int | str
 Stamp = tuple[object, ...]
 
 _HOSTS = sa.select(
-    hosts.c.id, hosts.c.name, hosts.c.cluster_id, hosts.c.generation + hosts.c.revision
+    *hosts.c["id", "name", "cluster_id", "publish_problem"], hosts.c.generation + hosts.c.revision
 )
 # A release does not write its host's row. Ids are never reused, so any change moves one of these.
 _HOLDS = (
@@ -33,8 +33,8 @@ def every(conn: Connection) -> dict[Key, Stamp]:
     stale = {one.id: one.why_stale for one in clusters.every(conn)}
     held = {name: (count, ids) for name, count, ids in conn.execute(_HOLDS).all()}
     found: dict[Key, Stamp] = {
-        key: (changes, held.get(name), stale.get(cluster_id))
-        for key, name, cluster_id, changes in conn.execute(_HOSTS).all()
+        key: (changes, held.get(name), problem or stale.get(cluster_id))
+        for key, name, cluster_id, problem, changes in conn.execute(_HOSTS).all()
     }
     return found | {row[0]: (*row, held.get(row[0])) for row in conn.execute(_NOVAS)}
 

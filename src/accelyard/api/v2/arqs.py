@@ -1,5 +1,6 @@
 """/v2/accelerator_requests"""
 
+from accelyard.api.v2.common import listed
 from collections.abc import Awaitable
 from functools import partial
 from typing import Literal
@@ -32,20 +33,19 @@ class _Operation(Struct):
     value: str | None = None
 
 
-def index(call: Call) -> Response:
+def index(call: Call) -> Response | Awaitable[Response]:
     query = call.query("instance", "bind_state")
     if query.get("bind_state", "resolved") != "resolved":
         raise Invalid(f"bind_state can only be 'resolved', not {quoted(query['bind_state'])}.")
-    if "instance" in query:
-        instance_uuid = require_uuid(query["instance"], "instance")
-        found = call.db.read(arqs.of_instance, call.caller, instance_uuid)
-    else:
-        found = call.db.read(arqs.visible, call.caller)
-    if "bind_state" in query:
-        resolved = [arq for arq in found if arq.state in RESOLVED]
-        if "instance" in query and len(resolved) < len(found):
-            raise Unresolved("Some of the instance's accelerator requests are still being bound.")
-        found = resolved
+
+    def wanted(found: list[Arq]) -> list[Arq]:
+        return [arq for arq in found if "bind_state" not in query or arq.state in RESOLVED]
+
+    if "instance" not in query:
+        return listed(call, "arqs", lambda: wanted(call.db.read(arqs.visible, call.caller)), _render)
+    found = call.db.read(arqs.of_instance, call.caller, require_uuid(query["instance"], "instance"))
+    if len(wanted(found)) < len(found):
+        raise Unresolved("Some of the instance's accelerator requests are still being bound.")
     return json_response({"arqs": [_render(call, arq) for arq in found]})
 
 

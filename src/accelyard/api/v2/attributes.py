@@ -1,5 +1,8 @@
 """/v2/attributes"""
 
+from collections.abc import Awaitable
+from functools import partial
+from accelyard.api.v2.common import listed
 from msgspec import Struct
 from starlette.responses import Response
 
@@ -22,11 +25,11 @@ class _Envelope(Struct):
     attribute: _New | None = None
 
 
-def index(call: Call) -> Response:
+def index(call: Call) -> Awaitable[Response]:
     query = call.query("deployable_id", "key")
     owner = integer(query["deployable_id"], "deployable_id") if "deployable_id" in query else None
-    found = call.db.read(devices.list_attributes, owner, query.get("key") or None)
-    return json_response({"attributes": [_render(call, attribute) for attribute in found]})
+    read = partial(call.db.read, devices.list_attributes, owner, query.get("key") or None)
+    return listed(call, "attributes", read, _render)
 
 
 def show(call: Call) -> Response:

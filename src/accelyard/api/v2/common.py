@@ -1,12 +1,19 @@
 """Conventions that all of Cyborg's collections share."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+from starlette.responses import Response
 
 from accelyard.api.call import Call, integer
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.records import ListQuery
 
+T = TypeVar("T")
+
+BATCH = 500
 FILTER_ARGUMENTS = ("filters.field", "filters.value")
 MAX_LISTED = 1024
 # Cyborg accepts these and does nothing with them.
@@ -57,3 +64,18 @@ def list_query(call: Call, equal: Mapping[str, str], searchable: tuple[str, ...]
         descending=direction == "desc",
         limit=integer(filters["limit"], "limit") if "limit" in filters else None,
     )
+
+
+def listed(
+    call: Call, name: str, read: Callable[[], Sequence[T]], render: Callable[[Call, T], object]
+) -> Awaitable[Response]:
+    """A list may be of the whole fleet. It is encoded in parts, so that other threads get turns."""
+
+    def answer() -> Response:
+        found = read()
+        batches = (found[start : start + BATCH] for start in range(0, len(found), BATCH))
+        parts = (msgspec.json.encode([render(call, one) for one in batch]) for batch in batches)
+        body = b'{"%b":[%b]}' % (name.encode(), b",".join(part[1:-1] for part in parts))
+        return Response(body, media_type="application/json")
+
+    return call.in_bulk(answer)

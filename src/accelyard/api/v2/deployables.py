@@ -2,6 +2,10 @@
 
 import asyncio
 import json
+from functools import lru_cache
+from accelyard.api.v2.common import timestamp
+from functools import partial
+from accelyard.api.v2.common import listed
 from collections.abc import Awaitable
 
 from msgspec import Struct
@@ -25,10 +29,11 @@ class _Program(Struct):
     value: list[_Image]
 
 
-def index(call: Call) -> Response:
+def index(call: Call) -> Awaitable[Response]:
     call.query(*FILTER_ARGUMENTS)
-    found = call.db.read(devices.list_deployables, list_query(call, {}, searchable=("name",)))
-    return json_response({"deployables": [_render(call, view) for view in found]})
+    query = list_query(call, {}, searchable=("name",))
+    read = partial(call.db.read, devices.list_deployables, query)
+    return listed(call, "deployables", read, _render)
 
 
 def show(call: Call) -> Response:
@@ -75,13 +80,19 @@ def _render(call: Call, view: devices.DeployableView) -> dict[str, object]:
         "name": deployable.name,
         "num_accelerators": deployable.total,
         "device_id": deployable.device_id,
-        "attributes_list": json.dumps([{one.key: one.value} for one in attributes]),
+        "attributes_list": _as_text(tuple(attributes)),
         "rp_uuid": deployable.provider_uuid,
         "driver_name": deployable.driver_name,
         "bitstream_id": deployable.bitstream_id,
-        **stamps(call, "deployables", uuid, deployable.created_at, deployable.updated_at),
         "links": [
             {"href": f"{call.base_url}/accelerator/v2/deployables/{uuid}", "rel": "self"},
             {"href": f"{call.base_url}/accelerator/deployables/{uuid}", "rel": "bookmark"},
         ],
+        "created_at": timestamp(deployable.created_at),
+        "updated_at": timestamp(deployable.updated_at),
     }
+
+
+@lru_cache(256)  # Most cards of a fleet have the same.
+def _as_text(attributes: tuple[tuple[str, str], ...]) -> str:
+    return json.dumps([{key: value} for key, value in attributes])

@@ -1,5 +1,8 @@
 """/v2/devices"""
 
+from collections.abc import Awaitable
+from functools import partial
+from accelyard.api.v2.common import listed
 from starlette.responses import Response
 
 from accelyard.api.call import Call, json_response
@@ -11,11 +14,11 @@ from accelyard.model.records import DeviceRecord
 _SEARCHABLE = ("type", "vendor", "hostname")
 
 
-def index(call: Call) -> Response:
+def index(call: Call) -> Awaitable[Response]:
     query = call.query(*_SEARCHABLE, *FILTER_ARGUMENTS)
     equal = {name: query[name] for name in _SEARCHABLE if query.get(name)}
-    found = call.db.read(devices.list_devices, list_query(call, equal))
-    return json_response({"devices": [_render(call, device) for device in found]})
+    read = partial(call.db.read, devices.list_devices, list_query(call, equal))
+    return listed(call, "devices", read, _render)
 
 
 def show(call: Call) -> Response:

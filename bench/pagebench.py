@@ -1,0 +1,116 @@
+"""What each page of the dashboard costs the server, on a large fleet that keeps changing.
+
+Half the cards are held, every card has readings, and there is a month of samples and ended holds.
+"""
+
+import random
+import re
+import statistics
+import time
+from contextlib import closing
+from datetime import timedelta
+
+import requests
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from accelyard.model.readings import Readings
+from accelyard.model.samples import EVERY_S, KEPT_S, HostSample, Rates, card_key, kept_until
+from accelyard.store import observations, samples
+from accelyard.store.database import Database, utcnow
+from accelyard.store.tables import devices, fleet_samples, holds
+from cybench.cycle import one_cycle
+from cybench.measure import Meter
+from oslab import LabError
+from rig import command, databases, folders, hardware
+from scale import fleet
+
+PROFILES = 25
+# Only these have samples, which are read by host.
+SAMPLED_HOSTS = 50
+PAGES = (
+    *("", "?span=30d", "map", "map?colour=utilisation&sort=-utilisation", "map?colour=project"),
+    *("hosts", "hosts?q=host+bench&sort=-utilisation", "hosts/host0001?span=30d"),
+    *("devices", "devices?sort=-utilisation", "devices?q=host+bench&sort=-temperature&page=400"),
+    *("devices?project=project1", "devices/host0001:0000:01:00.0?span=30d"),
+    *("hosts/host0001/quarantine", "workloads", "workloads?q=project&sort=-since"),
+    *("workloads/{server}", "profiles", f"profiles/{fleet.PROFILE}"),
+    *("usage", "usage?by=host", "usage?by=model", "usage.csv?by=host", "doctor", "events"),
+)
+
+
+def _add_a_past(conn: Connection) -> str:
+    """Returns a server's UUID."""
+    dice, now = random.Random(1), int(time.time())
+    readings: dict[int, dict[str, Readings]] = {}
+    keyed: dict[int, dict[str, Readings]] = {}
+    for host_id, address, uuid in conn.execute(sa.select(*devices.c["host_id", "address", "uuid"])):
+        values = [dice.uniform(0, 100), dice.uniform(0, 8e4), 8e4, dice.uniform(30, 80), 300]
+        one = Readings(**dict(zip(Readings.__struct_fields__, values, strict=True)))
+        readings.setdefault(host_id, {})[address] = one
+        keyed.setdefault(host_id, {})[card_key(uuid)] = one
+    observations.save_readings(conn, readings, utcnow())
+    times = range(now - now % EVERY_S - KEPT_S, now, EVERY_S)
+    sampled = [
+        HostSample(host_id, at, 50, keyed[host_id])
+        for host_id in sorted(keyed)[:SAMPLED_HOSTS]
+        for at in times
+        if kept_until(at) > now
+    ]
+    conn.execute(fleet_samples.delete())
+    samples.add(conn, [Rates(at, 50, dice.uniform(20, 60), 40) for at in times], sampled)
+    ended = []
+    for row in conn.execute(sa.select(holds)).mappings().all():
+        end = utcnow() - timedelta(days=dice.uniform(1, 28))
+        past = {"handle_id": None, "started_at": end - timedelta(days=1), "ended_at": end}
+        ended.append({key: value for key, value in row.items() if key != "id"} | past)
+    conn.execute(holds.insert(), ended)
+    return str(ended[0]["instance_uuid"])
+
+
+def _sign_in(root: str, token: str) -> requests.Session:
+    browser = requests.Session()
+    (key,) = re.findall(r'name="key" value="(\w+)"', browser.get(f"{root}sign-in").text)
+    browser.post(f"{root}sign-in", {"key": key, "token": token}).raise_for_status()
+    return browser
+
+
+def _measure(site: fleet.Site, database: str, rounds: int) -> None:
+    with closing(Database(databases.url(site.lab, database))) as db:
+        server = db.write(_add_a_past)
+    admin, pids = site.admin("/api/v1"), folders.pid_folder(site.lab)
+    for number in range(PROFILES):
+        groups = [{f"resources:{hardware.RESOURCE_CLASS}": "1"}] * (number % 8 + 1)
+        admin.call("POST", "/profiles", {"name": f"p{number}", "groups": groups}).expect(201)
+    admin.get("/doctor")
+    root = f"{site.lab.url('accelerator')}/ui/"
+    browser, tenant = _sign_in(root, site.admin_token), site.tenant()
+    while f"of {site.hosts * hardware.CARDS:,} measured" not in browser.get(root).text:
+        time.sleep(5)  # For the sweep that brings the readings.
+    print(f"{'Page':52}{'Median CPU':>12}{'Least':>8}{'Most':>8}{'Size':>9}")
+    for page in PAGES:
+        costs = []
+        for _ in range(rounds):
+            one_cycle(tenant, fleet.PROFILE, site.free)  # So that there is a change to find.
+            meter = Meter(pids)
+            answer = browser.get(root + page.format(server=server), allow_redirects=False)
+            costs.append(meter.finish(1)["server_cpu_ms_per_op"])
+            if answer.status_code != 200:
+                raise LabError(f"/ui/{page} answered {answer.status_code}")
+        figures = f"{statistics.median(costs):9.0f} ms{min(costs):8.0f}{max(costs):8.0f}"
+        print(f"/ui/{page:48}{figures}{len(answer.content) / 1000:6.0f} KB", flush=True)
+    print("Resident MB:", Meter(pids).finish(1)["server_rss_mb"])
+
+
+def main() -> None:
+    parser = command.parser("pagebench", __doc__, port_base=25200)
+    parser.add_argument("--hosts", type=int, default=5000)
+    parser.add_argument("--database", choices=databases.KINDS, default="sqlite")
+    parser.set_defaults(rounds=9)
+    args = parser.parse_args()
+    with fleet.served(args.hosts, args.database, args.port_base, fresh=args.fresh) as site:
+        _measure(site, args.database, args.rounds)
+
+
+if __name__ == "__main__":
+    command.run(main)
