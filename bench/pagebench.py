@@ -14,6 +14,8 @@ import requests
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from accelyard.config.files import Config
+from accelyard.config.settings import database_url
 from accelyard.model.readings import Readings
 from accelyard.model.samples import EVERY_S, KEPT_S, HostSample, Rates, card_key, kept_until
 from accelyard.store import observations, samples
@@ -75,8 +77,9 @@ def _sign_in(root: str, token: str) -> requests.Session:
     return browser
 
 
-def _measure(site: fleet.Site, database: str, rounds: int) -> None:
-    with closing(Database(databases.url(site.lab, database))) as db:
+def _measure(site: fleet.Site, rounds: int) -> None:
+    url = database_url(Config([site.lab.etc / "accelyard.conf"]), site.lab.data)
+    with closing(Database(url)) as db:
         server = db.write(_add_a_past)
     admin, pids = site.admin("/api/v1"), folders.pid_folder(site.lab)
     for number in range(PROFILES):
@@ -109,7 +112,7 @@ def main() -> None:
     parser.set_defaults(rounds=9)
     args = parser.parse_args()
     with fleet.served(args.hosts, args.database, args.port_base, fresh=args.fresh) as site:
-        _measure(site, args.database, args.rounds)
+        _measure(site, args.rounds)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from accelyard.conductor import enrolment, roster
 from accelyard.simulation import cards, drives
 from accelyard.simulation.images import xclbin
 from accelyard.simulation.machine import T4, write
@@ -94,6 +95,22 @@ def test_a_claim_gives_way_when_placement_grants_its_card_to_a_server_too(cloud,
 
     assert card["address"] != address(rivalled[0])
     assert cloud.boot(host, rivalled[0], instance=server)["state"] == "Bound"
+
+
+def test_claims_on_a_large_fleet_are_right_though_the_roster_lags(make_cloud):
+    cloud = make_cloud(alone=True)
+    for number in range(roster.FEW_HOSTS):
+        cloud.service.db.write(enrolment.enrol, None, f"empty{number}", f"{number:064}")
+    a, b = (cloud.add_host(name, gpus=2) for name in "ab")
+    first = claimed(cloud)
+    cloud.boot(a, 2)
+
+    assert places(first) == ("a", [1])
+    assert [places(claimed(cloud)) for _ in range(2)] == [("b", [1]), ("b", [2])]
+    assert cloud.claim().status_code == 409
+    release(cloud, first)
+    assert places(claimed(cloud)) == ("a", [1])
+    assert cloud.device(b)["state"] == "allocated"
 
 
 def test_a_retry_gets_the_same_claim(cloud, host):

@@ -1,5 +1,6 @@
 """`accelyard serve`"""
 
+import gc
 import logging
 import shlex
 import signal
@@ -113,6 +114,7 @@ def run(
             service.conductor.background.start()
         for thread in threads:
             thread.start()
+        _tune_python()
         try:
             server.run(sockets)
         finally:
@@ -159,6 +161,14 @@ def _way_in(service: Service, folder: Path, with_link: bool) -> str:
     if with_link:
         return service.dashboard.link(read_secret(folder / "admin-token"), "admin")
     return "/ui/"
+
+
+def _tune_python() -> None:
+    # A collection stops every thread. Let it skip the libraries, and come less often.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # A short request needs the interpreter a dozen times, and waits this long for a busy thread.
+    sys.setswitchinterval(0.001)
 
 
 def _this_machine(config: Config) -> dict[str, Discovery]:

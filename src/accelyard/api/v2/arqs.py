@@ -1,6 +1,5 @@
 """/v2/accelerator_requests"""
 
-from accelyard.api.v2.common import listed
 from collections.abc import Awaitable
 from functools import partial
 from typing import Literal
@@ -12,7 +11,7 @@ from starlette.responses import Response
 from accelyard.api.call import Call, json_response
 from accelyard.api.errors import Unresolved
 from accelyard.api.v2 import versions
-from accelyard.api.v2.common import MAX_LISTED, comma_list, stamps
+from accelyard.api.v2.common import MAX_LISTED, comma_list, listed, stamps
 from accelyard.conductor import arqs
 from accelyard.conductor.binding import NeedsImages
 from accelyard.model.arqs import RESOLVED, Arq, ArqState, Binding
@@ -42,7 +41,9 @@ def index(call: Call) -> Response | Awaitable[Response]:
         return [arq for arq in found if "bind_state" not in query or arq.state in RESOLVED]
 
     if "instance" not in query:
-        return listed(call, "arqs", lambda: wanted(call.db.read(arqs.visible, call.caller)), _render)
+        return listed(
+            call, "arqs", lambda: wanted(call.db.read(arqs.visible, call.caller)), _render
+        )
     found = call.db.read(arqs.of_instance, call.caller, require_uuid(query["instance"], "instance"))
     if len(wanted(found)) < len(found):
         raise Unresolved("Some of the instance's accelerator requests are still being bound.")

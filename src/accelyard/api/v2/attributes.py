@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable
 from functools import partial
-from accelyard.api.v2.common import listed
+
 from msgspec import Struct
 from starlette.responses import Response
 
 from accelyard.api.call import Call, integer, json_response
-from accelyard.api.v2.common import stamps
+from accelyard.api.v2.common import listed, stamps
 from accelyard.conductor import devices
 from accelyard.model.names import require_uuid
 from accelyard.model.records import AttributeRecord

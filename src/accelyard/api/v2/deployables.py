@@ -2,17 +2,14 @@
 
 import asyncio
 import json
-from functools import lru_cache
-from accelyard.api.v2.common import timestamp
-from functools import partial
-from accelyard.api.v2.common import listed
 from collections.abc import Awaitable
+from functools import lru_cache, partial
 
 from msgspec import Struct
 from starlette.responses import Response
 
 from accelyard.api.call import Call, json_response
-from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
+from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, listed, timestamp
 from accelyard.conductor import devices, work
 from accelyard.model.errors import Conflict, Invalid, Unavailable
 from accelyard.model.names import require_uuid

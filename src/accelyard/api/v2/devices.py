@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable
 from functools import partial
-from accelyard.api.v2.common import listed
+
 from starlette.responses import Response
 
 from accelyard.api.call import Call, json_response
 from accelyard.api.v2 import versions
-from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, stamps
+from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, listed, stamps
 from accelyard.conductor import devices
 from accelyard.model.records import DeviceRecord
 
