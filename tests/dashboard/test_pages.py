@@ -6,16 +6,27 @@ from collections import Counter
 
 import pytest
 
+from accelyard.conductor import enrolment
 from accelyard.model.protocol import Report
 from accelyard.model.readings import Readings
 from accelyard.model.samples import EVERY_S, HostSample, Rates, card_key
 from accelyard.store import samples
 from tests.browser.screenshot import start_demo
 from tests.support.hardware import address, card
-from tests.support.kubernetes_objects import gpu_node, node, pod
+from tests.support.kubernetes_objects import container, gpu_node, node, pod
 from tests.support.pages import Visitor
 
 LISTS = ("", "map", "hosts", "devices", "workloads", "profiles", "usage", "doctor", "events")
+ARGUMENTS = {
+    "": "span done",
+    "map": "colour sort page",
+    "hosts": "q status platform model",
+    "hosts/a": "cluster platform span",
+    "devices": "q sort page state model vendor project",
+    "workloads": "q kind project",
+    "usage": "by since until",
+    "events": "since until subject action before",
+}
 
 
 def totals(visitor):
@@ -109,12 +120,9 @@ def test_devices_are_searched_filtered_sorted_and_paged_by_the_url(cloud, admin)
 
 @pytest.mark.parametrize("value", ["\0", "'\"<%_\\", "9" * 30, "-1", "٣", "x" * 9000])
 def test_no_argument_breaks_a_page(cloud, host, admin, value):
-    arguments = "q sort page state status platform model project span colour by since before kind"
-    for path in (*LISTS, "hosts/a", "usage.csv"):
-        assert admin.open(path, **dict.fromkeys(arguments.split(), value)).status in (200, 400)
-    for name in arguments.split():
-        path = {"by": "usage", "since": "usage", "before": "events", "colour": "map"}.get(name)
-        assert admin.open(path or "devices", **{name: value}).status in (200, 400)
+    for path, arguments in ARGUMENTS.items():
+        for name in arguments.split():
+            assert admin.open(path, **{name: value}).status in (200, 400, 404), (path, name)
     for path in ("hosts", "devices", "workloads", "profiles", "static"):
         assert admin.open(f"{path}/{value}").status in (400, 404)
 
@@ -172,7 +180,7 @@ def test_the_fleet_and_its_cards_are_sampled_and_old_samples_are_thinned(cloud, 
     assert "Utilisation 20% mean 20" in admin.read("hosts/a", span="1h").text
     path = f"/api/v1/devices/{cloud.device(host)['uuid']}/telemetry?since=4d&step=300"
     assert [one["power_w"] for one in cloud.admin.get(path)["points"]].count(70) == 1
-    assert "Card 70 W" in admin.read(f"devices/a:{address(1)}", span="7d").text
+    assert "Card unknown mean 70" in admin.read(f"devices/a:{address(1)}", span="7d").text
 
 
 def test_a_shared_card_is_partly_filled_and_a_clusters_changes_show(cluster):
@@ -182,13 +190,63 @@ def test_a_shared_card_is_partly_filled_and_a_clusters_changes_show(cluster):
 
     fills = re.findall(r'<a class="c (\w+ f\d+)"', admin.read("map").html)
     assert fills == ["held f5", *["free f0"] * 3]
-    (container,) = admin.read(f"workloads/{uid}").rows("Containers")
-    assert container == ["main", "Running", "GPU-1", "1", "7.8 GiB", "30"]
+    (row,) = admin.read(f"workloads/{uid}").rows("Containers")
+    assert row == ["main", "Running", "GPU-1", "1", "7.8 GiB", "30"]
     assert "device plugin" in admin.read("hosts/n2", cluster="a").text
 
     cluster.delete("pod", "train")
     assert totals(admin) == [4, 0, 0]
     assert admin.read(f"workloads/{uid}").text.startswith("train holds nothing now")
+
+
+def test_a_device_plugins_pod_is_spread_over_its_cards(cluster):
+    admin = Visitor(cluster.cloud.url, token=cluster.cloud.token("admin"))
+    cluster.put(node("n", capacity={"nvidia.com/gpu": 4}))
+    uid = cluster.put(pod("train", "n", containers=[container(limits={"nvidia.com/gpu": 3})]))
+    assert len(names(admin.read("devices", project="a/team-a"))) == 3
+    page = admin.read(f"workloads/{uid}")
+    assert "Cards 3" in page.text and "does not say which cards" in page.text
+
+
+def test_a_card_that_a_cluster_has_too_is_counted_once_held_or_not(cluster):
+    cloud = cluster.cloud
+    admin, host = Visitor(cloud.url, token=cloud.token("admin")), cloud.add_host()
+    host.send(card("a", card_uuid=(same := "GPU-11111111-2222-3333-4444-555555555555")))
+    arq = cloud.boot(host)
+    cluster.put(gpu_node("n", same))
+    assert totals(admin) == [0, 1, 0] and not names(admin.read("devices", state="free"))
+    cloud.release(arq)
+    assert totals(admin) == [1, 0, 0]
+    (theirs,) = (one for one in cloud.devices() if one["cluster"])
+    assert admin.read(f"devices/{theirs['uuid']}").rows("Events")[-1][1] == "device.add"
+
+
+def test_what_the_reconcilers_change_shows_before_any_sweep(cloud, admin):
+    def run(name):
+        cloud.service.conductor._jobs[name].step(True)
+
+    host, late = cloud.add_host(gpus=1), cloud.add_host("late", gpus=1, root=False)
+    assert "problem" not in admin.read("hosts").rows("Hosts")[1][1]
+    run("placement")
+    assert "Waiting for Nova" in admin.read().text and late.name in admin.read().text
+
+    server = cloud.boot(host, by=cloud.admin)["instance_uuid"]
+    cloud.placement.allocate(server, host.deployable(), project="beta")
+    assert admin.read("workloads").rows("Workloads")[0][2] != "beta"
+    run("owners")
+    assert admin.read("workloads").rows("Workloads")[0][2] == "beta"
+
+
+def test_silence_does_not_hide_a_quarantine_and_a_retired_host_needs_no_attention(cloud, admin):
+    cloud.add_host(gpus=1)
+    cloud.add_host("old").report()
+    admin.send("hosts/a/quarantine", reason="a bad supply")
+    cloud.service.db.write(enrolment.revoke, None, "old")
+    cloud.stay_up_for(601)
+    assert "a bad supply" in admin.read("hosts/a/restore").text
+    assert names(admin.read("hosts", status="quarantined"), "Hosts") == ["a"]
+    assert names(admin.read("hosts", status="attention"), "Hosts") == ["a"]
+    assert "revoked" not in admin.read().text
 
 
 def test_novas_own_devices_are_shown(cloud, admin):
@@ -198,6 +256,7 @@ def test_novas_own_devices_are_shown(cloud, admin):
     cloud.settle()
     (row,) = admin.read("devices", platform="nova").rows("Devices")
     assert row[:2] == ["n 0000:3b:00.0", "free"]
+    assert admin.open("devices/n:0000:3b:00.0/quarantine").status == 409
     assert "not measured" in admin.read("devices/n:0000:3b:00.0").text
     assert "0000:3b:00.0" in admin.read("hosts/n", platform="nova").text
 

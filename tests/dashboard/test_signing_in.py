@@ -32,6 +32,16 @@ def test_only_signing_in_and_out_is_public_and_every_rule_is_the_apis(cloud):
         assert (page := roleless.send("", to=path)).status == 403 and rule in page.text
 
 
+def test_a_manager_may_look_and_not_act(cloud):
+    manager = Visitor(cloud.url, token=cloud.token("manager"))
+    assert {manager.send("", to=path).status for path, _ in paths("POST")} == {403}
+    assert [manager.open(path).status for path in ("map", "events", "doctor")] == [200, 200, 403]
+
+
+def test_a_button_that_is_pressed_too_late_leads_back_to_its_page(cloud):
+    assert Visitor(cloud.url).send("sign-in", to="doctor/check").url.endswith("next=doctor")
+
+
 @pytest.mark.parametrize("wanted", ["devices?state=free&q=a+b", "//example.invalid/"])
 def test_signing_in_leads_to_the_page_that_was_wanted_and_never_to_another_site(cloud, wanted):
     visitor = Visitor(cloud.url)

@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-from accelyard.conductor import enrolment, roster
+from accelyard.conductor import roster
 from accelyard.simulation import cards, drives
 from accelyard.simulation.images import xclbin
 from accelyard.simulation.machine import T4, write
-from accelyard.store import tables
+from accelyard.store import hosts, tables
 from tests.support.cloud import ARQS, CLAIMS, all_at_once, new_uuid
 from tests.support.fpga import NEW, shown, upload
 from tests.support.hardware import DRIVE, address, card, drive_config
@@ -100,7 +100,7 @@ def test_a_claim_gives_way_when_placement_grants_its_card_to_a_server_too(cloud,
 def test_claims_on_a_large_fleet_are_right_though_the_roster_lags(make_cloud):
     cloud = make_cloud(alone=True)
     for number in range(roster.FEW_HOSTS):
-        cloud.service.db.write(enrolment.enrol, None, f"empty{number}", f"{number:064}")
+        cloud.service.db.write(hosts.add, f"empty{number}")
     a, b = (cloud.add_host(name, gpus=2) for name in "ab")
     first = claimed(cloud)
     cloud.boot(a, 2)

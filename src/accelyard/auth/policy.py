@@ -8,7 +8,7 @@ from pathlib import Path
 from cachetools import TTLCache
 from oslo_policy import policy
 
-from accelyard.config.files import Config
+from accelyard.config.files import Config, explained
 from accelyard.model.caller import Caller
 from accelyard.model.errors import BadConfiguration, Forbidden, Unavailable
 
@@ -75,7 +75,8 @@ ACTIONS = {
 
 class Policy:
     def __init__(self, config: Config) -> None:
-        self._enforcer = policy.Enforcer(config.oslo)
+        with explained(f"[{SECTION}]"):
+            self._enforcer = policy.Enforcer(config.oslo)
         strict = config.flag(SECTION, "enforce_new_defaults") is not False
         lenient = "" if strict else " or rule:admin_or_owner"
         personas = {name: check + lenient for name, check in _PERSONAS.items()}

@@ -1,11 +1,13 @@
 """Read hosts from the database, as lines of the roster."""
 
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import chain, repeat
 from sys import intern
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor import capacity, catalogue, clusters, fleet
@@ -52,7 +54,7 @@ def read(
         place = Place(host.name, "agent", None, host.id)
         likeness = alike(stock[host.name]) if host.name in stock else None
         theirs = [_agents_card(place, one) for one in agents[host.id]]
-        found[host.id] = host_line(place, _hosts_trouble(host), theirs, likeness)
+        found[host.id] = host_line(place, _hosts_trouble(host), theirs, likeness, host.quarantine)
     for node in clusters.nodes(conn, ids):
         place = Place(node.name, "kubernetes", node.cluster.name, node.id)
         theirs = [_clusters_card(place, one) for one in cards[node.id]]
@@ -63,9 +65,10 @@ def read(
 
 
 def _hosts_trouble(host: Host) -> Trouble:
+    if host.revoked_at:
+        return "revoked", "Its credential was revoked.", host.last_seen_at
     if host.silent_since:
-        cause = "Its credential was revoked." if host.revoked_at else "Its agent has gone silent."
-        return "silent", cause, host.last_seen_at or host.silent_since
+        return "silent", "Its agent has gone silent.", host.last_seen_at or host.silent_since
     if host.quarantine:
         return "quarantined", host.quarantine, None
     return ("problem", host.problems[0], None) if host.problems else (None, None, None)
@@ -111,14 +114,25 @@ def _clusters_card(place: Place, one: CardSummary) -> CardLine:
 def _pooled(
     place: Place, record: PoolRecord, use: Use, listed: set[tuple[str, str]]
 ) -> Iterator[CardLine]:
-    """Nobody says which card a pod has, so the pods all go on the first."""
-    holdings = [_pod(place, hold) for hold in use.holds]
-    briefs = catalogue.pool_briefs(record, use, listed)
+    """Nobody says which card a pod has, so the pods fill the cards in order."""
+    waiting = deque((_pod(place, hold), hold.share.slots) for hold in use.holds)
+    briefs = list(catalogue.pool_briefs(record, use, listed))
     # The busiest first, as the held ones are.
     known = sorted((record.readings or {}).values(), key=lambda r: -(r.utilization_percent or 0))
-    for brief, readings in zip(briefs, chain(known, repeat(None)), strict=False):
+    for number, (brief, readings) in enumerate(
+        zip(briefs, chain(known, repeat(None)), strict=False), 1
+    ):
+        holdings, room = [], brief.slots if number < len(briefs) else math.inf
+        while waiting and room > 0:
+            pod, units = waiting.popleft()
+            if units > room:
+                part = pod.fraction and pod.fraction * room / units
+                rest = replace(pod, fraction=pod.fraction and pod.fraction - (part or 0))
+                waiting.appendleft((rest, units - int(room)))
+                pod = replace(pod, fraction=part)
+            holdings.append(pod)
+            room -= units
         yield _card(place, brief, use.reason, holdings, readings, pooled=True)
-        holdings = []
 
 
 def _ours(holders: list[Holder], card: Brief) -> list[Holding]:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from accelyard.openstack.placement import Placement
-from accelyard.store import arqs, history, holds
+from accelyard.store import arqs, history, holds, hosts
 from accelyard.store.database import Database, utcnow
 
 BATCH = 20
@@ -26,6 +26,7 @@ def verify_owners(db: Database, placement: Placement, eager: bool) -> bool:
 
 
 def _correct(conn: Connection, instance_uuid: str, project_id: str) -> None:
+    hosts.lock(conn, *(r.host_id for r in arqs.rows_of_instance(conn, instance_uuid) if r.host_id))
     # The holds first: ARQs bound after this statement keep their own doubt, and their turn.
     holds.set_project(conn, instance_uuid, project_id)
     for row in arqs.rows_of_instance(conn, instance_uuid):

@@ -130,15 +130,20 @@ def holds(
     return [(row.id, _hold(row)) for row in rows]
 
 
-def of_device(conn: Connection, caller: Caller, device: Brief) -> tuple[list[Hold], list[Event]]:
-    """The latest of each. What a report changes is recorded under its host."""
+def of_device(
+    conn: Connection, caller: Caller, device: Brief, cluster: str | None
+) -> tuple[list[Hold], list[Event]]:
+    """The latest of each. What a report or a cluster changes is recorded under the host."""
     whose = {"project_id": caller.scope, "device_uuid": device.uuid}
-    rows = past.event_page(
-        conn, 0, 500, project_id=caller.scope, subjects=[device.uuid, device.host]
-    )
-    own = [
-        r for r in rows if r.subject == device.uuid or (r.detail or "").startswith(device.local_id)
-    ]
+    host = f"{cluster}/{device.host}" if cluster else device.host
+    rows = past.event_page(conn, 0, 500, project_id=caller.scope, subjects=[device.uuid, host])
+
+    def names_it(detail: str) -> bool:
+        return (
+            device.local_id in detail.split(", ") if cluster else detail.startswith(device.local_id)
+        )
+
+    own = [row for row in rows if row.subject == device.uuid or names_it(row.detail or "")]
     held = past.hold_page(conn, 0, RECENT, ended_too=True, **whose)
     return [_hold(row) for row in held], [_event(row) for row in own[:RECENT]]
 

@@ -12,8 +12,9 @@ from accelyard.conductor.fleet import DeviceSummary
 from accelyard.dashboard import devices, hosts, listing, rules
 from accelyard.dashboard.visit import Visit
 from accelyard.model.claims import NewClaim
-from accelyard.model.errors import Forbidden, Invalid
+from accelyard.model.errors import Conflict, Forbidden, Invalid
 from accelyard.model.names import new_uuid
+from accelyard.model.records import Offer
 from accelyard.model.roster import CardLine
 
 MAX_AFFECTED = 200
@@ -41,7 +42,7 @@ def restore_host(visit: Visit) -> Response:
 
 
 def program(visit: Visit) -> Response:
-    _, _, card = devices.find(visit)
+    _, card = _ours(visit)
     regions = [o.name for o in visit.db.read(upkeep.find_device, card.uuid) if o.programmable]
 
     def start() -> str:
@@ -78,30 +79,36 @@ def release(visit: Visit) -> Response:
     return visit.act(end, "release", claim=found)
 
 
-def _on_device(visit: Visit, action: str, change: Callable[..., object], *args: object) -> Response:
+def _ours(visit: Visit) -> tuple[Offer, CardLine]:
     found, _, card = devices.find(visit)
+    if not isinstance(found, DeviceSummary):
+        raise Conflict("That device is only read here: change it in Nova, or in its cluster.")
+    return found.offer, card
+
+
+def _on_device(visit: Visit, action: str, change: Callable[..., object], *args: object) -> Response:
+    offer, card = _ours(visit)
 
     def apply() -> str:
         visit.db.write(change, visit.caller, card.uuid, *args)
         visit.conductor.publish_soon()
         return visit.url("devices", card.uuid, done=action)
 
-    unhealthy = isinstance(found, DeviceSummary) and found.offer.healthy is False
-    return visit.act(apply, action, unhealthy=unhealthy, **_about(visit, card))
+    return visit.act(apply, action, offer=offer, **_about(visit, card))
 
 
 def _on_host(visit: Visit, action: str, reason: str | None) -> Response:
     host = hosts.find(visit)
     if host.place.platform != "agent":
-        raise Invalid(f"Host {host.place.name} has no agent, and is only read here.")
+        raise Conflict(f"Host {host.place.name} has no agent, and is only read here.")
 
     def apply() -> str:
         visit.db.write(quarantine.of_host, visit.caller, host.place.name, reason)
         visit.conductor.publish_soon()
         return visit.url("hosts", host.place.name, done=action)
 
-    about = {"name": host.place.name, "back": visit.host_url(host.place), "reason": host.reason}
-    return visit.act(apply, action, unhealthy=False, **about, **_affected(visit, host.cards))
+    about = {"name": host.place.name, "back": visit.host_url(host.place), "reason": host.quarantine}
+    return visit.act(apply, action, offer=None, **about, **_affected(visit, host.cards))
 
 
 def _about(visit: Visit, card: CardLine) -> dict[str, object]:

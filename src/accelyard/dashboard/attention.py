@@ -11,11 +11,12 @@ from accelyard.dashboard import rules
 from accelyard.dashboard.rendering import plural
 from accelyard.dashboard.visit import Visit
 from accelyard.model.errors import NotFound
+from accelyard.model.findings import Finding
 from accelyard.model.roster import CardLine, HostLine
 
 EXAMPLES = 3
 # An operator chose these, so they are reminders.
-_CHOSEN = ("quarantined", "disabled")
+_CHOSEN = ("quarantined", "disabled", "revoked")
 _HOSTS = {"silent": "gone silent", "problem": "with a problem"}
 _CARDS = {"error": "in error", "conflict": "in conflict", "in_use": "in use by a stranger"}
 
@@ -56,7 +57,8 @@ def _clusters(visit: Visit) -> Iterator[Matter]:
 def _hosts(visit: Visit, hosts: list[HostLine]) -> Iterator[Matter]:
     troubled: dict[str, list[HostLine]] = defaultdict(list)
     for host in hosts if visit.may(rules.HOSTS) else ():
-        if host.trouble and not (host.place.cluster and host.trouble == "stale"):
+        told = host.is_retired or (host.place.cluster and host.trouble == "stale")
+        if host.trouble and not told:
             troubled[host.trouble].append(host)
     for trouble, theirs in troubled.items():
         examples = [
@@ -72,7 +74,7 @@ def _cards(visit: Visit, hosts: list[HostLine]) -> Iterator[Matter]:
     """But for those that only share their host's trouble."""
     ailing: dict[str, list[CardLine]] = defaultdict(list)
     for host in hosts if visit.may(rules.DEVICES) else ():
-        shared = "stale" if host.trouble == "silent" else host.trouble
+        shared = "stale" if host.trouble in ("silent", "revoked") else host.trouble
         for card in host.ailing:
             if card.state != shared:
                 ailing[card.state].append(card)
@@ -93,10 +95,15 @@ def _findings(visit: Visit) -> Iterator[Matter]:
         checkup, url = visit.conductor.doctor.last(), visit.url("doctor")
         if count := sum(checkup.counts.values()):
             examples = [
-                Example(one.kind.replace("_", " "), visit.url("doctor", kind=one.kind), one.problem)
+                Example(one.subject, visit.url("doctor", kind=one.kind), _said(one))
                 for one in checkup.findings[:EXAMPLES]
             ]
-            yield Matter(True, f"{plural(count, 'finding')} by the doctor", url, count, examples)
+            title = f"{plural(count, 'finding')} by the doctor, at {checkup.at:%H:%M}"
+            yield Matter(True, title, url, count, examples)
         for peer, cause in checkup.not_checked.items():
             title = f"The doctor could not ask {peer.capitalize()}"
             yield Matter(True, title, url, 1, [Example(peer, url, cause)])
+
+
+def _said(finding: Finding) -> str:
+    return f"{finding.kind.replace('_', ' ').capitalize()}. {finding.problem}"

@@ -28,6 +28,7 @@ class Span(NamedTuple):
 class Line(NamedTuple):
     label: str
     path: str
+    # None unless the line reaches the present.
     last: float | None
     mean: float | None
     peak: float | None
@@ -77,8 +78,9 @@ def chart(title: str, unit: str, span: Span, series: Mapping[str, Points]) -> Ch
             path.append(f"M{spot}h0" if at - before > GAP_STEPS * span.step else f"L{spot}")
             said[before := at].append(f"{label} {y:,.0f}{unit}")
         ys = [y for _, y in points]
-        figures = (ys[-1], sum(ys) / len(ys), max(ys)) if ys else (None, None, None)
-        lines.append(Line(label, "".join(path), *figures))
+        latest = ys[-1] if span.end - before <= GAP_STEPS * span.step else None
+        figures = (sum(ys) / len(ys), max(ys)) if ys else (None, None)
+        lines.append(Line(label, "".join(path), latest, *figures))
     width = round(WIDTH * span.step / length, 1)
     strips = [
         (round(left(at) - width / 2, 1), width, "\n".join([_time(at, "%b %d %H:%M UTC"), *texts]))

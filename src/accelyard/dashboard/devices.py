@@ -49,7 +49,9 @@ def find(visit: Visit) -> tuple[catalogue.Summary, HostLine, CardLine]:
 
 def show(visit: Visit) -> Response:
     found, host, card = find(visit)
-    holds, events = visit.db.read(past.of_device, visit.caller, catalogue.brief(found))
+    holds, events = visit.db.read(
+        past.of_device, visit.caller, catalogue.brief(found), host.place.cluster
+    )
     asked = telemetry.ask(visit, host.place.platform, [card.uuid])
     series = {"Card": asked.timelines[card.uuid].card} if asked.timelines else {}
     return visit.show(

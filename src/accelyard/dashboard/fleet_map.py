@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from accelyard.dashboard import hosts, listing
 from accelyard.dashboard.visit import Visit
-from accelyard.model.roster import CALM, CardLine, HostLine, Load, total
+from accelyard.model.roster import CALM, IDLE_BELOW_PERCENT, CardLine, HostLine, Load, total
 
 COLOURINGS = {"state": "State", "utilisation": "Utilisation", "project": "Project"}
 # On one sheet; and of one host, whose own page has the rest.
@@ -15,7 +15,7 @@ MAX_CELLS = 1600
 MAX_HOSTS = 200
 MAX_IN_ROW = 64
 LETTERS = "ABCDEFG"
-BANDS = (5, 25, 50, 75)
+BANDS = (IDLE_BELOW_PERCENT, 25, 50, 75)
 
 
 class Look(NamedTuple):
@@ -84,6 +84,8 @@ def _cell(visit: Visit, card: CardLine, look: Look, colouring: str) -> Cell:
         facts.append(f"{card.share:.0%} held")
     if card.utilization is not None:
         facts.append(f"{card.utilization:.0f}% busy")
+    if colouring == "project":
+        facts += {(one.project or "")[:40] for one in listing.seen(visit, card.holdings)[:2]}
     if colouring == "utilisation":
         fill = min(max(round((card.utilization or 0) / 10), 0), 10)
     else:  # A share never looks empty, nor a card with room full.

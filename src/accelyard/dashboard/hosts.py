@@ -20,7 +20,10 @@ STATUSES = {
     "attention": "Needs a look",
     "free": "Has a free card",
     "unused": "Nothing held",
-    **{name: name.capitalize() for name in ("silent", "quarantined", "stale", "not ready")},
+    **{
+        name: name.capitalize()
+        for name in ("silent", "quarantined", "stale", "not ready", "revoked")
+    },
     "problem": "Has a problem",
 }
 ORDERS: Orders[HostLine] = {
@@ -47,11 +50,13 @@ def wanted(visit: Visit, fleet: list[HostLine]) -> list[HostLine]:
         hosts = [host for host in hosts if model in host.by_model]
     match visit.choice("status", STATUSES):
         case "attention":
-            return [host for host in hosts if host.trouble or host.ailing]
+            return [host for host in hosts if (host.trouble or host.ailing) and not host.is_retired]
         case "free":
             return [host for host in hosts if host.load.free]
         case "unused":
             return [host for host in hosts if not host.load.held]
+        case "quarantined":
+            return [host for host in hosts if host.quarantine]
         case trouble:
             return [host for host in hosts if host.trouble == trouble] if trouble else hosts
 

@@ -17,12 +17,10 @@ Orders = Mapping[str, Callable[[T], Any] | None]
 PAGE = 50
 MAX_WORDS = 6
 _CARD_STATES: dict[str, Callable[[CardLine], bool]] = {
-    "free": lambda card: card.standing == "free",
-    "held": lambda card: card.standing == "held",
-    "out_of_service": lambda card: card.standing == "out",
-    "held_but_idle": lambda card: card.is_idle,
-    # As in the API: each of these is a quarantine, by an operator or by a report.
-    "quarantined": lambda card: card.state in ("quarantined", "disabled", "unhealthy"),
+    "free": lambda card: card.counted and card.standing == "free",
+    "held": lambda card: card.counted and card.standing == "held",
+    "out_of_service": lambda card: card.counted and card.standing == "out",
+    "held_but_idle": lambda card: card.counted and card.is_idle,
 }
 CARD_STATES = tuple(dict.fromkeys((*_CARD_STATES, *STATES)))
 

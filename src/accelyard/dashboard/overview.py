@@ -26,8 +26,9 @@ def show(visit: Visit) -> Response:
     return visit.show(
         "overview",
         load=total(load for _, _, load in models),
-        host_count=len(hosts),
+        host_count=len({(one.place.cluster, one.place.name) for one in hosts if one.cards}),
         models=models[:MAX_MODELS],
+        models_left=len(models[MAX_MODELS:]),
         matters=attention.matters(visit, hosts),
         projects=listing.projects(visit, hosts)[:TOP] if visit.may(rules.HOLDS) else [],
         note=visit.db.read(catalogue.note, placement=visit.conductor.has_placement),
@@ -47,6 +48,7 @@ def _hardware(visit: Visit, hosts: list[HostLine]) -> dict[str, object]:
         "trend": charts.of_rates("Allocation and real use", span, rates),
         "busiest": heapq.nlargest(TOP, busy, key=lambda host: (host.load.busy, host.load.share)),
         "idle_count": len(idle),
-        "idle": [(card, listing.seen(visit, card.holdings)) for card in shown],
+        # Which pod has a device plugin's card is a guess, and not one to blame anybody on.
+        "idle": [(c, [] if c.pooled else listing.seen(visit, c.holdings)) for c in shown],
         "peaks": visit.db.read(trends.peaks, shown, int(time.time()) - 86400),
     }

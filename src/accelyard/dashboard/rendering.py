@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup, escape
 
 from accelyard.dashboard import assets, rules
-from accelyard.model.roster import Place
+from accelyard.model.roster import IDLE_BELOW_PERCENT, Place
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -92,5 +92,8 @@ def _environment() -> "Environment":
     environment.filters["words"] = lambda name: name.replace("_", " ")
     environment.globals |= {"rules": rules, "assets": assets.version(), "SPANS": SPANS}
     environment.globals |= {"KINDS": KINDS | {"arq": "VM"}, "PLATFORMS": PLATFORMS}
-    environment.globals["now"] = partial(datetime.now, UTC)
+    environment.globals |= {
+        "now": partial(datetime.now, UTC),
+        "IDLE_BELOW_PERCENT": IDLE_BELOW_PERCENT,
+    }
     return environment

@@ -12,9 +12,10 @@ from accelyard.model.errors import AccelyardError, Invalid, Unauthenticated
 
 
 def ask_to(visit: Visit) -> Response:
-    """Afterwards the visitor comes back, to the form if it was one that they sent."""
+    """Afterwards the visitor comes back; from a form that was sent, to the page above it."""
     query = visit.request.url.query
-    wanted = quote(visit.address, safe="/:") + (f"?{query}" if query else "")
+    address = visit.address.rpartition("/")[0] if visit.is_post else visit.address
+    wanted = quote(address, safe="/:") + (f"?{query}" if query else "")
     return RedirectResponse(visit.url("sign-in", next=wanted), 303)
 
 
@@ -54,7 +55,8 @@ def _session(visit: Visit) -> Session:
     if not (passwords and user and password and isinstance(password, str)):
         raise Invalid("Give a user and a password, or a token." if passwords else "Give a token.")
     login = Login(user, password, visit.entered("domain") or "Default", visit.entered("project"))
-    with visit.site.attempts.one(hash((visit.request.scope["client"][0], user.casefold()))):
+    who = (visit.request.scope["client"][0], user.casefold(), login.domain.casefold())
+    with visit.site.attempts.one(hash(who)):
         return passwords.sign_in(login)
 
 

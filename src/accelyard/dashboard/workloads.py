@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from operator import attrgetter
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from accelyard.conductor import catalogue, claims, past
@@ -49,13 +50,26 @@ def show(visit: Visit) -> Response:
     name = visit.path["uuid"].strip()
     claim = _claim(visit, name)
     uuid = claim.uuid if claim else as_uuid(name) or name
-    lines = [one for one in _seen(visit, visit.conductor.roster.hosts()) if one.holder.uuid == uuid]
+    fleet = visit.conductor.roster.hosts()
+    lines = [one for one in _seen(visit, fleet) if one.holder.uuid == uuid]
     holds = visit.db.read(past.of_holder, visit.caller, uuid)
     if not (lines or holds or claim):
         raise NotFound(f"No server, claim or pod {quoted(name)} has held a card, that you may see.")
-    line = lines[0] if lines else None
+    line = _merged(lines) if lines else None
+    stale = next((h for h in fleet if line and h.since and h.place == line.place), None)
     hardware = _hardware(visit, line) if line and visit.may(rules.DEVICES) else {}
-    return visit.show("workload", uuid=uuid, line=line, claim=claim, holds=holds, **hardware)
+    facts = {"line": line, "claim": claim, "holds": holds, "since": stale and stale.since}
+    return visit.show("workload", uuid=uuid, **facts, **hardware)
+
+
+def _merged(lines: list[WorkloadLine]) -> WorkloadLine:
+    """A server may have Nova's cards beside ours, or be moving between hosts."""
+    sizes = [one.size for one in lines if one.size is not None]
+    return replace(
+        min(lines, key=lambda one: one.place.platform),
+        cards=tuple(card for one in lines for card in one.cards),
+        size=sum(sizes) if len(sizes) == len(lines) else None,
+    )
 
 
 def _seen(visit: Visit, hosts: list[HostLine]) -> list[WorkloadLine]:
@@ -71,7 +85,9 @@ def _claim(visit: Visit, name: str) -> ClaimView | None:
 
 def _hardware(visit: Visit, line: WorkloadLine) -> dict[str, object]:
     """Where an exporter measures containers, theirs are charted in place of the whole card's."""
-    cards = [card for card in line.cards if not card.pooled][:MAX_CARDS]
+    cards = [card for card in line.cards if card.place == line.place and not card.pooled][
+        :MAX_CARDS
+    ]
     shares: list[Share] = []
     for card in cards if line.place.cluster else ():
         found = visit.db.read(catalogue.find, visit.caller, card.uuid)
@@ -79,6 +95,8 @@ def _hardware(visit: Visit, line: WorkloadLine) -> dict[str, object]:
         shares += (one.share for one in held if one.share.holder == line.holder.uuid)
     pods, charted = {(share.namespace, share.pod) for share in shares}, cards[:CHARTED_CARDS]
     asked = telemetry.ask(visit, line.place.platform, [card.uuid for card in charted])
+    if not charted:
+        asked = asked._replace(why_not="A device plugin does not say which cards a pod has.")
     series: dict[str, list[tuple[datetime, Readings]]] = {}
     for card in charted if asked.timelines else ():
         timeline, name = asked.timelines[card.uuid], card.local_id[:16]

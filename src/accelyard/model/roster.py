@@ -131,6 +131,12 @@ class HostLine(Struct, frozen=True):
     ailing: tuple[CardLine, ...]
     idle: tuple[CardLine, ...]
     likeness: Likeness | None
+    # Why an operator has taken it out, whatever graver trouble it has.
+    quarantine: str | None
+
+    @property
+    def is_retired(self) -> bool:
+        return self.trouble == "revoked" and not self.cards
 
 
 def total(loads: Iterable[Load]) -> Load:
@@ -152,6 +158,7 @@ def host_line(
     trouble: tuple[str | None, str | None, datetime | None],
     cards: list[CardLine],
     likeness: Likeness | None,
+    quarantine: str | None = None,
 ) -> HostLine:
     loads: dict[str, list[Load]] = defaultdict(list)
     by_project: dict[str, float] = defaultdict(float)
@@ -173,6 +180,7 @@ def host_line(
         tuple(card for card in cards if card.state not in CALM),
         tuple(card for card in counted if card.is_idle),
         likeness,
+        quarantine,
     )
 
 
@@ -184,10 +192,12 @@ def _workloads(place: Place, cards: list[CardLine]) -> tuple[WorkloadLine, ...]:
     lines = []
     for pairs in found.values():
         first = min((one for one, _ in pairs), key=lambda one: one.since)
-        theirs = tuple({card.uuid: card for _, card in pairs}.values())
+        theirs = tuple({id(card): card for _, card in pairs}.values())
         fractions = [one.fraction for one, _ in pairs if one.fraction is not None]
         size = sum(fractions) if len(fractions) == len(pairs) else None
-        rates = [card.utilization for card in theirs if card.utilization is not None]
+        rates = [
+            card.utilization for card in theirs if card.utilization is not None and not card.pooled
+        ]
         words = (first.uuid, first.name, first.project, place.name, *{c.model for c in theirs})
         text = " ".join(filter(None, words)).lower()
         mean = sum(rates) / len(rates) if rates else None

@@ -13,13 +13,25 @@ Key = int | str
 Stamp = tuple[object, ...]
 
 _HOSTS = sa.select(
-    *hosts.c["id", "name", "cluster_id", "publish_problem"], hosts.c.generation + hosts.c.revision
+    hosts.c.id,
+    hosts.c.name,
+    hosts.c.cluster_id,
+    hosts.c.publish_problem,
+    hosts.c.generation + hosts.c.revision,
 )
 # A release does not write its host's row. Ids are never reused, so any change moves one of these.
 _HOLDS = (
     sa.select(holds.c.host_name, sa.func.count(), sa.func.sum(holds.c.id))
     .where(holds.c.ended_at.is_(None))
     .group_by(holds.c.host_name)
+)
+# Whether a cluster's card is counted depends on who holds the agent's entry for the same card.
+_HELD_TWIN = (holds.c.device_uuid == devices.c.twin_uuid) & holds.c.ended_at.is_(None)
+_TWINS = (
+    sa.select(devices.c.host_id, sa.func.sum(devices.c.id), sa.func.sum(holds.c.id))
+    .outerjoin_from(devices, holds, _HELD_TWIN)
+    .where(devices.c.twin_uuid > "")  # Unlike IS NOT NULL, this is sure to use the index.
+    .group_by(devices.c.host_id)
 )
 _NOVAS = sa.select(
     nova_devices.c.host_name,
@@ -32,8 +44,9 @@ _NOVAS = sa.select(
 def every(conn: Connection) -> dict[Key, Stamp]:
     stale = {one.id: one.why_stale for one in clusters.every(conn)}
     held = {name: (count, ids) for name, count, ids in conn.execute(_HOLDS).all()}
+    twins = {key: (cards, ids) for key, cards, ids in conn.execute(_TWINS)} if stale else {}
     found: dict[Key, Stamp] = {
-        key: (changes, held.get(name), problem or stale.get(cluster_id))
+        key: (changes, held.get(name), problem or stale.get(cluster_id), twins.get(key))
         for key, name, cluster_id, problem, changes in conn.execute(_HOSTS).all()
     }
     return found | {row[0]: (*row, held.get(row[0])) for row in conn.execute(_NOVAS)}

@@ -49,9 +49,9 @@ def device(call: Call) -> Response:
     """Show a device, with its latest holds and events, and what is wrong with its host."""
     call.query()
     found = call.db.read(catalogue.find, call.caller, call.path["device"])
-    holds, events = call.db.read(past.of_device, call.caller, brief := catalogue.brief(found))
-    shown = _device(found)
+    shown, brief = _device(found), catalogue.brief(found)
     cluster = found.use.cluster.name if isinstance(found, CardSummary) else None
+    holds, events = call.db.read(past.of_device, call.caller, brief, cluster)
     theirs = _host(call.db.read(catalogue.find_host, brief.host, brief.platform, cluster))
     more = {"host_problems": theirs["problems"], "last_report": theirs["last_report"]}
     return json_response(shown | more | {"holds": holds, "events": events})

@@ -5,6 +5,7 @@ const REFRESH_MS = 15000;
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 
+root.classList.add("scripted");
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
 function switchTheme() {
@@ -42,12 +43,13 @@ function kindOf(node) {
 }
 
 async function refresh() {
-  if (document.hidden || byId("pause").ariaPressed === "true" || !getSelection().isCollapsed) return;
+  if (document.hidden || byId("pause").ariaPressed === "true") return;
   let cause = "The server cannot be reached.";
   try {
     const answer = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_MS) });
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-    if (answer.redirected) return location.reload(); // The session has ended.
+    // The session has ended, or this page is an error that has passed.
+    if (answer.redirected || (answer.ok && page.title !== document.title)) return location.reload();
     if (answer.ok) {
       const focused = document.activeElement;
       patch(byId("main"), page.getElementById("main"));
