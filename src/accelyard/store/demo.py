@@ -65,11 +65,11 @@ def add_past(
         (t.claims, claims, "created_at"),
         (t.history, events, "at"),
     ):
-        names = [name for name in table.c.keys() if name != "id"]  # noqa: SIM118
+        blank = {c.name: False if isinstance(c.type, sa.Boolean) else None for c in table.c[1:]}
         rows = [*(row._asdict() for row in conn.execute(sa.select(table))), *new]
         rows.sort(key=lambda row: row[time])
         conn.execute(table.delete())
-        conn.execute(table.insert(), [{name: row.get(name) for name in names} for row in rows])
+        conn.execute(table.insert(), [{k: row.get(k, v) for k, v in blank.items()} for row in rows])
 
 
 def _any(conn: Connection, *statements: sa.Select[Any]) -> bool:
