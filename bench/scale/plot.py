@@ -42,7 +42,7 @@ def _panel(name: str, points: Mapping[int, float], allowed: float) -> Iterator[s
     yield f'<path d="M{LEFT} {BOTTOM}H{RIGHT}" stroke="{INK}"/>'
     yield _text(LEFT - 12, BOTTOM + 4, "0")
     yield f'<path d="M{LEFT} {y(limit)}H{RIGHT}" stroke="{FAINT}" stroke-dasharray="4"/>'
-    yield _text(LEFT - 22, y(limit) + 4, f"{allowed:g}x", f'fill="{FAINT}"')
+    yield _text(RIGHT + 20, y(limit) + 4, f"{allowed:g}x", f'fill="{FAINT}"')
     course = " ".join(f"{x(hosts)},{y(cost)}" for hosts, cost in points.items())
     yield f'<polyline points="{course}" fill="none" stroke="{LINE}" stroke-width="2"/>'
     for hosts, cost in points.items():
