@@ -149,7 +149,7 @@ def bind(
             fraction=1 / (sharers[offer.provider_uuid] if offer.whole else sizes[offer.device_id]),
         )
         if not row.by_claim:
-            detail = f"{offer.host_name}:{offer.address} to server {binding.instance_uuid}"
+            detail = f"{offer.device} to server {binding.instance_uuid}"
             history.record(conn, caller, "arq.bind", row.uuid, detail, owned.project_id)
     for allotment in allotments.values():
         if job := allotment.programming:

@@ -205,6 +205,11 @@ class Offer(Struct, frozen=True):
         return None
 
     @property
+    def device(self) -> str:
+        """Its device's name, as people give it."""
+        return f"{self.host_name}:{self.address}"
+
+    @property
     def is_one_piece(self) -> bool:
         """Whether work on one of its handles may affect the others."""
         return self.whole or self.programmable

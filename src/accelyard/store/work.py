@@ -124,7 +124,7 @@ def add(conn: Connection, kind: Kind, offer: Offer, handle_id: int, **more: Any)
         "kind": kind,
         "state": WorkState.BLOCKED if blocked else WorkState.QUEUED,
         "handle_id": handle_id,
-        "subject": f"{offer.host_name}:{offer.address}",
+        "subject": offer.device,
         "created_at": utcnow(),
     }
     conn.execute(work.insert(), values | more)

@@ -57,9 +57,9 @@ def _of_server(case: Case, uuid: str, rows: list[ArqRow]) -> Iterator[Diagnosis]
     if case.routine and case.allocations and all(row.guest for row in rows) and not unallocated:
         return  # Two witnesses agree, so Nova need not be asked.
     server = case.server(uuid)
-    if (server and server.task) or not case.db.read(_are_unchanged, rows):
+    if (server and server.task) or not case.db.read(_if_unchanged, rows):
         return
-    cards = ", ".join(dict.fromkeys(map(_name, _offers(case, rows)))) or "no card"
+    cards = ", ".join(dict.fromkeys(offer.device for offer in _offers(case, rows))) or "no card"
     if server and server.has_left_its_host:
         problem = f"Nova shows the server as {server.status}, yet it has requests, with {cards}."
         case.gone.add(uuid)
@@ -120,16 +120,12 @@ def _unallocated(case: Case, uuid: str, rows: list[ArqRow]) -> bool:
 def _unopened(case: Case, rows: list[ArqRow]) -> list[str]:
     """A fake device is never attached, and a silent or older agent cannot tell."""
     return [
-        _name(offer)
+        offer.device
         for offer in _offers(
             case, [row for row in rows if not row.guest and row.handle_type != "TEST_PCI"]
         )
         if (host := case.hosts.get(offer.host_id)) and host.sees_guests and not host.silent_since
     ]
-
-
-def _name(offer: Offer) -> str:
-    return f"{offer.host_name}:{offer.address}"
 
 
 def _says(server: Server | None) -> str:
@@ -142,14 +138,13 @@ def _says(server: Server | None) -> str:
     )
 
 
-def _are_unchanged(conn: Connection, rows: list[ArqRow]) -> bool:
+def _if_unchanged(conn: Connection, rows: list[ArqRow]) -> list[ArqRow]:
+    """The same requests with their cards as they are now, or none if any has changed."""
     now = arqs.rows(conn, [row.uuid for row in rows])
-    return [row.generation for row in now] == [row.generation for row in rows]
+    return now if [row.generation for row in now] == [row.generation for row in rows] else []
 
 
 def _remove_if_unchanged(conn: Connection, rows: list[ArqRow]) -> bool:
     """Only the very requests that were read before Nova was asked."""
-    now = arqs.rows(conn, [row.uuid for row in rows])
-    if unchanged := [row.generation for row in now] == [row.generation for row in rows]:
-        remove(conn, now)
-    return unchanged
+    remove(conn, now := _if_unchanged(conn, rows))
+    return bool(now)

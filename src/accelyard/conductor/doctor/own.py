@@ -44,7 +44,7 @@ def _of_host(case: Case, host: Host) -> Iterator[Finding]:
 
 
 def _of_offer(offer: Offer, upkeep: Upkeep) -> Iterator[Finding]:
-    name = f"{offer.host_name}:{offer.address}"
+    name = offer.device
     # A card that an operator has taken out is expected to go.
     if offer.presence == Presence.MISSING and (upkeep.held or not offer.disabled):
         remedy = "Put it back. If it was removed on purpose, it is forgotten in time."
