@@ -7,6 +7,7 @@ KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
+.PHONY: bench bench-scale bench-pages
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -68,6 +69,18 @@ screenshot: $(READY)
 ## Schemathesis, on the OpenAPI document.
 test-fuzz: $(READY)
 	$(BIN)/pytest -q tests/fuzz
+
+## Accelyard beside upstream Cyborg: make bench [ARGS="--systems mariadb --rows cycle"]
+bench: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m speed $(ARGS)
+
+## Up to 5,000 hosts. It redraws docs/scale.svg.
+bench-scale: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m scale --plot docs/scale.svg $(ARGS)
+
+## What each page of the dashboard costs at 5,000 hosts.
+bench-pages: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m pagebench $(ARGS)
 
 ## Rewrite the tables of docs/configuration.md from src/accelyard/config/options.toml.
 reference: $(READY)
