@@ -1,3 +1,5 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -10,6 +12,7 @@ from accelyard.store import leases, tables
 from accelyard.store.database import Database, Replay
 from accelyard.store.schema import VERSION_TABLE, open_database
 from tests.support.cloud import all_at_once
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -36,7 +39,18 @@ def test_replicas_may_start_together_on_an_empty_database(database_url, commands
         commands.start("serve", "--config-file", config, "--port", 0, "--state-dir", tmp_path / n)
         for n in "abc"
     ]
-    assert len({server.url for server in started}) == 3
+    assert len({server.wait_for_line(r"ready at (\S+)\n", 300)[1] for server in started}) == 3
+
+
+def test_another_programs_slow_upgrade_of_sqlite_is_waited_for(tmp_path, caplog):
+    file = tmp_path / "a.sqlite"
+    with ThreadPoolExecutor() as pool:
+        with closing(sqlite3.connect(file, isolation_level=None)) as other:
+            other.execute("PRAGMA journal_mode = WAL")
+            other.execute("BEGIN IMMEDIATE")
+            opening = pool.submit(open_database, f"sqlite:///{file}?timeout=0.1")
+            wait_for(lambda: "database is locked" in caplog.text or opening.done(), 120)
+        opening.result().close()
 
 
 def test_a_newer_schema_is_refused(db, database_url):

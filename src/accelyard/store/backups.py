@@ -8,8 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from accelyard.model.errors import Conflict, Invalid, Unavailable
-from accelyard.store.revisions import connect_to_file
-from accelyard.store.schema import VERSION_TABLE
+from accelyard.store.revisions import VERSION_TABLE, connect_to_file
 
 
 class Unusable(Invalid):

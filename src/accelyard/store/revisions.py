@@ -14,14 +14,15 @@ from sqlalchemy import Connection
 
 from accelyard.model.errors import BadConfiguration
 from accelyard.store.database import TIMEOUT_S, parse_url, shown
-from accelyard.store.schema import VERSION_TABLE
+
+VERSION_TABLE = "accelyard_version"
+SCRIPTS = Path(__file__).with_name("migrations")
 
 
 @cache
 def known() -> list[str]:
     """The newest first."""
-    scripts = ScriptDirectory(Path(__file__).with_name("migrations"))
-    return [script.revision for script in scripts.walk_revisions()]
+    return [script.revision for script in ScriptDirectory(SCRIPTS).walk_revisions()]
 
 
 def newest() -> str:

@@ -1,30 +1,28 @@
 """Open a database: refuse one that is unsafe to use, and bring the schema up to date."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from accelyard.model.errors import BadConfiguration, Unavailable
-from accelyard.store import cyborg, imports
+from accelyard.store import cyborg, imports, revisions
 from accelyard.store.database import Database
 
-VERSION_TABLE = "accelyard_version"
+VERSION_TABLE = revisions.VERSION_TABLE  # The migrations look for it here.
 _LOCK = "accelyard.schema"
+_WAIT_S = 600
 
 
 def open_database(url: str, *, to_import: bool = False) -> Database:
+    revisions.known()  # Loading the scripts takes a while, so no lock is held for it.
     db = Database(url)
     try:
-        if not to_import:
-            db.read(_refuse_cyborg_data, db.name)
-        db.write(_upgrade)
+        _prepare(db, to_import=to_import)
     except (Unavailable, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.
         db.close()
@@ -47,30 +45,39 @@ def _refuse_cyborg_data(conn: Connection, name: str) -> None:
         )
 
 
+def _prepare(db: Database, *, to_import: bool) -> None:
+    """SQLite gives up on a lock after seconds, and another program's upgrade may take minutes."""
+    deadline = time.monotonic() + _WAIT_S
+    while True:
+        try:
+            if not to_import:
+                db.read(_refuse_cyborg_data, db.name)
+            return db.write(_upgrade)
+        except Unavailable as error:
+            locked = getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+            if not locked or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
 def _upgrade(conn: Connection) -> None:
-    config = Config(attributes={"connection": conn})
-    folder = Path(__file__).with_name("migrations")
-    config.set_main_option("script_location", str(folder).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     with _alone(conn):
-        context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
-        if (current := context.get_current_revision()) and current not in known:
-            raise BadConfiguration(
-                f"The database has schema {current}, from a newer Accelyard. Upgrade this one."
-            )
-        command.upgrade(config, "head")
+        if revisions.usable(conn) != revisions.newest():
+            config = Config(attributes={"connection": conn})
+            config.set_main_option("script_location", str(revisions.SCRIPTS).replace("%", "%%"))
+            command.upgrade(config, "head")
 
 
 @contextmanager
 def _alone(conn: Connection) -> Iterator[None]:
     """Replicas may start together. On SQLite the transaction itself keeps others out."""
     if conn.dialect.name == "postgresql":
-        conn.exec_driver_sql("SET LOCAL lock_timeout = '10min'")
+        conn.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_S}s'")
         conn.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(_LOCK))))
     if conn.dialect.name != "mysql":
         yield
         return
-    if not conn.scalar(sa.select(sa.func.get_lock(_LOCK, 600))):
+    if not conn.scalar(sa.select(sa.func.get_lock(_LOCK, _WAIT_S))):
         raise BadConfiguration("Another server has been upgrading the schema for ten minutes.")
     try:
         yield
