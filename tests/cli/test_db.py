@@ -7,10 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 from accelyard.cli.main import app
-from accelyard.model.errors import AccelyardError
-from accelyard.store import revisions
+from accelyard.model.errors import AccelyardError, Conflict
+from accelyard.store import leases, revisions
 from accelyard.store.database import Database
 from tests.support.cloud import Cloud
+from tests.support.cyborg import Cyborg
 from tests.support.fixtures import migrate
 from tests.support.kubernetes_objects import gpu_node
 from tests.support.waiting import wait_for
@@ -152,6 +153,48 @@ def test_a_restore_that_would_forget_something_unsafe_needs_force(db, running, t
     assert (running.arqs(), list(tmp_path.glob("*.replaced-*"))) == ([held], [])
     assert db("restore", tmp_path / "backup", "--force").startswith("Restored")
     assert running.arqs() == []
+
+
+def test_a_restore_brings_back_no_leaked_credential_and_no_unfit_card(db, running, file, tmp_path):
+    host = running.add_host(gpus=2)
+    db("backup", tmp_path / "backup")
+    reset = ["enrolment", "reset", "a", "--state-dir", str(tmp_path)]
+    CliRunner().invoke(app, reset, catch_exceptions=False)
+    path = "/api/v1/devices/a:0000:01:00.0/quarantine"
+    assert running.admin.call("POST", path, {"reason": "it smokes"}).ok
+    assert running.admin.call("POST", "/api/v1/hosts/a/quarantine", {"reason": "it too"}).ok
+    sql(file, f"UPDATE accelyard_deployables SET fence = '?' WHERE name = '{host.deployable(2)}'")
+
+    refusal = db("restore", tmp_path / "backup")
+
+    assert "the credential of the host a was reset" in refusal
+    assert "a:0000:01:00.0 is out of service" in refusal
+    assert "the host a is quarantined" in refusal
+    assert f"{host.deployable(2)} is fenced" in refusal
+
+
+def test_a_running_server_notices_that_each_host_was_restored(db, running, file, tmp_path):
+    running.add_host(gpus=1)
+    db("backup", tmp_path / "backup")
+    sql(file, "UPDATE accelyard_hosts SET generation = generation + 1, revision = revision + 9")
+    changes = "SELECT generation + revision FROM accelyard_hosts"
+    before = sql(file, changes)
+
+    db("restore", tmp_path / "backup")
+
+    assert sql(file, changes) > before
+
+
+def test_an_import_that_is_restored_under_a_running_server_stays_final(db, file, tmp_path):
+    cyborg = Cyborg.in_file(tmp_path, f"sqlite:///{file}")
+    cyborg.run_import()
+    db("backup", tmp_path / "backup")
+    with closing(Cloud(tmp_path, f"sqlite:///{file}", None, None, "")) as cloud:
+        cloud.service.db.write(leases.take, "background", "a server", 3600)
+        assert db("restore", tmp_path / "backup").startswith("Restored")
+
+    with pytest.raises(Conflict, match="has served the import"):
+        cyborg.run_import()
 
 
 @pytest.mark.parametrize("fate", ["lost", "damaged", "newer"])

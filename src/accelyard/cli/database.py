@@ -46,7 +46,7 @@ def backup(file: File, config_files: ConfigFiles = None, state_dir: StateDir = N
 def restore(
     file: File,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if holds or revocations would be forgotten.")
+        bool, typer.Option("--force", help="Even if it forgets holds, quarantines or revocations.")
     ] = False,
     config_files: ConfigFiles = None,
     state_dir: StateDir = None,

@@ -10,21 +10,28 @@ from sqlalchemy import Connection
 
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, Unavailable
-from accelyard.store import history, hosts, revisions, tables
+from accelyard.store import history, hosts, imports, leases, revisions, tables
 from accelyard.store.backups import Unusable, back_up, checked_copy, put_in_place
 from accelyard.store.database import Database, utcnow
 from accelyard.store.revisions import connect_to_file
 from accelyard.store.schema import open_database
 
 SHOWN = 20
-# What it is unsafe to forget: a card would go to a second holder, or unerased, or a credential
-# would work again. Each query gives a key, and what to call the row.
+# What it is unsafe to forget: a card would go to a second holder, or unerased or unfit, or a
+# credential would work again. Each query gives a key, and what to call the row.
 _UNSAFE_TO_FORGET = {
     "the hold of {} on {}:{}": "SELECT holder_uuid || handle_uuid, "
     "coalesce(instance_uuid, holder_uuid), host_name, address "
     "FROM accelyard_holds WHERE handle_id IS NOT NULL",
     "that {} is not clean": "SELECT h.uuid, d.name FROM accelyard_handles h "
     "JOIN accelyard_deployables d ON d.id = h.deployable_id WHERE h.dirty",
+    "that {} is fenced": "SELECT uuid, name FROM accelyard_deployables WHERE fence IS NOT NULL",
+    "that {}:{} is out of service": "SELECT d.uuid, h.name, d.address FROM accelyard_devices d "
+    "JOIN accelyard_hosts h ON h.id = d.host_id WHERE d.disabled",
+    "that the host {} is quarantined": "SELECT name_key, name FROM accelyard_hosts "
+    "WHERE quarantine IS NOT NULL",
+    "that the credential of the host {} was reset": "SELECT retired_hash, name "
+    "FROM accelyard_hosts WHERE retired_hash IS NOT NULL",
     "that the token {} is revoked": "SELECT secret_hash, name FROM accelyard_tokens "
     "WHERE revoked_at IS NOT NULL",
     "that the host {} is revoked": "SELECT name_key, name FROM accelyard_hosts "
@@ -73,6 +80,9 @@ def _replace_rows(
         _refuse_to_forget(database, copy)
     if not kept.exists():
         back_up(database, kept)
+    host = tables.hosts.c
+    changes = conn.scalar(sa.select(sa.func.max(host.generation + host.revision))) or 0
+    served = imports.get(conn) if leases.running(conn) else None
     for table in reversed(tables.metadata.sorted_tables):
         conn.execute(table.delete())
     with closing(connect_to_file(copy)) as source:
@@ -82,6 +92,10 @@ def _replace_rows(
             rows = source.execute(f"SELECT {names} FROM {table.name}")
             while batch := rows.fetchmany(100):  # An image's rows are large.
                 conn.exec_driver_sql(insert, batch)
+    # A running server knows by these counts what to read again, so none may come round twice.
+    conn.execute(tables.hosts.update().values(generation=host.generation + changes))
+    if served:  # Or a rerun of the import could wipe what that server hands out next.
+        imports.mark_served(conn, served.source_url)
     _start_afresh(conn, by, backup)
 
 
