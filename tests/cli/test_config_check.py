@@ -8,6 +8,10 @@ import trustme
 from typer.testing import CliRunner
 
 from accelyard.cli.main import app
+from accelyard.cli.service import Service
+from accelyard.config.files import Config
+from accelyard.config.settings import ServerSettings
+from accelyard.model.errors import BadConfiguration
 from accelyard.store.database import Database
 from accelyard.store.schema import VERSION_TABLE, open_database
 from tests.support.web import Web
@@ -130,6 +134,28 @@ def test_one_mistake_does_not_hide_the_others(check, tmp_path):
 def test_odd_text_is_refused_with_its_cause(check, text, subject, cause):
     status, found = check(text)
     assert (status, cause in found[subject]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        (f"conn_pool_ttl = ${SECRET}", "write '$$'"),
+        # The library reads these two only when it connects.
+        (f"ssl_ca_file = ${SECRET}", "ssl_ca_file: a '$' names no option"),
+        ("heartbeat_rate = often", "[oslo_messaging_rabbit] heartbeat_rate"),
+    ],
+)
+def test_a_bad_option_of_the_broker_stops_the_server_as_it_fails_the_check(
+    check, down, tmp_path, option, cause
+):
+    text = f"[DEFAULT]\ntransport_url = rabbit://{down}/\n[oslo_messaging_rabbit]\n{option}"
+    status, found = check(text, "--offline")
+    assert (status, cause in found["broker"]) == (1, True)
+
+    config = Config([tmp_path / "checked.conf"])
+    with pytest.raises(BadConfiguration) as caught:
+        Service(config, ServerSettings.read(config), tmp_path)
+    assert (cause in str(caught.value), SECRET in str(caught.value)) == (True, False)
 
 
 def test_a_key_that_is_not_the_certificates_is_found(check, tmp_path):

@@ -22,7 +22,7 @@ from accelyard.conductor.follower import Source
 from accelyard.conductor.images import Images
 from accelyard.conductor.service import Conductor
 from accelyard.config.clusters import ClusterSettings, read_clusters
-from accelyard.config.files import Config
+from accelyard.config.files import Config, explained
 from accelyard.config.rpc import read_rpc
 from accelyard.config.settings import ServerSettings, database_url
 from accelyard.dashboard.app import Dashboard
@@ -132,7 +132,10 @@ def _bridge(config: Config) -> "Bridge | None":
         return None
     from accelyard.bridge.wiring import Bridge
 
-    return Bridge(config.oslo, settings)
+    with explained("[oslo_messaging_rabbit]"):
+        bridge = Bridge(config.oslo, settings)
+    config.read_for_library("oslo_messaging_rabbit")
+    return bridge
 
 
 def _cluster(settings: ClusterSettings) -> Source:

@@ -93,6 +93,12 @@ class Config:
             raise BadConfiguration(f"[{section}] {option.name} uses $state_path, which is not set.")
         return value
 
+    def read_for_library(self, section: str) -> None:
+        """Refuse now a value that a library has declared, and would only read once it runs."""
+        for name in self.oslo.get(section, ()):
+            with explained(f"[{section}] {name}"):
+                self.oslo[section][name]
+
     def locate(self, name: str) -> Path | None:
         """Where a named file is, or may appear: it is absolute, or beside a configuration file."""
         path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises for an unknown user

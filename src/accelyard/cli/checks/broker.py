@@ -19,6 +19,7 @@ def examine(exam: Examination) -> None:
     from accelyard.bridge.wiring import Bridge
 
     Bridge(exam.config.oslo, settings)
+    exam.config.read_for_library("oslo_messaging_rabbit")
     exam.add_peer("broker", lambda: _try_broker(exam.config, settings))
 
 
