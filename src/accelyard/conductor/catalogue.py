@@ -19,8 +19,7 @@ from accelyard.model.nova_devices import FIRST_KEY, NO_PCI, NovaSummary
 from accelyard.model.pci import PciAddress
 from accelyard.model.protocol import MAX_DEVICES
 from accelyard.model.records import Host
-from accelyard.model.roster import Platform as Platform
-from accelyard.model.roster import Standing
+from accelyard.model.roster import Platform, Standing
 from accelyard.store import devices, hosts, nova_devices, past
 
 Summary = DeviceSummary | CardSummary | NovaSummary

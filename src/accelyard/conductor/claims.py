@@ -20,8 +20,11 @@ ABANDONED_AFTER = timedelta(minutes=1)
 
 def find(conn: Connection, caller: Caller, name: str) -> Claim:
     """By its UUID, or the start of that."""
-    start = as_uuid(name.strip()) or name.strip().lower()
-    found = claims.starting_with(conn, start, caller.scope) if len(start) >= MIN_PREFIX else []
+    start = name.strip().lower()
+    if uuid := as_uuid(start):  # By the index, which not every database uses for a prefix.
+        found = [one for one in [claims.get(conn, uuid)] if one and caller.sees(one.project_id)]
+    else:
+        found = claims.starting_with(conn, start, caller.scope) if len(start) >= MIN_PREFIX else []
     if len(found) > 1:
         raise Invalid(f"Several claims start with {quoted(name)}: give more of the UUID.")
     if not found:

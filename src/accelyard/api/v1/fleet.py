@@ -14,6 +14,7 @@ from accelyard.conductor.catalogue import Filter, Summary
 from accelyard.conductor.clusters import CardSummary, NodeSummary
 from accelyard.model.nova_devices import NovaSummary
 from accelyard.model.records import Holder, Host
+from accelyard.model.roster import Platform
 from accelyard.model.times import utc
 
 _DETAILS = (
@@ -33,7 +34,7 @@ class Restoration(Struct, forbid_unknown_fields=True):
 
 class HostChoice(Struct):
     # Needed only if several platforms or clusters have a host of that name.
-    platform: catalogue.Platform | None = None
+    platform: Platform | None = None
     cluster: str | None = None
 
 

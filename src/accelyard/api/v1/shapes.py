@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from accelyard.conductor.catalogue import Platform
 from accelyard.conductor.past import Event, Hold
 from accelyard.model.readings import Readings
+from accelyard.model.roster import Platform
 from accelyard.model.work import Kind, WorkState
 
 
