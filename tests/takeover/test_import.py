@@ -326,4 +326,6 @@ def test_a_wrong_source_is_named_and_nothing_is_made(tmp_path):
     cyborg.config_file.write_text("")
     with pytest.raises(BadConfiguration, match="Say where Cyborg's database is"):
         cyborg.run("import-cyborg")
+    with pytest.raises(BadConfiguration, match="Cannot open the database"):
+        Cyborg.in_file(tmp_path, f"sqlite:///{tmp_path}/{'long' * 99}", tmp_path / "c").run_import()
     assert not {"absent", "ours.sqlite"} & {path.name for path in tmp_path.iterdir()}

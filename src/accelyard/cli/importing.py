@@ -1,6 +1,7 @@
 """Run an import from Cyborg."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -88,7 +89,7 @@ def _absolute(url: str, option: str) -> str:
 
 def _exists(url: str) -> bool:
     parsed = parse_url(url)
-    return parsed.get_backend_name() != "sqlite" or Path(str(parsed.database)).exists()
+    return parsed.get_backend_name() != "sqlite" or os.path.lexists(str(parsed.database))
 
 
 def _progress(table: str, done: int, total: int) -> None:
