@@ -1,10 +1,15 @@
 """Unmodified cyborg-agents. tests/takeover_lab has real ones, on RabbitMQ."""
 
 import hashlib
+import socket
 from types import SimpleNamespace
 
 import pytest
+from oslo_messaging._drivers.impl_fake import FakeDriver
 
+from accelyard.bridge.wiring import Bridge
+from accelyard.config.files import Config
+from accelyard.config.rpc import read_rpc
 from accelyard.model.errors import Invalid
 from accelyard.model.names import provider_uuid
 from tests.support.cloud import ARQS, fault, new_uuid
@@ -13,7 +18,7 @@ from tests.support.fpga import OLD, trait, upload
 from tests.support.hardware import address, card
 from tests.support.neighbours import Neighbour
 from tests.support.stock import device, remote, vgpus
-from tests.support.waiting import free_port, wait_for
+from tests.support.waiting import wait_for
 
 A = SimpleNamespace(name="a", provider=lambda bus=1: provider_uuid(f"a_{address(bus)}"))
 IMAGE = new_uuid()
@@ -257,14 +262,46 @@ def test_an_agent_that_is_down_costs_the_bind_and_not_the_card(fpga):
     until(cloud, lambda: states(cloud) == ["available"])
 
 
-def test_a_server_starts_and_stops_without_its_broker(commands, tmp_path):
+def test_a_broker_that_refuses_at_first_is_asked_again(make_cloud, broker, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("ACCESS_REFUSED")
+
+    cloud = make_cloud(broker.config, alone=True)
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(FakeDriver, "listen", refuse)
+        cloud.settle()
+
+    cloud.settle()
+    broker.report("a", [device("a")])
+    assert states(cloud) == ["available"]
+
+
+@pytest.fixture
+def no_broker():
+    """A port that refuses connections, and that no other test can take meanwhile."""
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        yield f"[DEFAULT]\ntransport_url = rabbit://user:secret@127.0.0.1:{sock.getsockname()[1]}/\n"
+
+
+def test_queues_get_names_though_cyborg_had_the_queue_manager(no_broker, tmp_path):
+    file = tmp_path / "cyborg.conf"
+    file.write_text(f"{no_broker}[oslo_messaging_rabbit]\nuse_queue_manager = true")
+    config = Config([file])
+
+    driver = Bridge(config.oslo, read_rpc(config))._transport._driver
+
+    assert driver._get_reply_queue_name().startswith("reply_")
+
+
+def test_a_server_starts_and_stops_without_its_broker(commands, no_broker, tmp_path):
     config = tmp_path / "cyborg.conf"
     config.write_text("[DEFAULT]\ntransport_url = nonsense://user:secret@127.0.0.1/")
     args = ("serve", "--config-file", config, "--state-dir", tmp_path, "--port", 0)
     refusal = commands.error(*args)
     assert ("transport_url" in refusal, "secret" in refusal) == (True, False)
 
-    config.write_text(f"[DEFAULT]\ntransport_url = rabbit://user:secret@127.0.0.1:{free_port()}/")
+    config.write_text(no_broker)
     server = commands.start(*args, "--demo-hosts", 1)
     assert server.url
     server.wait_for_line("Connection failed")

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from typing import Any
 
 import oslo_messaging as messaging
 
@@ -35,19 +36,22 @@ class Listener:
     def __init__(
         self, conductor: Conductor, transport: messaging.Transport, exchange: str, host: str
     ) -> None:
-        target = messaging.Target(exchange=exchange, topic=TOPIC, server=host, version="1.0")
-        self._server = messaging.get_rpc_server(transport, target, [_Endpoint(conductor)])
-        self._listening = False
+        self._transport = transport
+        self._target = messaging.Target(exchange=exchange, topic=TOPIC, server=host, version="1.0")
+        self._endpoint = _Endpoint(conductor)
+        self._server: Any = None
 
     def step(self, _eager: bool) -> None:
         """The first waits until the broker answers. From then on the library reconnects."""
-        if not self._listening:
-            self._server.start(override_pool_size=4)
-            self._listening = True
+        if self._server is None:
+            # A new one each time: after a start that failed, the next does nothing, and returns.
+            server = messaging.get_rpc_server(self._transport, self._target, [self._endpoint])
+            server.start(override_pool_size=4)
+            self._server = server
             LOG.info("Listening for stock agents on %s.", TOPIC)
 
     def close(self) -> None:
-        if self._listening:
+        if self._server is not None:
             stopping = threading.Thread(target=self._stop, daemon=True)
             stopping.start()
             stopping.join(STOP_S)  # With the broker away it would never end.

@@ -2,6 +2,7 @@
 
 import oslo_messaging as messaging
 from oslo_config import cfg
+from oslo_messaging import opts
 
 from accelyard.bridge.agents import Agents
 from accelyard.bridge.listener import Listener
@@ -10,11 +11,16 @@ from accelyard.conductor.service import Conductor
 from accelyard.model.errors import BadConfiguration
 from accelyard.model.stock import RpcSettings
 
+_RABBIT = "oslo_messaging_rabbit"
+
 
 class Bridge:
     def __init__(self, conf: cfg.ConfigOpts, settings: RpcSettings) -> None:
         """The library reads its own options from `conf`, such as those for TLS and queues."""
         self._settings = settings
+        conf.register_opts(dict(opts.list_opts())[_RABBIT], _RABBIT)
+        # It only names our own queues, and fails without a lock folder in the global options.
+        conf.set_override("use_queue_manager", False, _RABBIT)
         try:
             self._transport = messaging.get_rpc_transport(conf, settings.transport_url)
         except (messaging.MessagingException, RuntimeError, ValueError) as error:

@@ -95,7 +95,7 @@ class Config:
 
     def read_for_library(self, section: str) -> None:
         """Refuse now a value that a library has declared, and would only read once it runs."""
-        for name in self.oslo.get(section, ()):
+        for name in self.oslo[section]:
             with explained(f"[{section}] {name}"):
                 self.oslo[section][name]
 
