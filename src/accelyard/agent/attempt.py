@@ -52,6 +52,11 @@ class Site(NamedTuple):
     target: Target
 
 
+class _Obstacle(NamedTuple):
+    reason: str
+    is_guest: bool = False
+
+
 class Attempt:
     def __init__(self, bench: Bench, order: Order) -> None:
         self.bench = bench
@@ -101,13 +106,14 @@ class Attempt:
 
         Only a guest is waited for without end.
         """
-        give_up_at = time.monotonic() + self.settings.device_wait
-        while isinstance(found := self._free_site(), str):
-            if self.guest():
-                give_up_at = time.monotonic() + self.settings.device_wait
+        patience = self.settings.device_wait
+        give_up_at = time.monotonic() + patience
+        while isinstance(found := self._free_site(), _Obstacle):
+            if found.is_guest:
+                give_up_at = time.monotonic() + patience
             elif time.monotonic() > give_up_at:
-                raise DriverError(f"it was not ready in {self.settings.device_wait} s: {found}")
-            self.pause(found)
+                raise DriverError(f"it was not ready in {patience} s: {found.reason}")
+            self.pause(found.reason)
         return found
 
     def guest(self, *, anywhere: bool = False) -> str | None:
@@ -137,8 +143,8 @@ class Attempt:
             self._keep_open = (lock.descriptor,)
             journal.amend(order.uuid, deadline=time.time() + seconds)
             permit = self.insist(lambda: self._ask(Progress("starting", 0, seconds + MARGIN_S)))
-            if isinstance(reason := self._free_site(), str):  # The permit may have taken long.
-                raise DriverError(f"just as it was to begin: {reason}")
+            if isinstance(found := self._free_site(), _Obstacle):  # The permit may have taken long.
+                raise DriverError(f"just as it was to begin: {found.reason}")
             with self.bench.discovery.working_on(order.address):
                 yield permit
 
@@ -154,22 +160,27 @@ class Attempt:
         if self.bench.stop.wait(self._delay):
             raise Dropped
 
-    def _free_site(self) -> Site | str:
-        found = self.guest() or self._locate(self.bench.discovery.survey())
+    def _free_site(self) -> Site | _Obstacle:
+        if guest := self.guest():
+            return _Obstacle(guest, is_guest=True)
+        found = self._locate(self.bench.discovery.survey())
         if isinstance(found, Site) and found.deployable.whole:
             self._takes_all = True
-        return self.guest() or found
+        # Again: a survey takes time, and may have shown that the whole card is concerned.
+        if guest := self.guest():
+            return _Obstacle(guest, is_guest=True)
+        return found
 
-    def _locate(self, survey: Survey) -> Site | str:
+    def _locate(self, survey: Survey) -> Site | _Obstacle:
         order = self.order
         if order.address not in survey.devices:
-            return _why_absent(survey, order.address)
+            return _Obstacle(_why_absent(survey, order.address))
         driver, device = survey.devices[order.address]
         for known, seen in ((order.serial, device.serial), (order.card_uuid, device.card_uuid)):
             if known and seen and known != seen:
                 raise DriverError(f"another card ({seen}) is at its address")
         if order.driver not in (one.name for one in survey.inventory.drivers if _has(one, order)):
-            return f"it was {order.driver}'s, and another driver reports it now"
+            return _Obstacle(f"it was {order.driver}'s, and another driver reports it now")
         for deployable in device.deployables:
             for handle in deployable.handles:
                 # How many mediated devices fit may change, and which of them this is means nothing.
@@ -177,7 +188,7 @@ class Attempt:
                     return Site(
                         driver, deployable, Target(order.address, handle, order.handle_uuid)
                     )
-        return "its driver no longer reports this handle"
+        return _Obstacle("its driver no longer reports this handle")
 
 
 def region_of(site: Site) -> str:
