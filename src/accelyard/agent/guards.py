@@ -13,8 +13,6 @@ from accelyard.drivers.sysfs import PciFunction
 from accelyard.model.hardware import MAX_WARNINGS, Deployable, Device, Handle, Skipped
 from accelyard.model.pci import PciAddress
 
-_STORAGE = "01"
-
 
 class Guards:
     """For one pass over the host."""
@@ -74,7 +72,7 @@ class Guards:
             return "it is split into virtual functions"
         if any(function.path.glob("mdev_supported_types/*/devices/*")):
             return "it is split into mediated devices"
-        if function.pci_class.startswith(_STORAGE) and str(function.address) not in self._in_work:
+        if drives.is_storage(function) and str(function.address) not in self._in_work:
             return drives.why_in_use(self._root, function)
         return None
 

@@ -35,13 +35,11 @@ class ImageCache:
         """Two images can be made to share an MD5 sum, so that finds none."""
         if image.digest and not image.digest.startswith("md5"):
             path = self._folder / image.digest
+            algorithm, _, expected = image.digest.partition("-")
             with suppress(FileNotFoundError):
-                if (
-                    digest_of(path, image.digest.partition("-")[0])
-                    == image.digest.partition("-")[2]
-                ):
+                if digest_of(path, algorithm) == expected:
                     path.touch()
-                    return Cached(path, digest_of(path))
+                    return Cached(path, expected if algorithm == "sha256" else digest_of(path))
         return None
 
     def add(self, image: Image, chunks: Iterable[bytes], progress: Callable[[int], None]) -> Cached:

@@ -69,18 +69,12 @@ def _selection(config: Config) -> Selection:
         for option in ("enabled_mdev_types", "enabled_vgpu_types")
         for name in config.words("devices", option) or ()
     ]
-    mediated = [
-        (
-            name,
-            [
-                at
-                for kind in ("mdev", "vgpu")
-                for at in allow_list.addresses(config, f"{kind}_{name}")
-            ],
-        )
-        for name in types
-    ]
-    return Selection(tuple(entries), tuple(mediated))
+    return Selection(tuple(entries), tuple((name, _parents(config, name)) for name in types))
+
+
+def _parents(config: Config, mediated_type: str) -> list[PciAddress]:
+    sections = (f"mdev_{mediated_type}", f"vgpu_{mediated_type}")
+    return [address for section in sections for address in allow_list.addresses(config, section)]
 
 
 def _entry(raw: allow_list.Item) -> Entry:

@@ -21,10 +21,7 @@ MAX_WRITES = 3
 
 def program(attempt: Attempt) -> Result:
     order, limit = attempt.order, attempt.settings.program_timeout
-    entry = attempt.bench.journal.entry(order.uuid)
-    # Started, with nothing in the journal: that was lost, so anything may have happened.
-    write = entry.write or (Write() if order.started and not entry.deadline else None)
-    if write:
+    if write := begun_write(attempt):
         site = attempt.find_free()
         with attempt.leave(site, MAX_WRITES * limit):
             return Region(attempt, site).recover(write)
@@ -39,6 +36,13 @@ def program(attempt: Attempt) -> Result:
         raise DriverError(f"the image {order.image.label} is refused: {error}") from None
     with attempt.leave(site, MAX_WRITES * limit):
         return region.load(new)
+
+
+def begun_write(attempt: Attempt) -> Write | None:
+    """None if the card is certainly untouched."""
+    entry = attempt.bench.journal.entry(attempt.order.uuid)
+    # Started, with nothing in the journal: that was lost, so anything may have happened.
+    return entry.write or (Write() if attempt.order.started and not entry.deadline else None)
 
 
 class Region:

@@ -15,7 +15,7 @@ from accelyard.agent.cleaning import clean
 from accelyard.agent.discovery import Discovery
 from accelyard.agent.image_cache import ImageCache
 from accelyard.agent.journal import Journal
-from accelyard.agent.programming import program
+from accelyard.agent.programming import begun_write, program
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, NotFound
 from accelyard.model.work import MAX_ATTEMPTS, MAX_WAIT_S, Order, Poll, Result
@@ -86,11 +86,8 @@ class Worker:
         except Exception as error:
             if not isinstance(error, AccelyardError | OSError):
                 LOG.exception("Work on %s failed unexpectedly.", order.address)
-            entry = self._bench.journal.entry(order.uuid)
             # Nothing has read the card since a write may have begun.
-            doubtful = order.kind == "program" and (
-                entry.write or (order.started and not entry.deadline)
-            )
+            doubtful = order.kind == "program" and begun_write(attempt)
             result = Result(failure=explain(error), region="unknown" if doubtful else "untouched")
         if result.failure:
             LOG.warning("Could not %s %s: %s", order.kind, order.address, result.failure)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
+from accelyard.cli.options import ConfigFiles, Format, HostName, OutputFormat, StateDir
 from accelyard.model.caller import Caller
 from accelyard.model.errors import BadConfiguration, Invalid
 from accelyard.model.times import duration
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 token_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke local tokens.")
 enrolment_app = typer.Typer(no_args_is_help=True, help="List, revoke and reset agents' enrolments.")
-
-HostName = Annotated[str, typer.Argument(metavar="HOST")]
 
 
 @token_app.command("create")

@@ -5,12 +5,19 @@ from typing import Annotated
 import typer
 
 from accelyard.cli import tables
-from accelyard.cli.options import Format, OutputFormat, Reason, ServerState, connect, segment
+from accelyard.cli.options import (
+    Format,
+    HostName,
+    OutputFormat,
+    Reason,
+    ServerState,
+    connect,
+    segment,
+)
 from accelyard.cli.output import detail, section, show
 
 app = typer.Typer(no_args_is_help=True, help="List, show, quarantine and restore hosts.")
 
-HostName = Annotated[str, typer.Argument(metavar="HOST")]
 _COLUMNS = ("name", "platform", "cluster", "last_report", "quarantine", "problems")
 
 

@@ -1,4 +1,4 @@
-"""Options that several commands take."""
+"""Options and arguments that several commands take, and how they reach a server."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -55,6 +55,7 @@ ServerState = Annotated[
         "OS_CLOUD or an openrc's variables, or else the default state folder.",
     ),
 ]
+HostName = Annotated[str, typer.Argument(metavar="HOST")]
 Reason = Annotated[str, typer.Option("--reason", help="Why. It is shown wherever it is refused.")]
 
 

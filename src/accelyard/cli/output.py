@@ -43,9 +43,12 @@ def show_more(rows: list[Row], columns: Sequence[str], output: Format, first: bo
     """For a stream, which has no end to wait for."""
     if output == Format.CSV:
         write_csv(sys.stdout, [*([columns] if first else []), *_cells(rows, columns)])
-    for row, cells in zip(rows, _cells(rows, columns), strict=True):
-        if output != Format.CSV:
-            print(json.dumps(row) if output == Format.JSON else "  ".join(c or "-" for c in cells))
+    elif output == Format.JSON:
+        for row in rows:
+            print(json.dumps(row))
+    else:
+        for cells in _cells(rows, columns):
+            print("  ".join(cell or "-" for cell in cells))
     sys.stdout.flush()
 
 

@@ -9,6 +9,10 @@ from accelyard.drivers import sysfs
 from accelyard.drivers.sysfs import PciFunction
 
 
+def is_storage(function: PciFunction) -> bool:
+    return function.pci_class.startswith("01")
+
+
 def block_devices(root: Path, function: PciFunction) -> list[str]:
     """Whole disks and their partitions, by name."""
     folder = root / "sys/class/block"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from accelyard.drivers import allow_list
+from accelyard.drivers import allow_list, drives
 from accelyard.drivers.allow_list import Entry
 from accelyard.drivers.interface import DriverContext
 from accelyard.drivers.pci_core import Family, PciDriver, unreadable
@@ -20,7 +20,6 @@ VENDOR_WORDS = {
     "10ee": "XILINX",
     "19e5": "HUAWEI",
 }
-STORAGE_CLASS = "01"
 NETWORK_CLASS = "02"
 
 
@@ -62,6 +61,6 @@ class GenericPciDriver(PciDriver):
 def _why_too_vague(function: PciFunction, matching: list[Entry]) -> str | None:
     """A whole vendor's devices may include the host's own disk."""
     named = any(entry.product or entry.address for entry in matching)
-    if function.pci_class.startswith(STORAGE_CLASS) and not named:
+    if drives.is_storage(function) and not named:
         return "it is a storage controller, which needs an entry with its product_id or address"
     return None

@@ -47,9 +47,8 @@ class ErasedDrives(PciDriver):
         )
         # Its other states, such as `resetting`, pass.
         known = state if state in ("live", "dead") else None
-        return {"serial": sysfs.mark(serial), "model_name": sysfs.label(model)} | health(
-            known, well="live"
-        )
+        identity = {"serial": sysfs.mark(serial), "model_name": sysfs.label(model)}
+        return identity | health(known, well="live")
 
     def clean(self, target: Target, job: Job) -> None:
         """If the one method fails, no weaker one is tried."""

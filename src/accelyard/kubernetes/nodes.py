@@ -38,13 +38,13 @@ def decode(node: Node, selector: Selector, pool_resources: Collection[str]) -> N
     cards, families = _registered(node, problems)
     spoken_for = {resource for family in families for resource in family.resources}
     registered = frozenset(family.vendor for family in families)
+    not_counted = {*spoken_for, *pool_resources}
     for row in vendors.COUNTED:
         resource = capacity.find(row.resource, node.status.capacity)
-        if resource and resource not in {*spoken_for, *pool_resources}:
+        if resource and row.vendor not in registered and resource not in not_counted:
             try:
-                if row.vendor not in registered:
-                    found = capacity.counted_cards(node, resource, row)
-                    cards |= {one.local_id: _judged(one, node, [resource]) for one in found}
+                found = capacity.counted_cards(node, resource, row)
+                cards |= {one.local_id: _judged(one, node, [resource]) for one in found}
             except Invalid as error:
                 problems.append(Problem(f"The capacity {resource} cannot be read: {error}."))
     pools = []
