@@ -145,6 +145,7 @@ def test_the_uniform_demo_is_whole_once_healthy_and_keeps_its_port(commands, opt
 
 def test_the_quickstart_works_as_written(commands, tmp_path):
     server = commands.start("serve", "--port", 0, "--demo", "--state-dir", tmp_path / ".demo")
+    server.wait_for_line("Try this", seconds=180)
     page = (Path(__file__).parents[2] / "docs/quickstart.md").read_text()
     section = page.partition("## Bind a card")[2].partition("\n## ")[0]
     script = "\n".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))

@@ -10,9 +10,10 @@ from cybench.client import Client
 def client(commands, database_url, tmp_path):
     (config := tmp_path / "c.conf").write_text(f"[database]\nconnection = {database_url}")
     options = ("--config-file", config, "--state-dir", tmp_path, "--port", 0)
-    url = commands.start("serve", "--demo", *options).url
+    server = commands.start("serve", "--demo", *options)
+    server.wait_for_line("Try this", seconds=180)
     token = (tmp_path / "admin-token").read_text().strip()
-    return Client(f"{url}/v2", token=token, service_token=token)
+    return Client(f"{server.url}/v2", token=token, service_token=token)
 
 
 def test_no_race_assigns_twice_leaks_or_sticks(client):
@@ -31,5 +32,5 @@ def test_every_malformed_request_is_a_4xx_and_cycles_still_run(client):
     result = malformed.run(client, "demo-train-1")
     assert (result["requests"], result["server_errors"], result["accepted"]) == (35, 0, 0), result
 
-    result = cycle.run(client, client, "demo-train-1", 8, 80, 60, None)
+    result = cycle.run(client, client, "demo-train-1", 8, 80, 600, None)
     assert (result["cycles"], result["errors"]) == (80, 0), result

@@ -13,7 +13,7 @@ def test_an_operator_programs_the_demos_fpga(commands, tmp_path, database_url, m
     (config := tmp_path / "server.conf").write_text(f"[database]\nconnection = {database_url}")
     here = ("--state-dir", state := tmp_path / "state")
     server = commands.start("serve", "--demo", "--port", 0, "--config-file", config, *here)
-    advice = server.wait_for_line(r"accelyard (device program .*)\n")[1]
+    advice = server.wait_for_line(r"accelyard (device program .*)\n", seconds=180)[1]
     (large := tmp_path / "large.gbs").write_bytes(gbs(NEW, payload=bytes(3 << 20)))
     tools = Toolbox(state / "simulation/demo-accel-1")
 

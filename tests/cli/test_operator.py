@@ -31,7 +31,7 @@ def test_the_readmes_first_screen_ends_with_a_claimed_gpu(commands, tmp_path):
     (config := tmp_path / "json.conf").write_text("[DEFAULT]\nuse_json = true")
     options = ("--port", 0, "--state-dir", tmp_path / ".demo", "--config-file", config)
     server = commands.start("serve", "--demo", *options)
-    server.wait_for_line("Try this")
+    server.wait_for_line("Try this", seconds=180)
     readme = (Path(__file__).parents[2] / "README.md").read_text().partition("\n## ")[0]
     start, script = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
     assert start.startswith("make demo ")  # tests/install runs that, and then the same script.

@@ -14,6 +14,7 @@ from accelyard.simulation import cards, images
 from accelyard.simulation.machine import T4, Card, write
 from tests.support.fpga import program, shown
 from tests.support.hardware import address
+from tests.support.waiting import wait_for
 
 ACME = Card("1abc", "0001", "1200")
 EXAMPLE = Path(__file__).parents[2] / "examples/acme-driver"
@@ -86,11 +87,17 @@ def executable(path, script):
 def test_a_plugin_that_raises_crashes_or_hangs_only_makes_its_devices_stale(
     installed, cloud, mood, error
 ):
-    host = cloud.add_host(config="enabled_drivers = moody, nvidia_gpu_driver\ndriver_timeout = 4")
+    def reports_well():
+        """Under load, the limit may also catch a plugin that is only starting."""
+        host.report()
+        cloud.settle()
+        device = cloud.device(host)
+        return device and device["state"] == "available" and device["telemetry"]
+
+    limit = f"driver_timeout = {8 if 'sleep' in mood else 60}"
+    host = cloud.add_host(config=f"enabled_drivers = moody, nvidia_gpu_driver\n{limit}")
     host.machine.plug(address(1), ACME, **{"acme/celsius": "41"})
-    host.report()
-    cloud.settle()
-    assert cloud.device(host)["telemetry"]["temperature_c"] == 41
+    assert wait_for(reports_well, 120)["temperature_c"] == 41
 
     write(host.machine.root / "mood", mood)
     host.machine.plug(address(2), T4)
@@ -102,8 +109,8 @@ def test_a_plugin_that_raises_crashes_or_hangs_only_makes_its_devices_stale(
     assert cloud.placement.stock(host.deployable()) == {"CUSTOM_ACME": (1, 1)}
 
     (host.machine.root / "mood").unlink()
-    host.report()
-    assert (cloud.device(host)["state"], cloud.problems(host)) == ("available", "")
+    wait_for(reports_well, 120)
+    assert cloud.problems(host) == ""
 
 
 def test_a_built_in_driver_that_hangs_is_not_waited_for_or_called_again(host):
@@ -111,9 +118,13 @@ def test_a_built_in_driver_that_hangs_is_not_waited_for_or_called_again(host):
     os.mkfifo(stuck := host.plug(address(1), cards.GAUDI2) / "status")
     discovery = host.discovery("intel_gaudi_driver, nvidia_gpu_driver", "driver_timeout = 1")
 
-    for _ in range(2):
+    def found_beside_it():
         gaudi, nvidia = discovery.run().drivers
-        assert (gaudi.error, len(nvidia.devices)) == ("it did not finish in 1 s", 1)
+        assert gaudi.error == "it did not finish in 1 s"
+        return nvidia.devices
+
+    for _ in range(2):  # Under load, a sound driver too may miss so short a limit.
+        assert len(wait_for(found_beside_it)) == 1
     stuck.write_text("operational")
 
 

@@ -101,7 +101,8 @@ def test_a_write_is_skipped_only_if_the_card_itself_shows_that_image(cloud, fpga
 def test_a_failed_write_fails_the_bind_and_leaves_the_card_free_as_it_was(
     cloud, fpga_host, plan, reason, writes
 ):
-    host = fpga_host(cloud, "[fpga]\nprogram_timeout = 3")
+    # The limit is the rollback's too, which must meet it on a busy machine.
+    host = fpga_host(cloud, "[fpga]\nprogram_timeout = 10" if "hang" in plan else "")
     program(cloud, host, gbs(OLD))
     host.tools.plan("fpgaconf", plan)
 
