@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from accelyard.drivers import BadConfiguration
+from accelyard.drivers import BadConfiguration, DriverError
 from accelyard.drivers.conformance import check_driver
 from accelyard.drivers.families import GaudiDriver
+from accelyard.drivers.rpc import Child
 from accelyard.simulation import cards, images
 from accelyard.simulation.machine import T4, Card, write
 from tests.support.fpga import program, shown
@@ -179,6 +180,14 @@ def test_an_executable_that_talks_nonsense_is_an_error_with_its_cause(
 ):
     config = f"[driver_x]\ncommand = {executable(tmp_path / 'driver', script)}"
     assert error in host.discovery("x", config).run().drivers[0].error
+
+
+def test_a_driver_that_dies_before_it_is_asked_still_gives_its_cause():
+    child = Child(["sh", "-c", "echo no licence >&2; exit 4"])
+    wait_for(lambda: not child.alive)
+
+    with pytest.raises(DriverError, match="status 4 before it answered: no licence"):
+        child.call("discover", {}, 60, print, last=True)
 
 
 class Nameless(GaudiDriver):

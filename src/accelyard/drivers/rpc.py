@@ -68,8 +68,9 @@ class Child:
         """After the `last` call its input ends. It is killed if it is late or talks nonsense."""
         assert self._process.stdin
         deadline = time.monotonic() + seconds
+        if self._calls:  # What it says as it starts belongs to the first call.
+            self._errors.truncate(0)
         self._calls += 1
-        self._errors.truncate(0)
         with suppress(BrokenPipeError):  # Its exit will say more.
             os.write(
                 self._process.stdin.fileno(), encode(id=self._calls, method=method, params=params)
