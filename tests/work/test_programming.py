@@ -199,7 +199,8 @@ def test_a_release_during_the_write_neither_waits_nor_frees_the_region(cloud, fp
     assert cloud.placement.stock(host.deployable()) == {"FPGA": (1, 1)}
     second = cloud.boot(host, profile=profile_for(cloud, gbs(OLD)))
     host.tools.open_gate()
-    host.work()
+    # The second write is ordered only once the first has ended.
+    wait_for(lambda: host.work() or cloud.state(second["uuid"]) != "BindStarted")
 
     assert (cloud.state(second["uuid"]), shown(host.machine)) == ("Bound", OLD)
 
@@ -300,7 +301,7 @@ def test_two_servers_that_want_one_image_share_its_write(
     first, second = (cloud.boot(two_ports, profile=profile) for _ in range(2))
     if first_leaves:
         cloud.release(first)
-    two_ports.work()
+    wait_for(lambda: two_ports.work() or cloud.state(second["uuid"]) != "BindStarted")
     assert (cloud.state(second["uuid"]), len(two_ports.tools.changes())) == (state, 1)
 
 
