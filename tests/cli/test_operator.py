@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 import typer
 
-from accelyard.cli.main import app
+from accelyard.cli.main import CLIENTS, app
 from accelyard.simulation import mediated
 from accelyard.simulation.machine import T4
 from tests.support.hardware import VGPU, VGPU_TYPE, address
@@ -152,6 +152,6 @@ def test_events_are_followed_and_each_is_shown_once(cloud, commands):
 
 def test_every_client_command_has_an_example():
     top = typer.main.get_command(app).commands
-    for name in top.keys() - {"serve", "agent", "discover", "token", "enrolment"}:
+    for name in CLIENTS:
         for command in getattr(top[name], "commands", {name: top[name]}).values():
             assert f"accelyard {name}" in command.help.partition("Example: ")[2], command.name

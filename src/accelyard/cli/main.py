@@ -45,7 +45,7 @@ app.add_typer(access.enrolment_app, name="enrolment")
 app.add_typer(configuration.app, name="config")
 app.add_typer(database.app, name="db")
 
-_CLIENTS = {"device", "host", "profile", "claim", "capacity", "holds", "usage", "events", "doctor"}
+CLIENTS = {"device", "host", "profile", "claim", "capacity", "holds", "usage", "events", "doctor"}
 _EXITS = {Invalid: 2, NotFound: 3, Unauthenticated: 4, Forbidden: 4, Conflict: 5, Unavailable: 6}
 
 
@@ -140,5 +140,5 @@ def main() -> None:
         app(prog_name="accelyard")
     except AccelyardError as error:
         print(f"error: {error}", file=sys.stderr)
-        is_client = set(sys.argv[1:2]) <= _CLIENTS
+        is_client = set(sys.argv[1:2]) <= CLIENTS
         sys.exit(_EXITS.get(type(error), 1) if is_client else 1)
