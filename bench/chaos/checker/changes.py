@@ -24,8 +24,7 @@ def _holding(life: Life) -> Iterator[str]:
             yield f"was {what.state} without a handle"
         elif not any(call.start < end and call.instance == what.instance for call in life.takes):
             yield "held cards, though every such call was refused"
-    kept = (one.what for one in life.seen if one.what.holding and one.end < life.held_until)
-    if len({frozenset(what.handles) for what in kept}) > 1:
+    if len(life.handles) > 1:
         yield "was moved to other handles"
 
 

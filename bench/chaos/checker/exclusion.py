@@ -14,7 +14,7 @@ def two_holders(facts: Facts) -> Iterator[str]:
     """By host and PCI address, so that one card under two UUIDs would not pass."""
     spans: dict[str, list[Span]] = defaultdict(list)
     for holder, life in facts.lives.items():
-        for handle in life.handles:
+        for handle in {handle for handles in life.handles for handle in handles}:
             spans[handle].append((life.held_by, life.held_until, holder))
     for handle, held in spans.items():
         for first, second in _overlaps(held):

@@ -49,8 +49,10 @@ class Life:
         return min((call.end for call in self.releases if call.acknowledged), default=inf)
 
     @property
-    def handles(self) -> set[str]:
-        return {handle for one in self.seen if one.what.holding for handle in one.what.handles}
+    def handles(self) -> set[frozenset[str]]:
+        """Each set that it was seen with. A read that a release overtakes may show a part."""
+        kept = (one.what for one in self.seen if one.what.holding and one.end < self.held_until)
+        return {frozenset(what.handles) for what in kept}
 
 
 class Facts:
