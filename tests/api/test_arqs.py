@@ -171,3 +171,20 @@ def test_every_hold_is_recorded_and_outlives_its_card(make_cloud):
 
     assert cloud.devices() == []
     assert cloud.sql(query) == [(*who_and_what, "ended")]
+
+
+@pytest.mark.parametrize("second_has_room", [True, False])
+def test_an_instance_is_bound_once_though_two_hosts_are_asked_at_once(make_cloud, second_has_room):
+    cloud = make_cloud(alone=True)
+    hosts = [cloud.add_host(name, gpus=1) for name in "ab"]
+    if not second_has_room:
+        cloud.boot(hosts[1])
+
+    for _ in range(12):
+        instance = new_uuid()
+        binds = [partial(cloud.bind, cloud.request(), host, instance=instance) for host in hosts]
+        statuses = [answer.status_code for answer in all_at_once(*binds)]
+
+        assert statuses in ([202, 400], [400, 202 if second_has_room else 409])
+        (only,) = cloud.admin.get(f"{ARQS}?instance={instance}")["arqs"]
+        cloud.release(only)

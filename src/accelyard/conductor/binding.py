@@ -18,7 +18,7 @@ from accelyard.model.profiles import Wish, amounts, wishes
 from accelyard.model.records import Offer
 from accelyard.model.work import Source
 from accelyard.openstack.nova import bound_event
-from accelyard.store import arqs, history, holds, hosts, offers, outbox, work
+from accelyard.store import arqs, history, holds, hosts, leases, offers, outbox, work
 from accelyard.store.arqs import ArqRow
 from accelyard.store.database import utcnow
 
@@ -50,12 +50,7 @@ def apply_patch(
     bindings = _bindings(patch)
     if bindings:
         hosts.lock(conn, *offers.hosts_of(conn, {b.provider_uuid for b in bindings.values()}))
-    for instance_uuid in {binding.instance_uuid for binding in bindings.values()}:
-        if arqs.instance_has_any(conn, instance_uuid):
-            raise Invalid(
-                f"Instance {instance_uuid} already has accelerator requests: "
-                "all of an instance's are bound in one call."
-            )
+    _require_first_bind(conn, bindings)
     rows = {
         row.uuid: row
         for row in arqs.rows(conn, patch)
@@ -81,6 +76,7 @@ def record_failure(
     bindings, now = _bindings(patch), utcnow()
     # Nova thought that there was room, so Placement may be wrong.
     hosts.mark_changed(conn, *offers.hosts_of(conn, {b.provider_uuid for b in bindings.values()}))
+    _require_first_bind(conn, bindings)
     rows = [
         row
         for row in arqs.rows(conn, bindings)
@@ -96,6 +92,17 @@ def record_failure(
 
 def _bindings(patch: Patch) -> dict[str, Binding]:
     return {uuid: binding for uuid, binding in patch.items() if binding}
+
+
+def _require_first_bind(conn: Connection, bindings: Mapping[str, Binding]) -> None:
+    """A rival may be binding the instance on another host, where our hosts' locks do not reach."""
+    for instance_uuid in sorted({binding.instance_uuid for binding in bindings.values()}):
+        leases.lock(conn, f"instance {instance_uuid}")
+        if arqs.instance_has_any(conn, instance_uuid):
+            raise Invalid(
+                f"Instance {instance_uuid} already has accelerator requests: "
+                "all of an instance's are bound in one call."
+            )
 
 
 def bind(

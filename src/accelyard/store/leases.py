@@ -18,6 +18,18 @@ _NOW = {
 _RENEW = leases.update().where(
     leases.c.name == sa.bindparam("lease"), leases.c.owner == sa.bindparam("by")
 )
+_INSERT = leases.insert()
+_DELETE = leases.delete().where(leases.c.name == sa.bindparam("lease"))
+
+
+def lock(conn: Connection, name: str) -> None:
+    """Run alone on something that has no row, until the transaction ends.
+
+    The unique name makes a rival's insert wait, or on Galera fail, although nothing is left.
+    """
+    if conn.dialect.name != "sqlite":  # That has one writer anyway.
+        conn.execute(_INSERT, {"name": name, "owner": "", "expires_at": datetime(2000, 1, 1)})
+        conn.execute(_DELETE, {"lease": name})
 
 
 def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:
