@@ -159,6 +159,39 @@ def test_an_allocation_whose_answer_was_lost_is_deleted(cloud, host):
     assert (allocations(cloud, host), cloud.device(host)["holders"]) == (set(), [])
 
 
+def test_an_allocation_that_arrives_after_its_deletion_is_deleted_again(cloud, host):
+    cloud.placement.fail("PUT /allocations", HANG_UP)
+    assert cloud.claim().status_code == 503
+    cloud.settle()
+
+    (failed,) = cloud.admin.get(f"{CLAIMS}?all=true")["claims"]
+    cloud.placement.allocate(failed["uuid"], host.deployable())
+    cloud.settle()
+    assert allocations(cloud, host) == set()
+
+    cloud.placement.calls.clear()
+    cloud.settle()
+    assert cloud.placement.writes() == []
+
+
+def test_a_claim_that_was_released_while_its_replica_stood_still_leaves_nothing(cloud, host):
+    def release_and_clear_up(call):
+        if call.startswith("PUT /allocations/"):
+            ended = "state = 'released', allocated = false"
+            cloud.service.db.write(
+                lambda conn: conn.exec_driver_sql(f"UPDATE accelyard_claims SET {ended}")
+            )
+
+    cloud.placement.before_call = release_and_clear_up
+    cloud.placement.fail("GET .*/inventories")
+    assert cloud.claim().status_code == 503
+    assert allocations(cloud, host)
+
+    cloud.placement.recover()
+    cloud.settle()
+    assert allocations(cloud, host) == set()
+
+
 def test_a_release_does_not_wait_for_placement(cloud, host):
     claim = claimed(cloud)
     cloud.placement.fail()

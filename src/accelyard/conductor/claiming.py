@@ -5,6 +5,7 @@ written before that, so whatever a crash leaves there is found and deleted.
 """
 
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -41,6 +42,8 @@ from accelyard.store.database import Database, utcnow
 
 MAX_TRIES = 40
 QUEUE_S = 30
+# How long after a deletion Placement may still carry out an allocation that was sent before it.
+STRAGGLER_S = 10
 
 
 class NoCapacity(Conflict):
@@ -63,6 +66,8 @@ class Claiming:
         self._rules = rules._replace(tell_nova=False)
         # Claims that choose together would all choose the same card.
         self._turn = threading.Lock()
+        # Claim -> when its allocation was first deleted, for those that need a second time.
+        self._freed_at: dict[str, float] = {}
 
     def create(self, caller: Caller, token: str, new: NewClaim) -> ClaimView:
         project_id = (new.project_id or caller.project_id).strip()
@@ -81,12 +86,17 @@ class Claiming:
             self._turn.release()
         return self._db.read(claims.show, caller, claim.uuid)
 
-    def reconcile(self) -> None:
+    def reconcile(self, eager: bool = False) -> None:
         """Delete the allocations of claims that have ended; make those from before Placement."""
         if placement := self._placement:
-            for claim in self._db.read(stored.out_of_step):
+            pending, freed_at = self._db.read(stored.out_of_step), self._freed_at
+            self._freed_at = {c.uuid: freed_at[c.uuid] for c in pending if c.uuid in freed_at}
+            for claim in pending:
                 try:
-                    self.restore(claim) if claim.state in HOLDING else self._free(placement, claim)
+                    if claim.state in HOLDING:
+                        self.restore(claim)
+                    else:
+                        self._free(placement, claim, eager)
                 except Refused as error:
                     if error.status not in (400, 409):  # Its providers may not be there yet.
                         raise
@@ -97,9 +107,16 @@ class Claiming:
             self._allocate(claim, held)
             self._db.write(stored.note_allocated, claim, allocated=True)
 
-    def _free(self, placement: Placement, claim: Claim) -> None:
+    def _free(self, placement: Placement, claim: Claim, eager: bool) -> None:
+        """One that ended before it had a host may have a call on its way, so it is freed twice."""
+        first = self._freed_at.get(claim.uuid)
+        if first is not None and not eager and time.monotonic() < first + STRAGGLER_S:
+            return
         placement.deallocate(claim.uuid)
-        self._db.write(stored.note_allocated, claim, allocated=False)
+        if claim.host_name or first is not None:
+            self._db.write(stored.note_allocated, claim, allocated=False)
+        else:
+            self._freed_at[claim.uuid] = time.monotonic()
 
     def _place_or_fail(
         self, caller: Caller, token: str, claim: Claim, profile: Profile, host_id: int | None
@@ -109,7 +126,7 @@ class Claiming:
             sources = {wish: self._images.grant(wish, token) for wish in wanted}
             self._place(caller, claim, profile, host_id, sources)
         except AccelyardError as error:
-            self._db.write(claims.abandon, caller, claim, str(error))
+            self._db.write(_give_up, caller, claim, str(error))
             raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
 
     def _place(
@@ -234,6 +251,12 @@ def _bind(
     cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
     detail = f"{profile.name} on {host}: {cards}"
     history.record(conn, caller, "claim.create", claim.uuid, detail, claim.project_id)
+
+
+def _give_up(conn: Connection, caller: Caller, begun: Claim, reason: str) -> None:
+    claims.abandon(conn, caller, begun, reason)
+    # Someone else may have ended it and cleared up, before we allocated.
+    stored.note_allocated(conn, begun, allocated=begun.allocated)
 
 
 def _held(conn: Connection, uuid: str) -> list[tuple[Offer, int]]:

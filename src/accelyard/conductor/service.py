@@ -103,7 +103,7 @@ class Conductor:
             publisher = Publisher(db, placement, placement_audit_interval)
             jobs.append(Job("placement", publisher.step, POLL_S))
             jobs.append(Job("owners", partial(ownership.verify_owners, db, placement), POLL_S))
-            jobs.append(Job("allocations", lambda _: self._claiming.reconcile(), 5))
+            jobs.append(Job("allocations", self._claiming.reconcile, 5))
             theirs = nova_devices.NovaDevices(db, placement, placement_audit_interval)
             jobs.append(Job("nova's devices", theirs.step, POLL_S))
         else:
