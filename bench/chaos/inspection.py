@@ -11,7 +11,7 @@ from chaos.calls import ARQS, CLAIMS, Calls, claim_seen, request_seen
 from chaos.checker import events, surveys
 from chaos.checker.facts import Facts
 from chaos.hardware import CARDS, NAMES
-from chaos.history import Device, History, Hold, Ledger, Probe, Provider, Survey
+from chaos.history import Card, Device, History, Hold, Ledger, Probe, Provider, Survey
 from chaos.stack import PROJECTS, Stack
 from cybench.api import new_uuid
 from cybench.client import UnexpectedReply
@@ -70,20 +70,17 @@ class Inspection:
                 return
 
     def probe(self) -> None:
-        """A refusal is tried again: on a slow machine a host can fall silent for a moment."""
-        bound = dict.fromkeys(CARDS, 0)
-        made: list[str] = []
+        """On a slow machine a host can fall silent, or a forgotten claim take a card only now."""
+        best = dict.fromkeys(CARDS, 0)
         for _ in attempts(self.patience):
-            for name, card in CARDS.items():
-                while bound[name] < card.slots:
-                    made += (arqs := self._calls.create(PROJECTS[0], card.resource_class))
-                    if not (arqs and self._bind(arqs[0], name)):
-                        break
-                    bound[name] += 1
-            if all(bound[name] == card.slots for name, card in CARDS.items()):
+            made: list[str] = []
+            for name in (name for name, card in CARDS.items() if best[name] < card.slots):
+                best[name] = max(best[name], self._fill(CARDS[name], made))
+            self._delete(made)
+            if all(best[name] >= card.slots for name, card in CARDS.items()):
                 break
-        self._history.add(Probe(bound))
-        self._delete(made)
+            self.empty(self.settle(time.time()))
+        self._history.add(Probe(best))
 
     def await_events(self) -> None:
         for _ in attempts(self.patience):
@@ -91,11 +88,28 @@ class Inspection:
                 return
 
     def read_accounts(self) -> None:
+        ledger = None
         for _ in attempts(self.patience):
             with suppress(UnexpectedReply):
-                holds = [_hold(one) for one in self._pages("/api/v1/holds?all=true&", "holds")]
-                return self._history.add(Ledger(holds, self._hours("project"), self._hours("host")))
-        return None
+                holds = self._holds()
+                ledger = Ledger(holds, self._hours("project"), self._hours("host"))
+                if all(hold.until for hold in holds) and not self._holds(ended_too=False):
+                    break
+            self.empty(self.settle(time.time()))
+        if ledger:
+            self._history.add(ledger)
+
+    def _holds(self, *, ended_too: bool = True) -> list[Hold]:
+        path = "/api/v1/holds?all=true&" if ended_too else "/api/v1/holds?"
+        return [_hold(one) for one in self._pages(path, "holds")]
+
+    def _fill(self, card: Card, made: list[str]) -> int:
+        """How many of its handles could be bound. The requests are added to `made`."""
+        for count in range(card.slots):
+            made += (arqs := self._calls.create(PROJECTS[0], card.resource_class))
+            if not (arqs and self._bind(arqs[0], card.name)):
+                return count
+        return card.slots
 
     def _delete(self, arqs: list[str]) -> None:
         for start in range(0, len(arqs), DELETED_AT_ONCE):
