@@ -99,8 +99,14 @@ class Host:
         self._worker.take(self.link.poll(Poll(self._worker.known())))
 
     def work(self):
-        """Until there is none left."""
-        wait_for(lambda: self.start_work() or not self._worker.known())
+        """Until there is none left. Work that ends during a poll may release more."""
+
+        def idle():
+            was_idle = not self._worker.known()
+            self.start_work()
+            return was_idle and not self._worker.known()
+
+        wait_for(idle, 60)
         self._cloud.settle()
 
     def report(self):

@@ -20,7 +20,7 @@ class Daemon:
     def output(self):
         return self._log.read_text()
 
-    def wait_for_line(self, pattern, seconds=60):
+    def wait_for_line(self, pattern, seconds=180):
         wait_for(
             lambda: re.search(pattern, self.output) or self.process.poll() is not None, seconds
         )

@@ -212,6 +212,17 @@ def test_an_import_that_fails_half_way_leaves_the_earlier_one(cyborg, make_cloud
     assert (len(cloud.arqs()), len(cloud.admin.get("/v2/attributes")["attributes"])) == (13, 5)
 
 
+def test_the_doctor_notices_a_cyborg_that_runs_again(cyborg, make_cloud):
+    def subjects():
+        return [one["subject"] for one in cloud.admin.get("/api/v1/doctor")["findings"]]
+
+    cyborg.run_import()
+    cloud = make_cloud(alone=True)
+    assert "Cyborg" not in subjects()
+    cyborg.add_request(attach_handle_id=3)
+    assert "Cyborg" in subjects()
+
+
 @pytest.mark.empty_database
 @pytest.mark.parametrize("where", [Cyborg.beside_ours, Cyborg.in_file])
 def test_the_server_starts_only_if_cyborg_stood_still(where, make_cloud, database_url, tmp_path):

@@ -40,8 +40,9 @@ class Worker:
             except NoAnswer as error:
                 self._db.write(stock_work.put_off, order, _SILENT.format(order.host, error))
                 time.sleep(RETRY_S)
-        except AccelyardError as error:
-            LOG.warning("The work %s will be tried again. %s", order.uuid, error)
+        except Exception as error:
+            odd = not isinstance(error, AccelyardError)
+            LOG.warning("The work %s will be tried again. %s", order.uuid, error, exc_info=odd)
             time.sleep(RETRY_S)
         finally:
             self._busy.discard(order.device_id)

@@ -72,6 +72,16 @@ def begin_serving(db: Database) -> None:
             return
 
 
+def sign_of_cyborg(db: Database) -> str | None:
+    """What shows that Cyborg has run again, beside a server that was already serving."""
+    try:
+        if record := db.read(imports.get):
+            _check_unchanged(db, record)
+    except BadConfiguration:
+        return "Its accelerator requests have changed since the import, so it is running too."
+    return None
+
+
 def changed_holds(conn: Connection) -> list[dict[str, Any]]:
     """What Cyborg's tables, which are as they were at the import, would be wrong about."""
     if imports.get(conn) is None:
