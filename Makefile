@@ -7,7 +7,7 @@ KUBERNETES_PORT_BASE ?= 26000
 
 .PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
-.PHONY: bench bench-scale bench-pages
+.PHONY: bench bench-scale bench-pages chaos test-chaos
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -25,7 +25,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 ## Everything against real peers. docs/testing.md says what must be installed.
-test-peers: test-databases test-openstack test-takeover test-kubernetes
+test-peers: test-databases test-openstack test-takeover test-kubernetes test-chaos
 
 ## The tests that use a database, again on each server.
 test-databases: $(READY)
@@ -49,6 +49,11 @@ test-takeover: $(READY)
 test-kubernetes: $(READY)
 	KUBERNETES_PORT_BASE=$(KUBERNETES_PORT_BASE) $(BIN)/pytest -q tests/kubernetes_lab
 
+## A short chaos run on each database. A busy machine may be slow to converge, so it gets longer.
+test-chaos: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m chaos run --rounds 1 --operations 2000 --faults 8 \
+	  --seconds 90 --convergence 90
+
 ## The drivers on sysfs captures of real machines: make test-captures CAPTURES=FOLDER
 test-captures: $(READY)
 	@test -d "$(CAPTURES)" || { echo "Give the folder of captures: CAPTURES=..."; exit 2; }
@@ -69,6 +74,10 @@ screenshot: $(READY)
 ## Schemathesis, on the OpenAPI document.
 test-fuzz: $(READY)
 	$(BIN)/pytest -q tests/fuzz
+
+## Three replicas under faults, on PostgreSQL and then MariaDB: make chaos [ARGS="--seed 7"]
+chaos: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m chaos run $(ARGS)
 
 ## Accelyard beside upstream Cyborg: make bench [ARGS="--systems mariadb --rows cycle"]
 bench: $(READY)
