@@ -102,6 +102,16 @@ def test_a_placement_that_is_down_is_not_checked(cloud, host):
     assert (check(cloud)["clean"], list(check(cloud)["not_checked"])) == (False, ["placement"])
 
 
+@pytest.mark.parametrize("body", [{"versions": []}, {"server": {}}, [], None])
+@pytest.mark.parametrize("peer", ["nova", "placement"])
+def test_a_peer_that_answers_as_another_service_is_not_checked(cloud, host, peer, body):
+    boot(cloud, host)
+    getattr(cloud, peer).answer = lambda *_: (200, body)
+    assert fix(cloud) == {}
+    assert "is not that of a" in check(cloud)["not_checked"][peer]
+    assert len(cloud.arqs()) == 1
+
+
 def test_case_7_a_request_that_was_never_bound_is_deleted_once_it_is_old(make_cloud):
     cloud = make_cloud("[conductor]\ndoctor_patience = 2")
     cloud.request()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct, field
+
 from accelyard.config.files import Config
 from accelyard.model.errors import Unavailable
 from accelyard.openstack.peer import Peer, Refused
@@ -18,6 +20,20 @@ class Server(NamedTuple):
     @property
     def has_left_its_host(self) -> bool:
         return self.status in ("DELETED", "SHELVED_OFFLOADED") and not self.task
+
+
+class _Details(Struct):
+    status: str
+    # Where the task is not shown, there may be one.
+    task: str | None = field(default="unknown", name="OS-EXT-STS:task_state")
+
+
+class _Shown(Struct):
+    server: _Details
+
+
+class _Listed(Struct):
+    servers: list[object]
 
 
 def bound_event(instance_uuid: str, arq_uuid: str, *, bound: bool) -> dict[str, str]:
@@ -42,12 +58,11 @@ class Nova:
     def server(self, uuid: str) -> Server:
         """Anyone but an admin gets 404 for a live server too, so that is not believed by itself."""
         try:
-            found = self._peer.call("GET", f"/servers/{uuid}")["server"]
-            # Where the task is not shown, there may be one.
-            return Server(found["status"], found.get("OS-EXT-STS:task_state", "unknown"))
+            found = self._peer.ask(_Shown, "GET", f"/servers/{uuid}").server
+            return Server(found.status, found.task)
         except Refused as error:
             if error.status != 404:
                 raise
-        if self._peer.call("GET", f"/servers?all_tenants=1&limit=1&uuid={uuid}")["servers"]:
+        if self._peer.ask(_Listed, "GET", f"/servers?all_tenants=1&limit=1&uuid={uuid}").servers:
             raise Unavailable("Nova does not answer the user under [nova] as it would an admin.")
         return Server("DELETED")

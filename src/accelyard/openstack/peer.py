@@ -1,13 +1,15 @@
 """One OpenStack service, reached with the credentials in a section of the configuration."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import requests
 from keystoneauth1 import exceptions, loading
 
 from accelyard.config.files import Config, explained
 from accelyard.model.errors import AccelyardError, BadConfiguration, Unavailable
 
+T = TypeVar("T")
 TIMEOUT_S = 15
 
 
@@ -88,6 +90,16 @@ class Peer:
         except (exceptions.ClientException, requests.RequestException) as error:
             raise self._unavailable(error) from None
         raise self._refused(answer, f"{method} {path}")
+
+    def ask(self, kind: type[T], method: str, path: str, body: object = None) -> T:
+        """As `call`. An answer of another shape, as from a wrong endpoint, counts as none."""
+        try:
+            return msgspec.convert(self.call(method, path, body), kind)
+        except msgspec.ValidationError as error:
+            raise Unavailable(
+                f"The answer to {method} {path} is not that of a {self._service_type} service: "
+                f"{error}"
+            ) from None
 
     def stream(self, url: str, user_token: str | None) -> requests.Response:
         """A GET whose body is still to be read, as the user if there is a token."""

@@ -1,8 +1,9 @@
 """The Placement calls that we make."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
 from urllib.parse import urlencode
+
+from msgspec import Struct, field
 
 from accelyard.config.files import Config
 from accelyard.model.names import is_custom
@@ -16,11 +17,37 @@ INVENTORY_IN_USE = "placement.inventory.inuse"
 Inventories = dict[str, dict[str, float]]
 
 
-class Provider(NamedTuple):
+class Provider(Struct, frozen=True):
     uuid: str
     name: str
     generation: int
-    parent_uuid: str | None
+    parent_uuid: str | None = field(name="parent_provider_uuid")
+
+
+class _Providers(Struct):
+    resource_providers: list[Provider]
+
+
+class _Traits(Struct):
+    traits: set[str]
+
+
+class _Stock(Struct):
+    # Whole numbers must stay whole: they are written back.
+    inventories: dict[str, dict[str, int | float]]
+
+
+class _Allocation(Struct):
+    resources: dict[str, int]
+
+
+class _Allocations(Struct):
+    allocations: dict[str, _Allocation]
+    project_id: str | None = None
+
+
+class _Written(Struct):
+    resource_provider_generation: int
 
 
 def inventory(total: int, reserved: int) -> dict[str, float]:
@@ -35,12 +62,12 @@ class Placement:
         self._created: set[str] = set()
 
     def providers(self, **filters: str) -> list[Provider]:
-        answer = self._peer.call("GET", f"/resource_providers?{urlencode(filters)}")
-        return [_provider(item) for item in answer["resource_providers"]]
+        path = f"/resource_providers?{urlencode(filters)}"
+        return self._peer.ask(_Providers, "GET", path).resource_providers
 
     def create_provider(self, uuid: str, name: str, parent_uuid: str) -> Provider:
         body = {"uuid": uuid, "name": name, "parent_provider_uuid": parent_uuid}
-        return _provider(self._peer.call("POST", "/resource_providers", body))
+        return self._peer.ask(Provider, "POST", "/resource_providers", body)
 
     def update_provider(self, uuid: str, name: str, parent_uuid: str) -> None:
         body = {"name": name, "parent_provider_uuid": parent_uuid}
@@ -57,12 +84,10 @@ class Placement:
         return True
 
     def traits(self, uuid: str) -> set[str]:
-        return set(self._peer.call("GET", f"/resource_providers/{uuid}/traits")["traits"])
+        return self._peer.ask(_Traits, "GET", f"/resource_providers/{uuid}/traits").traits
 
     def inventories(self, uuid: str) -> Inventories:
-        return dict(
-            self._peer.call("GET", f"/resource_providers/{uuid}/inventories")["inventories"]
-        )
+        return self._peer.ask(_Stock, "GET", f"/resource_providers/{uuid}/inventories").inventories
 
     def set_traits(self, uuid: str, generation: int, traits: Collection[str]) -> int:
         """Returns the provider's new generation."""
@@ -73,14 +98,12 @@ class Placement:
 
     def project_of(self, consumer_uuid: str) -> str | None:
         """None if the consumer has no allocation."""
-        answer = self._peer.call("GET", f"/allocations/{consumer_uuid}")
-        project: str | None = answer.get("project_id")
-        return project
+        return self._peer.ask(_Allocations, "GET", f"/allocations/{consumer_uuid}").project_id
 
     def allocations_on(self, uuid: str) -> dict[str, int]:
         """Consumer -> how many units it has of the provider."""
-        found = self._peer.call("GET", f"/resource_providers/{uuid}/allocations")["allocations"]
-        return {consumer: sum(one["resources"].values()) for consumer, one in found.items()}
+        found = self._peer.ask(_Allocations, "GET", f"/resource_providers/{uuid}/allocations")
+        return {who: sum(one.resources.values()) for who, one in found.allocations.items()}
 
     def room_on(self, uuid: str) -> int:
         """Less than zero if it is overbooked."""
@@ -115,13 +138,9 @@ class Placement:
             self._created.add(path)
         body = {"resource_provider_generation": generation, part: value}
         try:
-            answer = self._peer.call("PUT", f"/resource_providers/{uuid}/{part}", body)
+            answer = self._peer.ask(_Written, "PUT", f"/resource_providers/{uuid}/{part}", body)
         except Refused as error:
             if error.status == 400:
                 self._created.clear()  # Someone may have deleted a name that we made.
             raise
-        return int(answer["resource_provider_generation"])
-
-
-def _provider(item: dict[str, Any]) -> Provider:
-    return Provider(item["uuid"], item["name"], item["generation"], item["parent_provider_uuid"])
+        return answer.resource_provider_generation
