@@ -19,10 +19,10 @@ from accelyard.store.database import Database
 from accelyard.store.stamps import Key, Stamp
 
 BATCH = 50
-# Between sweeps: while somebody is looking, and while only the samples need one.
-WATCHED_REST_S = 10
-REST_S = 240
-# A large fleet is swept less often, to spend no more than this share of the time on it.
+# How often a sweep begins: while somebody is looking, and while only the samples need one.
+WATCHED_PERIOD_S = 10
+PERIOD_S = 240
+# Any sweep but the first takes no more than this share of a core, so a large fleet's is slower.
 DUTY = 0.05
 # With more hosts than this, a run of claims shares one look for so long.
 FEW_HOSTS = 250
@@ -41,8 +41,8 @@ class Roster:
         self._members: dict[Likeness, dict[int, str]] = {}
         self._lock = threading.Lock()
         self._to_sweep: list[tuple[Key, Stamp]] = []
-        self._swept_at = self._watched_at = self._looked_at = -math.inf
-        self._sweep_cost = 0.0
+        self._sweep_began = self._resting_until = self._watched_at = self._looked_at = -math.inf
+        self._hurried = False
 
     def hosts(self, *, watching: bool = True) -> list[HostLine]:
         """By name. Readings are kept fresher while somebody is `watching`."""
@@ -82,19 +82,20 @@ class Roster:
             self._keep(self._read([(host_id, ())]))
 
     def sweep(self, eager: bool) -> bool:
-        if not self._to_sweep:
-            watched = time.monotonic() - self._watched_at < REST_S
-            rest = max(WATCHED_REST_S, self._sweep_cost / DUTY) if watched else REST_S
-            if not eager and time.monotonic() < self._swept_at + min(rest, REST_S):
-                return False
-            self._to_sweep, self._sweep_cost = list(self._db.read(stamps.every).items()), 0
+        """A batch at a time, with rests between, so that no page waits behind a whole sweep."""
+        now = time.monotonic()
+        period = WATCHED_PERIOD_S if now - self._watched_at < PERIOD_S else PERIOD_S
+        if eager or (not self._to_sweep and now >= self._sweep_began + period):
+            self._to_sweep = list(self._db.read(stamps.every).items())
+            self._hurried = eager or self._sweep_began == -math.inf
+            self._sweep_began = now
+        if not self._to_sweep or (now < self._resting_until and not self._hurried):
+            return False
         began = time.thread_time()
         batch, self._to_sweep = self._to_sweep[:BATCH], self._to_sweep[BATCH:]
-        if batch:
-            self._keep(self._read(batch))
-        self._sweep_cost += time.thread_time() - began
-        self._swept_at = time.monotonic()
-        return bool(self._to_sweep)
+        self._keep(self._read(batch))
+        self._resting_until = now + (time.thread_time() - began) / DUTY
+        return self._hurried
 
     def _keep(self, found: dict[Key, _Entry]) -> None:
         # If a look has stored a newer line meanwhile, the older stamp makes the next reread it.

@@ -121,7 +121,7 @@ class Conductor:
         jobs.append(Job("clusters", lambda _: forget(), 60, close=self.timelines.close))
         jobs.append(Job("twins", lambda _: twins.audit(db), 60))
         jobs.append(Job("doctor", self._doctors_rounds(doctor_interval), min(doctor_interval, 5)))
-        jobs.append(Job("roster", self.roster.sweep, 2, every_replica=True))
+        jobs.append(Job("roster", self.roster.sweep, POLL_S, every_replica=True))
         jobs.append(Job("samples", lambda _: trends.take(db, self.roster), 30))
         self._jobs = {job.name: job for job in jobs}
         self.background = Background(db, jobs)
