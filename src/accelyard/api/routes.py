@@ -53,6 +53,8 @@ _BY_PATH: dict[str, dict[str, Route]] = defaultdict(dict)
 for _route in ROUTES:
     _BY_PATH[_route.path][_route.method] = _route
 _PATTERNS = [(compile_path(path)[0], methods) for path, methods in _BY_PATH.items()]
+# The busiest paths have no variable, and need not try the other patterns.
+_PLAIN = {path: [one] for path, one in zip(_BY_PATH, _PATTERNS, strict=True) if "{" not in path}
 _OURS = ("api", "healthz", "metrics")
 
 
@@ -69,7 +71,7 @@ def usual_path(path: str) -> str:
 
 
 def find(method: str, path: str) -> tuple[Route, dict[str, str]]:
-    for pattern, methods in _PATTERNS:
+    for pattern, methods in _PLAIN.get(path, _PATTERNS):
         if path.isprintable() and (match := pattern.match(path)):
             if method not in methods:
                 raise MethodNotAllowed(method, sorted(methods))
