@@ -20,7 +20,7 @@ from accelyard.store.past import Row
 DEFAULT_PERIOD = timedelta(days=30)
 RECENT = 20
 PRUNED_AT_ONCE = 2000
-_COLUMN = {"arq": "vm_hours", "server": "vm_hours", "claim": "claim_hours"}
+_COLUMN = {"arq": 0, "server": 0, "claim": 1}
 
 
 class UsageQuery(Struct, frozen=True):
@@ -91,16 +91,18 @@ def usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
     since = moment(query.since, "since", now) if query.since else until - DEFAULT_PERIOD
     if since >= until:
         raise Invalid("since must be before until.")
-    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    # Hours of servers, claims and pods, and then the unweighted.
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
     end = min(until, now)
     for row in past.hours_held(conn, since, end, caller.scope, query.by) if since < end else ():
-        name = _project(row) if query.by == "project" else "/".join(filter(None, row[1:-2]))
+        kind, *parts, weighted, unweighted = row
+        name = _project(row) if query.by == "project" else "/".join(filter(None, parts))
         theirs = sums[name or "unknown"]
-        theirs["unweighted_hours"] += float(row.unweighted or 0)
-        for column in ("hours", _COLUMN.get(row.kind, "pod_hours")):
-            theirs[column] += float(row.weighted or 0)
+        theirs[_COLUMN.get(kind, 2)] += float(weighted or 0)
+        theirs[3] += float(unweighted or 0)
     rows = [
-        UsageRow(name, **{k: round(v, 4) for k, v in one.items()}) for name, one in sums.items()
+        UsageRow(name, *[hours and round(hours, 4) for hours in (sum(one[:3]), *one)])
+        for name, one in sums.items()
     ]
     rows.sort(key=lambda row: (-row.hours, row.name))
     return Usage(utc(since), utc(until), query.by, rows)

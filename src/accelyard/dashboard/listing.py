@@ -54,7 +54,9 @@ def ordered(rows: Sequence[T], key: Callable[[T], Any] | None, *, descending: bo
     values = list(map(key, rows))
     known = [index for index, value in enumerate(values) if value is not None]
     known.sort(key=values.__getitem__, reverse=descending)
-    return [rows[i] for i in known] + [r for r, v in zip(rows, values, strict=True) if v is None]
+    if len(known) < len(rows):
+        known += [index for index, value in enumerate(values) if value is None]
+    return list(map(rows.__getitem__, known))
 
 
 def words(visit: Visit) -> list[str]:

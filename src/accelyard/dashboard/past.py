@@ -36,7 +36,7 @@ def usage(visit: Visit) -> Response:
 def usage_csv(visit: Visit) -> Response:
     found, text = _usage(visit), io.StringIO()
     header = (found.by, *UsageRow.__struct_fields__[1:])
-    write_csv(text, [header, *(map(str, astuple(row)) for row in found.usage)])
+    write_csv(text, [header, *map(astuple, found.usage)])
     headers = {"Content-Disposition": f'attachment; filename="usage-by-{found.by}.csv"'}
     return Response(text.getvalue(), 200, headers, "text/csv")
 

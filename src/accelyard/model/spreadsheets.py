@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import TextIO
 
 
-def write_csv(file: TextIO, rows: Iterable[Iterable[str]]) -> None:
+def write_csv(file: TextIO, rows: Iterable[Iterable[str | float]]) -> None:
     csv.writer(file, lineterminator="\n").writerows(map(_not_a_formula, row) for row in rows)
 
 
-def _not_a_formula(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _not_a_formula(cell: str | float) -> str | float:
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
