@@ -98,7 +98,7 @@ def _findings(visit: Visit) -> Iterator[Matter]:
                 Example(one.subject, visit.url("doctor", kind=one.kind), _said(one))
                 for one in checkup.findings[:EXAMPLES]
             ]
-            title = f"{plural(count, 'finding')} by the doctor, at {checkup.at:%H:%M}"
+            title = f"Doctor: {plural(count, 'finding')} at {checkup.at:%H:%M}"
             yield Matter(True, title, url, count, examples)
         for peer, cause in checkup.not_checked.items():
             title = f"The doctor could not ask {peer.capitalize()}"
