@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from oslab import LabError, install, processes
+from oslab.database import own_folder
 from oslab.layout import ADDRESS, Lab
 
 
@@ -75,7 +76,7 @@ class Mariadb(Database):
         super().__init__(lab, name, f"mysql+pymysql://chaos@{ADDRESS}:{port}/")
         if not install.MARIADB_SERVER.exists():
             raise LabError("install Debian's mariadb-server first")
-        options = ["--no-defaults", f"--datadir={self._data}", f"--user={_user()}"]
+        options = [*own_folder(self._data), f"--user={_user()}"]
         options += ["--innodb-use-native-aio=0", "--innodb-log-file-size=16M"]
         quickly = ["--skip-test-db", "--debug-no-sync"]
         processes.run(lab, f"{name}-install", ["mariadb-install-db", *options, *quickly])

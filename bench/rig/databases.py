@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from oslab import LabError, install, processes
+from oslab.database import own_folder
 from oslab.layout import ADDRESS, PASSWORD, PORTS, Lab
 
 KINDS = ("mariadb", "sqlite", "postgresql")
@@ -38,7 +39,7 @@ def _mariadb(lab: Lab) -> str:
     if "mariadb" in processes.names(lab) and processes.pid(lab, "mariadb"):
         return url
     data, setup = lab.data / "mariadb", lab.etc / "product.sql"
-    options = ["--no-defaults", f"--datadir={data}", f"--user={getpass.getuser()}"]
+    options = [*own_folder(data), f"--user={getpass.getuser()}"]
     if not data.exists():
         processes.run(lab, "mariadb-install", ["mariadb-install-db", *options, "--skip-test-db"])
     setup.write_text(

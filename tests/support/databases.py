@@ -17,6 +17,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from accelyard.store.schema import open_database
+from oslab.database import own_folder
 from tests.support.waiting import free_port, wait_for
 
 KINDS = ("sqlite", "postgresql", "mariadb")
@@ -144,7 +145,7 @@ def _postgresql(folder, port, how):
 
 def _mariadb(folder, port, how):
     options = [
-        *("--no-defaults", f"--datadir={folder / 'data'}", f"--user={getpass.getuser()}"),
+        *(*own_folder(folder / "data"), f"--user={getpass.getuser()}"),
         *("--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0", "--debug-no-sync"),
     ]
     subprocess.run([_program("mariadb-install-db"), *options, "--skip-test-db"], check=True, **how)
