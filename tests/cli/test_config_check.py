@@ -210,7 +210,8 @@ def test_a_peer_that_is_silent_or_is_something_else_is_an_error(check):
     with closing(Web()) as web:
         nobody = "/resource_providers?uuid=00000000-0000-4000-8000-000000000000"
         web.pages[nobody] = (200, {}, b"{}")
-        assert "error: It does not answer as" in check(text + web.url)[1]["placement"]
+        said = check(text + web.url)[1]["placement"]
+        assert said.startswith(f"error: The answer to GET {nobody} is not that of a placement")
 
 
 def test_the_schema_is_told_and_left_as_it_is(check, database_url):
