@@ -15,7 +15,6 @@ from accelyard.cli import arguments, claim_shell
 from accelyard.cli.commands import (
     authority,
     breaker,
-    claim,
     db,
     device,
     enrolment,
@@ -29,6 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
+from accelyard.cli.commands.sharing import claim
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,

@@ -9,7 +9,6 @@ from starlette.responses import Response
 from accelyard.dashboard import assets, rules
 from accelyard.dashboard.pages import (
     actions,
-    claims,
     device_work,
     devices,
     doctor,
@@ -25,6 +24,7 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
+from accelyard.dashboard.pages.sharing import claims
 from accelyard.dashboard.request import PageRequest
 
 PUBLIC = "public"

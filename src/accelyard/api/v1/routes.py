@@ -8,7 +8,6 @@ from accelyard.api.request import ApiRequest, json_response
 from accelyard.api.route import AGENT, MIB, Route
 from accelyard.api.v1 import (
     agents,
-    claims,
     clusters,
     doctor,
     faults,
@@ -25,6 +24,7 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
+from accelyard.api.v1.sharing import claims
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.conductor.fleet.capacity import Capacity
 from accelyard.conductor.fleet.devices import Filter

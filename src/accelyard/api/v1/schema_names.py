@@ -5,7 +5,6 @@ moved. Every struct and enum that a route takes or gives needs a line here.
 """
 
 from accelyard.api.v1 import (
-    claims,
     doctor,
     dry_run,
     faults,
@@ -16,6 +15,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
+from accelyard.api.v1.sharing import claims
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history

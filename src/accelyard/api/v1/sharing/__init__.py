@@ -1,0 +1,1 @@
+"""The routes by which people share cards without Nova."""

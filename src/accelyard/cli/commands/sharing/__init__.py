@@ -1,0 +1,1 @@
+"""The commands by which people share cards without Nova."""

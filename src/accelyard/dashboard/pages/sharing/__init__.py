@@ -1,0 +1,1 @@
+"""The pages on which people share cards without Nova."""
