@@ -1,8 +1,9 @@
 """Made-up programs on a made-up machine, as /proc would show them."""
 
 import shutil
-from pathlib import Path
+from collections.abc import Iterable
 
+from accelyard.simulation import mig
 from accelyard.simulation.machine import Machine, account, point, write
 
 # These ids start above those of the made-up guests.
@@ -16,21 +17,28 @@ def start(
     user: str = "alice",
     uid: int = 1000,
     program: str | None = None,
+    nodes: Iterable[str] = (),
 ) -> int:
-    """Start a process that has these cards open, whichever their drivers, and return its id."""
+    """Start a process that has these cards open, whichever their drivers, and return its id.
+
+    `nodes` are further paths under /dev that it has open, such as those of a partition.
+    """
     pid = max([_FIRST_PID, *(int(folder.name) for folder in machine.root.glob("proc/[0-9]*"))]) + 1
     folder = machine.root / "proc" / str(pid)
     write(folder / "comm", name[:15])
     write(folder / "status", f"Name:\t{name[:15]}\nPPid:\t1\n{account(machine.root, user, uid)}")
     (folder / "exe").symlink_to(program or f"/home/{user}/bin/{name}")
     (folder / "fd").mkdir()
-    for descriptor, address in enumerate(addresses, 3):
-        point(folder / "fd" / str(descriptor), machine.root / "dev" / _node(machine, address))
+    for descriptor, node in enumerate([*(_node(machine, at) for at in addresses), *nodes], 3):
+        point(folder / "fd" / str(descriptor), machine.root / "dev" / node)
+    if nodes:
+        mig.forget_answers(machine.root)
     return pid
 
 
 def stop(machine: Machine, pid: int) -> None:
     shutil.rmtree(machine.root / "proc" / str(pid))
+    mig.forget_answers(machine.root)
 
 
 def _node(machine: Machine, address: str) -> str:
@@ -40,19 +48,10 @@ def _node(machine: Machine, address: str) -> str:
     if "vfio" in driver:
         return f"vfio/{(folder / 'iommu_group').readlink().name}"
     if driver == "nvidia":
-        return f"nvidia{_nvidia_minor(machine.root, address)}"
+        return f"nvidia{mig.minor(machine.root, address)}"
     if disk := next(folder.glob("nvme/nvme*/nvme*n*"), None):
         return disk.name
     if not any(folder.glob("accel/*")):
         minor = len(list(machine.root.glob("sys/bus/pci/devices/*/accel/*")))
         write(folder / f"accel/accel{minor}/dev", f"261:{minor}")
     return f"accel/{next(folder.glob('accel/*')).name}"
-
-
-def _nvidia_minor(root: Path, address: str) -> int:
-    cards = root / "proc/driver/nvidia/gpus"
-    for card in sorted(root.glob("sys/bus/pci/devices/*")):
-        if (card / "driver").resolve().name == "nvidia" and not (cards / card.name).exists():
-            minor = len(list(cards.glob("*")))
-            write(cards / card.name / "information", f"Device Minor: \t {minor}")
-    return int((cards / address / "information").read_text().split()[-1])

@@ -1,4 +1,4 @@
-"""Simulate `nvidia-smi -q -x`, `nvlink -R` and `--gpu-reset`, for the cards on NVIDIA's driver."""
+"""Simulate `nvidia-smi -q -x`, `nvlink -R` and `--gpu-reset`. MIG is in `nvidia_mig.py`."""
 
 import json
 import shlex
@@ -9,8 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from accelyard.model.readings import Readings
-from accelyard.simulation.machine import NVSWITCH, OWN_FOLDER, Machine, write
-from accelyard.simulation.tools import Toolbox, give_up
+from accelyard.simulation import mig
+from accelyard.simulation.machine import NVSWITCH, Machine, write
+from accelyard.simulation.tools import Toolbox, give_up, nvidia_mig
 
 # What a sound card shows, by the path in the tool's answer.
 _SOUND = {
@@ -48,10 +49,10 @@ _GPU = """\
     <instant_power_draw>{now.power_w:.2f} W</instant_power_draw>
   </gpu_power_readings>
   {health}
+  {mig}
 </gpu>"""
 # These stay with a card through a reset.
 _LASTING = ("remapped_row_failure", "unrepairable_memory", "aggregate", "inforom")
-_ANSWER = f"{OWN_FOLDER}/nvidia-smi.xml"
 # A demo's hosts outlive an upgrade, and their cards may lack these.
 _UNKNOWN = {"serial": "N/A", "vbios": "N/A", "part_number": "N/A"}
 _IDLE = Readings(utilization_percent=0, memory_used_mib=0, temperature_c=34, power_w=41.5)
@@ -60,6 +61,9 @@ _IDLE = Readings(utilization_percent=0, memory_used_mib=0, temperature_c=34, pow
 def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
     if arguments == ["nvlink", "-R"]:
         print(_links(box.root))
+        return
+    if {"mig", "-mig", "-L", "--query-gpu"} & {word.partition("=")[0] for word in arguments}:
+        nvidia_mig.run(box, arguments)
         return
     parser = ArgumentParser(prog="nvidia-smi")
     is_reset = "--gpu-reset" in arguments
@@ -77,10 +81,22 @@ def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
 
 
 def prepare(box: Toolbox, readings: Mapping[str, Readings], sick: str) -> None:
-    """Store the tool's answer for all cards, so that it need not start Python to give it."""
-    write(answer := box.root.absolute() / _ANSWER, _answer(box, readings, sick))
+    """Store the tool's answers to an agent, so that it need not start Python to give them."""
+    stored = f"{box.root.absolute() / mig.ANSWERS}.answer"
+    cards = list(enumerate(mig.gpus(Machine(box.root))))
+    states = [gpu.state for _, gpu in cards]
+    answers = {"-q -x": _answer(box, readings, sick)}
+    for index, gpu in cards:
+        if gpu.state.enabled:
+            answers["-L"] = "\n".join(nvidia_mig.listing(*card) for card in cards)
+            for option, text in nvidia_mig.answers(index, gpu).items():
+                answers |= {f"mig -i {gpu.address} -{option}": text} if text else {}
+    for arguments, text in answers.items():
+        write(Path(f"{stored} {arguments}"), text)
+    if states != [gpu.state for gpu in mig.gpus(Machine(box.root))]:  # One has changed meanwhile.
+        mig.forget_answers(box.root)
     tool = box.root / "usr/bin/nvidia-smi"
-    shortcut = f'[ "$*" = "-q -x" ] && cat {shlex.quote(str(answer))} 2>/dev/null && exit\n'
+    shortcut = f'cat {shlex.quote(stored)}" $*" 2>/dev/null && exit\n'
     if shortcut not in (script := tool.read_text()):
         tool.write_text(script.replace("\n", f"\n{shortcut}", 1))
 
@@ -93,7 +109,7 @@ def signs(card: Path) -> dict[str, str]:
 
 def set_signs(machine: Machine, address: str, texts: Mapping[str, str]) -> None:
     write(machine.folder(address) / "simulated_signs", json.dumps(texts))
-    (machine.root / _ANSWER).unlink(missing_ok=True)
+    mig.forget_answers(machine.root)
 
 
 def reset(machine: Machine, address: str) -> None:
@@ -101,6 +117,7 @@ def reset(machine: Machine, address: str) -> None:
     shown = signs(machine.folder(address)).items()
     lasting = {path: text for path, text in shown if any(word in path for word in _LASTING)}
     set_signs(machine, address, lasting)
+    mig.reset(machine, address)
     machine.retrain_link(address)
 
 
@@ -134,11 +151,13 @@ def _nested(texts: Mapping[str, str]) -> str:
 
 def _answer(box: Toolbox, readings: Mapping[str, Readings], sick: str, chosen: str = "*") -> str:
     failed = {"remapped_rows/remapped_row_failure": "Yes"}
+    machine = Machine(box.root)
     gpus = [
         _GPU.format(
             place=(address := file.parent.name).upper().zfill(16),
             now=readings.get(address, _IDLE),
             health=_nested(_SOUND | signs(file.parent) | (failed if address == sick else {})),
+            mig=nvidia_mig.xml(mig.Gpu(machine, address)),
             **_UNKNOWN | json.loads(file.read_text()),
         )
         for file in sorted(box.root.glob(f"sys/bus/pci/devices/{chosen}/simulated"))
