@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from accelyard.agent.channel import is_url
+from accelyard.client.finding import is_url
 from accelyard.config.secret_files import read_secret
 from accelyard.model.credentials import fingerprint_in
 from accelyard.model.errors import BadConfiguration

@@ -5,9 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelyard.agent.channel import AUTHORITY_FILE
 from accelyard.auth import first_tokens
-from accelyard.config.secret_files import read_secret, write_secret
+from accelyard.config.secret_files import AUTHORITY_FILE, read_secret, write_secret
 from accelyard.model.credentials import fingerprint_of
 from accelyard.server.app import Service
 from accelyard.server.process import Urls

@@ -8,6 +8,8 @@ from accelyard.model.errors import BadConfiguration
 
 # In a server's state folder: where it listens, for commands on the same machine.
 URL_FILE = "server-url"
+# In a server's or an agent's: the certificate authority that the server made.
+AUTHORITY_FILE = "authority.crt"
 
 
 def make_private_folder(folder: Path) -> None:

@@ -7,9 +7,8 @@ from enum import Enum
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from accelyard.agent.channel import AUTHORITY_FILE
 from accelyard.config.files import Config
-from accelyard.config.secret_files import read_secret, write_secret
+from accelyard.config.secret_files import AUTHORITY_FILE, read_secret, write_secret
 from accelyard.config.settings import CERTIFICATE_NAME, ServerSettings, Tls, read_tls
 from accelyard.model.addresses import is_loopback, parse_address
 from accelyard.model.errors import BadConfiguration, Unavailable

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from accelyard.cli.openstack_login import sign_in
+from accelyard.client.openstack_login import sign_in
 from accelyard.model.errors import BadConfiguration
 
 URL = "http://127.0.0.1:1"

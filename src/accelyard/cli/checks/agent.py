@@ -3,11 +3,12 @@
 from contextlib import closing
 from pathlib import Path
 
-from accelyard.agent.channel import AUTHORITY_FILE, Channel
 from accelyard.agent.discovery import Discovery
 from accelyard.cli.agent_options import check_url, fingerprint_from
 from accelyard.cli.checks.examination import Examination
+from accelyard.client.channel import Channel
 from accelyard.config.files import Config
+from accelyard.config.secret_files import AUTHORITY_FILE
 from accelyard.config.settings import AgentSettings, service_login
 from accelyard.drivers.plugins import registry
 from accelyard.model.errors import Unavailable

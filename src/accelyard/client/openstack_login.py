@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import yaml
 from keystoneauth1 import exceptions, loading, plugin, session
 
-from accelyard.cli.login import Login
+from accelyard.client.login import Login
 from accelyard.model.errors import BadConfiguration, Unavailable, quoted
 
 

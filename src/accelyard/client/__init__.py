@@ -1,0 +1,1 @@
+"""Reach a server from Python. The commands find it and call it with the same code."""
