@@ -5,10 +5,12 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimedCard, ClaimState
+from accelyard.model.allocation.needs import Need
 from accelyard.model.hardware import Handle
 from accelyard.model.health.faults import LOST
 from accelyard.model.inventory.records import GONE
@@ -17,7 +19,18 @@ from accelyard.store.deployables import HEALTHY
 from accelyard.store.rows import select_record
 from accelyard.store.tables import claims, devices, handles, holds
 
-_ALL = select_record(Claim, claims).order_by(claims.c.id)
+
+class _AsNeed(sa.TypeDecorator[Need]):
+    impl = sa.JSON
+    cache_ok = True
+
+    def process_result_value(self, value: object, dialect: sa.Dialect) -> Need | None:
+        return None if value is None else msgspec.convert(value, Need)
+
+
+# Each of its rows makes a `Claim`.
+SELECT = select_record(Claim, claims, need=sa.type_coerce(claims.c.need, _AsNeed))
+_ALL = SELECT.order_by(claims.c.id)
 _CARDS = (
     sa.select(holds, *handles.c["type", "info"])
     .add_columns(*devices.c["card_uuid", "numa_node", "runtime_ids"])
@@ -28,8 +41,8 @@ _CARDS = (
 )
 
 
-def add(conn: Connection, **values: Any) -> None:
-    conn.execute(claims.insert(), values)
+def add(conn: Connection, need: Need | None = None, **values: Any) -> None:
+    conn.execute(claims.insert(), values | {"need": msgspec.to_builtins(need)})
 
 
 def get(conn: Connection, uuid: str) -> Claim | None:

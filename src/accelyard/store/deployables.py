@@ -45,7 +45,7 @@ _STATUSES = (
         deployables,
         deployable_id=deployables.c.id,
         device_uuid=devices.c.uuid,
-        **{name: devices.c[name] for name in ("driver", "model_name", "numa_node")},
+        **{name: devices.c[name] for name in ("driver", "model_name", "memory_mib", "numa_node")},
         **{name: devices.c[name] for name in ("fault", "health_reason", "quarantine")},
         healthy=HEALTHY,
         host_quarantine=hosts.c.quarantine,

@@ -500,6 +500,31 @@ claims = _table(
     _flag("allocated"),
     # The expiry that its holder has been reminded of.
     Column("reminded_of", Time),
+    # For a claim with no profile. `profile_name` then has the need in a few words.
+    Column("need", Document),
+    # Where and for how long it asked to be, with a profile or without.
+    Column("asked_host", Name),
+    Column("asked_selector", sa.Text),
+    Column("duration_s", sa.BigInteger),
+    # When it got its cards.
+    Column("started_at", Time),
+)
+
+quotas = _table(
+    "quotas",
+    # Each of these three is empty for a quota that is not of one project, user or model.
+    _required("project_id", Name),
+    _required("user_id", Name),
+    _required("model_key", sa.String(80)),
+    # As it was typed.
+    Column("model", Name),
+    # NULL leaves a limit to the default quota, and -1 lifts it.
+    Column("cards", sa.Double),
+    Column("cards_per_user", sa.Double),
+    Column("longest_s", sa.BigInteger),
+    # Raised by every transaction that counts cards against it, so that they run one at a time.
+    _required("generation", sa.BigInteger, default=0),
+    sa.UniqueConstraint("project_id", "user_id", "model_key"),
 )
 
 nova_devices = _table(

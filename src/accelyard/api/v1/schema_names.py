@@ -24,10 +24,12 @@ from accelyard.conductor.reporting import card_report, events, holds, usage
 from accelyard.model import device_view, findings, hardware, notices, protocol, readings, tally
 from accelyard.model import work as work_model
 from accelyard.model.allocation import claims as claims_model
+from accelyard.model.allocation import needs
 from accelyard.model.allocation import profiles as profiles_model
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
+from accelyard.model.queue import status as queue_status
 
 SCHEMA_NAMES: dict[type, str] = {
     capacity.Capacity: "Capacity",
@@ -42,6 +44,9 @@ SCHEMA_NAMES: dict[type, str] = {
     claims_model.ClaimView: "ClaimView",
     claims_model.ClaimedCard: "ClaimedCard",
     claims_model.NewClaim: "NewClaim",
+    needs.Need: "Need",
+    queue_status.QueueStatus: "QueueStatus",
+    queue_status.WaitCause: "WaitCause",
     conditions.Condition: "Condition",
     conditions.ConditionKind: "ConditionKind",
     device_state.DeviceState: "DeviceState",

@@ -15,9 +15,15 @@ from accelyard.conductor.allocation import profiles, projects
 from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import lifecycle
+from accelyard.conductor.claims import admission, lifecycle
 from accelyard.conductor.claims.allocations import ClaimAllocations
-from accelyard.conductor.claims.scheduler import PendingChoices, Scheduler
+from accelyard.conductor.claims.scheduler import (
+    NoCapacity,
+    PendingChoices,
+    Scheduler,
+    allowed_hosts,
+    groups_for,
+)
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.work.images import Images
 from accelyard.model.allocation.claims import (
@@ -28,6 +34,7 @@ from accelyard.model.allocation.claims import (
     expiry,
 )
 from accelyard.model.allocation.holds import HandleRequest, Holder, HolderKind
+from accelyard.model.allocation.needs import Need
 from accelyard.model.allocation.profiles import (
     BitstreamRequest,
     Profile,
@@ -42,9 +49,7 @@ from accelyard.model.errors import (
     Conflict,
     Forbidden,
     Invalid,
-    NotFound,
     Unavailable,
-    quoted,
 )
 from accelyard.model.events import Action
 from accelyard.model.inventory.records import DeployableStatus
@@ -52,16 +57,12 @@ from accelyard.model.names import new_uuid
 from accelyard.model.work import Source
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
-from accelyard.store import claims, current_holds, deployables, events, hosts
+from accelyard.store import claims, current_holds, deployables, events, hosts, work
 from accelyard.store.database import Database, utcnow
 
 MAX_TRIES = 40
 # How long a repeated call waits for the first call with its key.
 REPEAT_WAIT_S = 30
-
-
-class NoCapacity(Conflict):
-    code = "no_capacity"
 
 
 class ClaimCreator:
@@ -91,14 +92,39 @@ class ClaimCreator:
             raise Forbidden("Only an admin may claim for another project.")
         if project_id != caller.project_id and not new.new_project:
             self._db.read(projects.check, caller, project_id)
-        profile = self._db.read(profiles.find, new.profile.strip())
-        host_id = self._db.read(_host_id, new.host) if new.host else None
+        wanted = new.need or self._db.read(profiles.find, (new.profile or "").strip())
+        scheduler = self.scheduler(wanted, new.host, new.selector)
         with self._after_earlier_call(new.key_in(project_id)):
             placement = bool(self._placement)
-            claim, fresh = self._db.write(_begin, caller, project_id, profile, new, placement)
+            claim, fresh = self._db.write(_begin, caller, project_id, wanted, new, placement)
             if fresh:
-                self._place_or_fail(caller, token, claim, profile, host_id)
+                self._place_or_fail(caller, token, claim, wanted, scheduler)
         return self._db.read(lifecycle.show, caller, claim.uuid)
+
+    def scheduler(
+        self, wanted: Profile | Need, host: str | None, selector: str | None
+    ) -> Scheduler:
+        among = self._db.read(allowed_hosts, host, selector) if host or selector else None
+        return Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
+
+    def place_on(
+        self,
+        claim: Claim,
+        host_id: int,
+        units: Mapping[int, int],
+        sources: Mapping[BitstreamRequest, Source],
+    ) -> None:
+        """Give a stored claim its cards, from these units (by deployable id) of one host.
+
+        The claim must be `placing`, and marked `allocated` if there is a Placement. If this raises
+        NoCapacity or any other error, it is still `placing`, and may have an allocation.
+        """
+        wanted = claim.need or self._db.read(profiles.find, claim.profile_name)
+        owner = Caller(user_id=claim.user_id, project_id=claim.project_id, roles=frozenset())
+        among = {host_id: self._db.read(hosts.get, host_id).name}
+        scheduler = Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
+        scheduler.only_units = units
+        self._place(owner, claim, wanted, scheduler, sources)
 
     @contextmanager
     def _after_earlier_call(self, key: str | None) -> Iterator[None]:
@@ -117,17 +143,17 @@ class ClaimCreator:
             ended.set()
 
     def _place_or_fail(
-        self, caller: Caller, token: str, claim: Claim, profile: Profile, host_id: int | None
+        self, caller: Caller, token: str, claim: Claim, wanted: Profile | Need, scheduler: Scheduler
     ) -> None:
         try:
-            wanted = {
-                bitstream for group in profile.groups for bitstream in bitstream_requests(group)
+            scheduler.check_could_fit()
+            images = {
+                image for group in groups_for(wanted, []) for image in bitstream_requests(group)
             }
             sources = {
-                bitstream: self._images.resolve(bitstream, token, claim.project_id)
-                for bitstream in wanted
+                image: self._images.resolve(image, token, claim.project_id) for image in images
             }
-            self._place(caller, claim, profile, host_id, sources)
+            self._place(caller, claim, wanted, scheduler, sources)
         except AccelyardError as error:
             refused = not isinstance(error, Unavailable | Refused)
             self._db.write(_give_up, caller, claim, str(error), refused=refused)
@@ -137,12 +163,11 @@ class ClaimCreator:
         self,
         caller: Caller,
         claim: Claim,
-        profile: Profile,
-        host_id: int | None,
+        wanted: Profile | Need,
+        scheduler: Scheduler,
         sources: Mapping[BitstreamRequest, Source],
     ) -> None:
         """Choose cards and try to take them, until that succeeds or no host has room."""
-        scheduler = Scheduler(self._db, self._fleet_cache, profile, host_id, bool(self._placement))
         last_failure, races = "", 0
         while races < MAX_TRIES:
             limits_known = len(scheduler.limits)
@@ -150,7 +175,7 @@ class ClaimCreator:
                 if not choice:
                     raise NoCapacity(scheduler.why_nowhere(last_failure))
                 chosen = [deployable.offer for deployable in choice]
-                failure = self._try(caller, claim, profile, chosen, sources, scheduler)
+                failure = self._try(caller, claim, wanted, chosen, sources, scheduler)
             if failure is None:
                 return
             last_failure = failure
@@ -162,16 +187,16 @@ class ClaimCreator:
         self,
         caller: Caller,
         claim: Claim,
-        profile: Profile,
+        wanted: Profile | Need,
         chosen: list[DeployableStatus],
         sources: Mapping[BitstreamRequest, Source],
         scheduler: Scheduler,
     ) -> str | None:
         """Try to take the chosen cards. On failure, update the scheduler and return the reason."""
-        counts = (sum(amounts(group).values()) for group in profile.groups)
+        counts = (sum(amounts(group).values()) for group in groups_for(wanted, chosen))
         try:
             self._allocations.allocate(claim, zip(chosen, counts, strict=True))
-            if not self._take(caller, claim, profile, chosen, sources):
+            if not self._take(caller, claim, wanted, chosen, sources):
                 return "Placement gave the same cards to another."
         except BindFailed as error:
             # The host has not changed, so trying again would fail too.
@@ -194,7 +219,7 @@ class ClaimCreator:
         self,
         caller: Caller,
         claim: Claim,
-        profile: Profile,
+        wanted: Profile | Need,
         chosen: list[DeployableStatus],
         sources: Mapping[BitstreamRequest, Source],
     ) -> bool:
@@ -207,7 +232,7 @@ class ClaimCreator:
 
         def bind(*, confirm: bool) -> None:
             rules = self._rules
-            self._db.write(_bind, caller, claim, profile, chosen, rules, sources, confirm=confirm)
+            self._db.write(_bind, caller, claim, wanted, chosen, rules, sources, confirm=confirm)
 
         if not (placement := self._placement):
             bind(confirm=True)
@@ -232,62 +257,65 @@ class ClaimCreator:
 def hold_cards(
     conn: Connection,
     claim: Claim,
-    profile: Profile,
+    wanted: Profile | Need,
     chosen: Sequence[DeployableStatus],
     rules: BindRules,
     sources: Mapping[BitstreamRequest, Source],
-) -> None:
-    """Give the claim its handles on the deployables chosen for its profile's groups.
+) -> list[DeployableStatus]:
+    """Give the claim its handles on the chosen deployables, and return those as they are now.
 
     The caller has locked the host. The deployables are read again, as they may have changed.
     """
     current = deployables.by_provider(conn, {offer.provider_uuid for offer in chosen})
     requests = []
-    for group, earlier in zip(profile.groups, chosen, strict=True):
+    for group, earlier in zip(groups_for(wanted, chosen), chosen, strict=True):
         offer = current.get(earlier.provider_uuid)
         if not (
             offer and offer.host_id == earlier.host_id and offer.resource_class in amounts(group)
         ):
             raise BindFailed(f"Deployable {earlier.name} has changed since it was chosen.")
-        bitstream = bitstream_for(profile.name, group, offer)
+        bitstream = bitstream_for(claim.profile_name, group, offer)
         request = HandleRequest(
             offer=offer,
             holder_uuid=claim.uuid,
-            profile_name=profile.name,
+            profile_name=claim.profile_name,
             group=group,
             source=sources[bitstream] if bitstream else None,
         )
-        requests += [request] * request_count(group)
+        count = request_count(group)
+        if claim.need and offer.whole:  # Such a card may have a handle for each of its functions.
+            count = len(
+                work.handle_availability(conn, [offer])[offer.deployable_id].takeable(offer)
+            )
+        requests += [request] * max(count, 1)
     holder = Holder(
         kind=HolderKind.CLAIM, uuid=claim.uuid, project_id=claim.project_id, user_id=claim.user_id
     )
-    allocate(conn, holder, requests, rules, utcnow())
-    claims.update(conn, claim, host_name=chosen[0].host_name, profile_id=profile.id)
-
-
-def _host_id(conn: Connection, name: str) -> int:
-    if host := hosts.by_name(conn, name.strip()):
-        return host.id
-    raise NotFound(f"No host {quoted(name)} has an agent.")
+    allocate(conn, holder, requests, rules, now := utcnow())
+    profile_id = wanted.id if isinstance(wanted, Profile) else None
+    claims.update(conn, claim, host_name=chosen[0].host_name, profile_id=profile_id, started_at=now)
+    return [current[offer.provider_uuid] for offer in chosen]
 
 
 def _begin(
     conn: Connection,
     caller: Caller,
     project_id: str,
-    profile: Profile,
+    wanted: Profile | Need,
     new: NewClaim,
     placement: bool,
 ) -> tuple[Claim, bool]:
     """Add the claim's row, unless one has its key. Return the claim, and whether it is new."""
     now, key = utcnow(), new.key_in(project_id)
+    need, name = (wanted, wanted.summary) if isinstance(wanted, Need) else (None, wanted.name)
     if earlier := claims.by_key(conn, key) if key else None:
-        hosts_named = {name.strip().lower() for name in (new.host, earlier.host_name) if name}
-        if earlier.profile_name != profile.name or len(hosts_named) > 1:
+        hosts_named = {host.strip().lower() for host in (new.host, earlier.host_name) if host}
+        if (earlier.profile_name, earlier.need) != (name, need) or len(hosts_named) > 1:
             raise Conflict(f"That key belongs to the claim {earlier.uuid}, which is not the same.")
         return earlier, False
-    if problem := ignored_keys(profile.groups):
-        raise Invalid(f"The device profile {profile.name} cannot be claimed. {problem}")
+    if problem := ignored_keys(groups_for(wanted, [])):
+        raise Invalid(f"The device profile {name} cannot be claimed. {problem}")
+    expires_at = expiry(now, new.duration) if new.duration else None
     claims.add(
         conn,
         uuid=(uuid := new_uuid()),
@@ -295,9 +323,13 @@ def _begin(
         state=ClaimState.PLACING,
         project_id=project_id,
         user_id=caller.user_id,
-        profile_name=profile.name,
+        profile_name=name,
+        need=need,
+        asked_host=new.host and new.host.strip(),
+        asked_selector=new.selector,
         created_at=now,
-        expires_at=expiry(now, new.duration) if new.duration else None,
+        duration_s=int((expires_at - now).total_seconds()) if expires_at else None,
+        expires_at=expires_at,
         release_on_expiry=new.release_on_expiry,
         allocated=placement,
     )
@@ -308,7 +340,7 @@ def _bind(
     conn: Connection,
     caller: Caller,
     begun: Claim,
-    profile: Profile,
+    wanted: Profile | Need,
     chosen: list[DeployableStatus],
     rules: BindRules,
     sources: Mapping[BitstreamRequest, Source],
@@ -321,9 +353,9 @@ def _bind(
     if claim.state != ClaimState.PLACING:  # It was ended meanwhile, perhaps before we allocated.
         claims.note_allocated(conn, claim, allocated=begun.allocated)
         return
-    if profiles.find(conn, profile.uuid) != profile:
-        raise Conflict(f"The device profile {profile.name} has just been replaced.")
-    hold_cards(conn, claim, profile, chosen, rules, sources)
+    if isinstance(wanted, Profile) and profiles.find(conn, wanted.uuid) != wanted:
+        raise Conflict(f"The device profile {wanted.name} has just been replaced.")
+    admission.admit(conn, claim, hold_cards(conn, claim, wanted, chosen, rules, sources))
     if confirm:
         _confirm(conn, caller, claim.uuid, chosen)
 

@@ -67,11 +67,14 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
             state=ClaimState(claim.state),
             overdue=_is_overdue(claim, now),
             reason=claim.public_reason or claim.reason,
-            profile=claim.profile_name,
+            profile=None if claim.need else claim.profile_name,
+            need=claim.need,
+            asked_for=claim.profile_name,
             host=claim.host_name,
             project_id=claim.project_id,
             user_id=claim.user_id,
             created_at=utc(claim.created_at),
+            started_at=utc(claim.started_at),
             expires_at=utc(claim.expires_at),
             release_on_expiry=claim.release_on_expiry,
             ended_at=utc(claim.ended_at),
@@ -171,7 +174,7 @@ def give_back(conn: Connection, begun: Claim) -> Claim | None:
     if not claim or claim.state != ClaimState.PLACING:
         return None
     # The row is written before the holds are read, so a bind that is under way ends first.
-    claims.update(conn, claim, host_name=None, profile_id=None)
+    claims.update(conn, claim, host_name=None, profile_id=None, started_at=None)
     if held := current_holds.of_consumer(conn, claim.uuid):
         # Nobody was told of the cards, so they are as unused as those of a holder that waits.
         release_holds(conn, [hold._replace(waiting=True) for hold in held], utcnow())

@@ -1,18 +1,34 @@
-"""Find cards for a profile. The fleet cache says where to look, and the database what is there."""
+"""Find cards for a claim. The fleet cache says where to look, and the database what is there."""
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from accelyard.conductor.fleet.cache import FleetCache
-from accelyard.conductor.fleet.capacity import for_claims, judge, on_host
-from accelyard.model.allocation import capacity
+from accelyard.conductor.fleet.capacity import Alike, for_claims, judge, on_host
+from accelyard.model.allocation import capacity, need_fit
 from accelyard.model.allocation.capacity import DeployableCapacity
-from accelyard.model.allocation.profiles import Profile, amounts
+from accelyard.model.allocation.needs import Need
+from accelyard.model.allocation.profiles import Group, Profile, amounts
+from accelyard.model.errors import Conflict, NotFound, quoted
+from accelyard.model.inventory import labels
+from accelyard.model.inventory.records import DeployableStatus
+from accelyard.store import hosts
 from accelyard.store.database import Database
+
+HOSTS_NAMED = 3
+
+
+class NoCapacity(Conflict):
+    code = "no_capacity"
+
+
+class NeverFits(NoCapacity):
+    """There would be no room even if every card were free, so waiting would not help."""
 
 
 class Scheduler:
@@ -22,15 +38,21 @@ class Scheduler:
         self,
         db: Database,
         fleet_cache: FleetCache,
-        profile: Profile,
-        host_id: int | None,
+        wanted: Profile | Need,
+        among: Mapping[int, str] | None,
         placement: bool,
     ) -> None:
+        """`among` has the hosts that it may choose, as `allowed_hosts` returns them."""
         self._db = db
         self._fleet_cache = fleet_cache
-        self._profile = profile
-        self._only_host = host_id
+        self._wanted = wanted
+        self._among = among
+        self._only_host = next(iter(among)) if among and len(among) == 1 else None
         self._placement = placement
+        # By deployable id: the only units that it may choose from.
+        self.only_units: Mapping[int, int] | None = None
+        # Which cards a need may be given together.
+        self.permitted: need_fit.Permitted = need_fit.always
         # By host id: what has been read from the database, and what the fleet cache expects.
         self._read: dict[int, list[DeployableCapacity]] = {}
         self._hints: dict[int, list[DeployableCapacity]] = {}
@@ -55,9 +77,10 @@ class Scheduler:
         return self._best({}, current=False) if chosen_by_others else None
 
     def units(self, deployables: list[DeployableCapacity]) -> Counter[str]:
-        """Count, by provider, the units that the profile takes of these deployables."""
+        """Count, by provider, the units that the claim takes of these deployables."""
         units = Counter[str]()
-        for group, deployable in zip(self._profile.groups, deployables, strict=True):
+        groups = groups_for(self._wanted, [deployable.offer for deployable in deployables])
+        for group, deployable in zip(groups, deployables, strict=True):
             units[deployable.offer.provider_uuid] += sum(amounts(group).values())
         return units
 
@@ -68,9 +91,41 @@ class Scheduler:
         self._read[host_id] = [deployable.for_claims() for deployable in capacities]
         return self._read[host_id] != before
 
+    def check_could_fit(self) -> None:
+        """Raise NeverFits, saying what would fit, if there is no room even with every card free."""
+        if not isinstance(need := self._wanted, Need):
+            return
+        if not need_fit.why_never(need, self.kinds_of_host(current=False)):
+            return
+        if reason := need_fit.why_never(need, self.kinds_of_host(current=True)):
+            where = f" on {need.host}" if need.host else ""
+            where += f" where {need.selector}" if need.selector else ""
+            message = f"{need.summary} can never fit{where}. {reason}"
+            if self._among and (others := self._elsewhere(need)):
+                message += f" It could fit on {others}."
+            raise NeverFits(message)
+
+    def kinds_of_host(self, *, current: bool) -> list[list[DeployableCapacity]]:
+        """Return the deployables of the hosts that it may choose, once for those that are alike."""
+        if self._only_host:
+            if current or self._only_host not in self._read:
+                self.reread(self._only_host)
+            return [self._read[self._only_host]]
+        self._fleet_cache.catch_up(fully=current)
+        return [*self._fleet_cache.examples(among=self._among).values()]
+
+    def hosts_with_room(self) -> list[str]:
+        """Name the hosts that it may choose and that have room now, going by the fleet cache."""
+        return sorted(
+            name for host, names in self._alike() if self._choose({0: host}) for name in names
+        )
+
     def why_nowhere(self, last_failure: str) -> str:
         """Explain why no host has room. `last_failure` is why the last try failed, if one did."""
-        profile = self._profile
+        if isinstance(profile := self._wanted, Need):
+            fleet = ((host, len(names)) for host, names in self._alike())
+            causes = [last_failure] if last_failure else need_fit.why_not_now(profile, fleet)
+            return " ".join((f"There is no room for {profile.summary}.", *causes))
         everything = [
             deployable for host in (self._hints | self._read).values() for deployable in host
         ]
@@ -78,8 +133,7 @@ class Scheduler:
         if self._only_host and not last_failure:
             causes = [f"On that host: {capacity.why_not(profile.groups, everything)}."]
         if not causes:
-            fleet = for_claims(self._fleet_cache.alike())
-            causes = judge(profile, fleet, with_hosts=False).reasons
+            causes = judge(profile, self._alike(), with_hosts=False).reasons
         problems = (
             deployable.offer.host_driver_problem
             for deployable in everything
@@ -88,6 +142,28 @@ class Scheduler:
         if problem := next(filter(None, problems), None):
             causes.append(f"A host says: {problem.rstrip('.')}.")
         return " ".join((f"There is no room for {profile.name}.", *causes))
+
+    def _alike(self) -> Alike:
+        fleet = for_claims(self._fleet_cache.alike())
+        if self._among is None:
+            return fleet
+        allowed = set(self._among.values())
+        return [(host, kept) for host, names in fleet if (kept := [*allowed.intersection(names)])]
+
+    def _elsewhere(self, need: Need) -> str:
+        fleet = self._fleet_cache.alike()
+        names = sorted(
+            name for host, names in fleet if need_fit.could_fit(need, host) for name in names
+        )
+        more = len(names) - HOSTS_NAMED
+        return ", ".join(names[:HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+    def _choose(
+        self, fleet: Mapping[int, list[DeployableCapacity]]
+    ) -> tuple[int, list[DeployableCapacity]] | None:
+        if isinstance(self._wanted, Need):
+            return need_fit.choose(self._wanted, fleet, self.permitted)
+        return capacity.choose(self._wanted.groups, fleet)
 
     def _best(
         self, chosen_by_others: Mapping[str, int], *, current: bool
@@ -99,14 +175,13 @@ class Scheduler:
             if not self._only_host:
                 self._hints = {
                     key: [deployable.for_claims() for deployable in host]
-                    for key, host in self._fleet_cache.examples(but=self._read).items()
+                    for key, host in self._fleet_cache.examples(self._read, self._among).items()
                 }
             known = {
                 key: [self._limited(deployable, chosen_by_others) for deployable in host]
                 for key, host in self._read.items()
             }
-            hosts = known | self._hints
-            if not (choice := capacity.choose(self._profile.groups, hosts)):
+            if not (choice := self._choose(known | self._hints)):
                 return None
             host_id, fit = choice
             if host_id in known:
@@ -120,11 +195,36 @@ class Scheduler:
         provider_uuid = deployable.offer.provider_uuid
         chosen = min(chosen_by_others.get(provider_uuid, 0), deployable.free)
         free = min(self.limits.get(provider_uuid, deployable.free), deployable.free - chosen)
+        if self.only_units is not None:
+            free = min(free, self.only_units.get(deployable.offer.deployable_id, 0))
         return (
             replace(deployable, free=free, held=deployable.held + chosen)
             if free < deployable.free
             else deployable
         )
+
+
+def allowed_hosts(
+    conn: Connection, host: str | None, selector: str | None
+) -> dict[int, str] | None:
+    """Return the names, by id, of the hosts that a claim asks to be on. None is any host."""
+    among = None if selector is None else hosts.selected(conn, labels.selector(selector))
+    if host:
+        if not (named := hosts.by_name(conn, host.strip())):
+            raise NotFound(f"No host {quoted(host)} has an agent.")
+        if among is not None and named.id not in among:
+            raise NeverFits(f"The labels of {named.name} do not match {quoted(selector)}.")
+        return {named.id: named.name}
+    if among == {}:
+        raise NeverFits(f"No host has labels that match {quoted(selector)}.")
+    return among
+
+
+def groups_for(wanted: Profile | Need, chosen: Sequence[DeployableStatus]) -> list[Group]:
+    """Return what is asked of each chosen deployable. A need takes one unit of each."""
+    if isinstance(wanted, Need):
+        return [{f"resources:{offer.resource_class}": "1"} for offer in chosen]
+    return wanted.groups
 
 
 class PendingChoices:

@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from weakref import WeakValueDictionary
 
 from accelyard.conductor.fleet import cache_loader
@@ -72,12 +72,15 @@ class FleetCache:
             if fully or few or time.monotonic() > self._refreshed_at + HINT_S:
                 self._refresh()
 
-    def examples(self, but: Iterable[int]) -> dict[int, list[DeployableCapacity]]:
+    def examples(
+        self, but: Iterable[int] = (), among: Container[int] | None = None
+    ) -> dict[int, list[DeployableCapacity]]:
         """Return a host of each equivalence class and the class's deployables, with no refresh."""
         with self._lock:
             passed, examples = set(but), {}
             for kind, ids in self._members.items():
-                if host_id := next((key for key in ids if key not in passed), None):
+                allowed = (key for key in ids if among is None or key in among)
+                if host_id := next((key for key in allowed if key not in passed), None):
                     examples[host_id] = kind.deployables
         return dict(sorted(examples.items()))
 

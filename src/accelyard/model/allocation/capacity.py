@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from accelyard.model.allocation import packing
+from accelyard.model.allocation.needs import facts_of
 from accelyard.model.allocation.packing import Fit, Need
 from accelyard.model.allocation.profiles import Group, amounts, bitstream_requests, ignored_keys
 from accelyard.model.inventory.device_state import DeviceState
@@ -49,7 +50,8 @@ class DeployableCapacity(Struct, frozen=True):
         offer = self.offer
         region = (offer.programmable, offer.bitstream_id, offer.function_id)
         use = (self.free, self.held, self.state, bool(offer.host_driver_problem))
-        return offer.resource_class, offer.total, offer.numa_node, self.traits, *region, *use
+        kind = (offer.resource_class, offer.total, self.traits, facts_of(offer))
+        return *kind, offer.numa_node, *region, *use
 
     def for_claims(self) -> "DeployableCapacity":
         """Return it as a claim sees it: not free, if the host has no working driver for it.
@@ -129,8 +131,12 @@ def why_not(groups: Sequence[Group], host: Sequence[DeployableCapacity]) -> str:
     whole = tuple(deployable.offer.total for deployable in host)
     if not _most(_needs(groups, host, ever=True), whole).times:
         return "it has too few such devices, even when all are free"
+    return use_of([deployable for deployable in host if any(map(deployable.may_serve, groups))])
+
+
+def use_of(useful: Sequence[DeployableCapacity]) -> str:
+    """Say how much of these deployables is free, and what has become of the rest."""
     taken: Counter[str] = Counter()
-    useful = [deployable for deployable in host if any(map(deployable.may_serve, groups))]
     for deployable in useful:
         taken[_STATE_WORDS.get(deployable.state, deployable.state)] += (
             deployable.offer.total - deployable.free

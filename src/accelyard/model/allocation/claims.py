@@ -6,10 +6,13 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from accelyard.model import names, times
+from accelyard.model.allocation.needs import Need
 from accelyard.model.errors import Invalid
 from accelyard.model.inventory.drains import Drain
+from accelyard.model.queue.status import QueueStatus
 
 MAX_DURATION = timedelta(days=3650)
 
@@ -17,6 +20,8 @@ Text = Annotated[str, Meta(min_length=1, max_length=names.MAX_NAME)]
 
 
 class ClaimState(StrEnum):
+    # It has no cards yet, and waits its turn.
+    QUEUED = "queued"
     # A host is being chosen.
     PLACING = "placing"
     # It has its cards, which are being programmed or cleaned.
@@ -27,11 +32,13 @@ class ClaimState(StrEnum):
 
 
 HOLDING = (ClaimState.WAITING, ClaimState.ACTIVE)
-OPEN = (ClaimState.PLACING, *HOLDING)
+OPEN = (ClaimState.QUEUED, ClaimState.PLACING, *HOLDING)
 
 
 class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
-    profile: Text
+    """Cards are asked for with a profile, or else by need. With neither, one GPU or NPU is."""
+
+    profile: Text | None = None
     host: Text | None = None
     # Such as "4h".
     duration: Text | None = None
@@ -42,6 +49,20 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
     key: Text | None = None
     # The project is meant as it is written, though it looks like a mistake.
     new_project: bool = False
+    count: int | None = None
+    # Plain names, such as "h100". Any of them will do, and the first is liked best.
+    models: list[str] = []
+    # For each card, such as "40G".
+    min_memory: Text | None = None
+    vendor: Text | None = None
+    # Of the host's labels, such as "rack=a".
+    selector: str | None = None
+    # The cards need not be of one model.
+    mixed_models: bool = False
+    # If there is no room, wait in the queue.
+    queue: bool = False
+    # Its client keeps asking while it is queued. If the client stops, it leaves the queue.
+    attended: bool = False
 
     def __post_init__(self) -> None:
         for name in ("profile", "host", "project_id", "key"):
@@ -49,6 +70,27 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
                 names.check_text(text, name)
         if self.release_on_expiry and not self.duration:
             raise Invalid("A claim that is to be released on expiry needs a duration.")
+        need = self._parse()
+        if self.profile and (self.count or replace(need, host=None, selector=None) != Need()):
+            raise Invalid(
+                "A device profile says which cards it needs, so give it no count, model, memory "
+                "or vendor. To ask by need, leave the profile out."
+            )
+
+    @property
+    def need(self) -> Need | None:
+        return None if self.profile else self._parse()
+
+    def _parse(self) -> Need:
+        return Need.parse(
+            count=self.count,
+            models=self.models,
+            min_memory=self.min_memory,
+            vendor=self.vendor,
+            host=self.host,
+            selector=self.selector,
+            mixed_models=self.mixed_models,
+        )
 
     def key_in(self, project_id: str) -> str | None:
         return self.key and hashlib.sha256(f"{project_id}\n{self.key}".encode()).hexdigest()
@@ -63,6 +105,7 @@ class Claim(Struct, frozen=True):
     public_reason: str | None
     project_id: str
     user_id: str
+    # With a need, it is the need in a few words.
     profile_name: str
     host_name: str | None
     created_at: datetime
@@ -71,6 +114,14 @@ class Claim(Struct, frozen=True):
     ended_at: datetime | None
     # Whether Placement may have an allocation for it.
     allocated: bool
+    # None if it has a profile.
+    need: Need | None
+    # Where and for how long it asked to be, with a profile or without.
+    asked_host: str | None
+    asked_selector: str | None
+    duration_s: int | None
+    # When it got its cards.
+    started_at: datetime | None
 
 
 class ClaimedCard(Struct, frozen=True):
@@ -99,7 +150,8 @@ class ClaimView(Struct, frozen=True):
     state: ClaimState
     overdue: bool
     reason: str | None
-    profile: str
+    # None if it asked by need.
+    profile: str | None
     host: str | None
     project_id: str
     user_id: str
@@ -112,6 +164,15 @@ class ClaimView(Struct, frozen=True):
     card_failed: bool = False
     # Set while it holds cards on a host that is being drained.
     drain: Drain | None = None
+    need: Need | None = None
+    # Its profile's name, or its need in a few words.
+    asked_for: str = ""
+    # When it got its cards.
+    started_at: datetime | None = None
+    # Set while it is queued.
+    queue: QueueStatus | None = None
+    # It changes with whatever a waiting client must hear of.
+    version: str = ""
 
 
 def expiry(now: datetime, duration: str) -> datetime:

@@ -240,6 +240,7 @@ class DeployableStatus(Struct, frozen=True):
     vendor: str
     model: str
     model_name: str | None
+    memory_mib: int | None
     numa_node: int | None
     # Its driver's verdict. It is None while the breaker or a rule makes that only a warning.
     healthy: bool | None

@@ -6,13 +6,13 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.claims import HOLDING, Claim
-from accelyard.store.rows import select_record
+from accelyard.store.claims import SELECT
 from accelyard.store.tables import claims
 
 _OWED = claims.c.state.in_(HOLDING) & sa.or_(
     claims.c.reminded_of.is_(None), claims.c.reminded_of != claims.c.expires_at
 )
-_EXPIRING = select_record(Claim, claims).where(
+_EXPIRING = SELECT.where(
     _OWED, claims.c.expires_at > bindparam("now"), claims.c.expires_at <= bindparam("until")
 )
 

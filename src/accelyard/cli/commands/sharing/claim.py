@@ -10,6 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from accelyard.cli.batch import Batch, DryRun, Selectors, joined
+from accelyard.cli.commands.sharing.need_options import (
+    Count,
+    MinMemory,
+    MixedModels,
+    Models,
+    Vendor,
+    need_body,
+)
 from accelyard.cli.options import Format, OutputFormat, ServerState, connect, segment
 from accelyard.cli.output import detail, say, section, show
 from accelyard.model.errors import Conflict, Unavailable
@@ -45,7 +53,16 @@ _CARD = ("address", "model", "type", "numa_node", "card_uuid")
 
 @app.command()
 def create(
-    profile: Annotated[str, typer.Argument(metavar="PROFILE")],
+    profile: Annotated[
+        str | None,
+        typer.Argument(metavar="[PROFILE]", help="Without one, say which cards you need."),
+    ] = None,
+    count: Count = None,
+    models: Models = None,
+    min_memory: MinMemory = None,
+    vendor: Vendor = None,
+    mixed_models: MixedModels = False,
+    selectors: Selectors = None,
     host: Annotated[str | None, typer.Option(help="Default: where it packs best.")] = None,
     duration: Annotated[
         str | None, typer.Option("--for", help="Such as 4h. After that it is flagged overdue.")
@@ -66,11 +83,19 @@ def create(
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
 ) -> None:
-    """Take a profile's cards on one host, and wait until they are ready.
+    """Take cards on one host, and wait until they are ready.
 
-    Example: eval "$(accelyard claim create two-h100 --for 4h --print env)"
+    Example: eval "$(accelyard claim create --count 2 --model h100 --for 4h --print env)"
     """
-    body = {
+    body = need_body(
+        count=count,
+        models=models,
+        min_memory=min_memory,
+        vendor=vendor,
+        selectors=selectors,
+        mixed_models=mixed_models,
+    )
+    body |= {
         "profile": profile,
         "host": host,
         "duration": duration,
@@ -178,7 +203,7 @@ def release(
     batch = Batch(claims, output, dry_run, selectors, _uuids(client))
     batch.run(
         lambda name: _retry(client, "DELETE", batch.path(f"/claims/{segment(name)}")),
-        lambda claim: f"{claim['state']}: {claim['profile']} of {claim['project_id']}",
+        lambda claim: f"{claim['state']}: {claim['asked_for']} of {claim['project_id']}",
         show_ended,
     )
 
@@ -260,4 +285,5 @@ def _render(answer: dict[str, Any], form: Form) -> str:
 def _row(claim: dict[str, Any]) -> dict[str, Any]:
     state = "overdue" if claim["overdue"] else claim["state"]
     state = "card_failed" if claim["card_failed"] else state
-    return claim | {"state": state, "cards": [card["address"] for card in claim["cards"]]}
+    cards = [card["address"] for card in claim["cards"]]
+    return claim | {"state": state, "profile": claim["asked_for"], "cards": cards}

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from accelyard.conductor.allocation import profiles
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
-from accelyard.conductor.claims.create import NoCapacity
+from accelyard.conductor.claims.scheduler import NoCapacity
 from accelyard.dashboard.pages import profiles as profile_pages
 from accelyard.dashboard.request import PageRequest
 from accelyard.model.allocation.claims import NewClaim

@@ -1,0 +1,171 @@
+"""Where a need fits best, and why it does not. `capacity.py` does the same for a profile."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from accelyard.model.allocation import capacity
+from accelyard.model.allocation.capacity import DeployableCapacity
+from accelyard.model.allocation.needs import CardFacts, Need, facts_of
+from accelyard.model.errors import quoted
+from accelyard.model.hardware import memory, plain_names
+from accelyard.model.inventory.device_state import DeviceState
+
+Host = Sequence[DeployableCapacity]
+# Says whether these cards may be had together, as a quota does.
+Permitted = Callable[[Sequence[CardFacts]], bool]
+
+MAX_MODELS_SHOWN = 8
+# A card in one of these states has left its host.
+_GONE = (DeviceState.MISSING, DeviceState.REPLACED)
+
+
+def always(_cards: Sequence[CardFacts]) -> bool:
+    return True
+
+
+def pools(need: Need, host: Host) -> list[list[DeployableCapacity]]:
+    """Return the host's cards that meet the need, free or not, in sets that may go together."""
+    by_kind = defaultdict(list)
+    for card in host:
+        if need.meets(facts := facts_of(card.offer)) and card.state not in _GONE:
+            by_kind[need.kind_of(facts)].append(card)
+    return list(by_kind.values())
+
+
+def could_fit(need: Need, host: Host, permitted: Permitted = always) -> bool:
+    """Return whether the need would fit on the host if all its cards were free."""
+    return any(_first(need, pool, permitted) for pool in pools(need, host))
+
+
+def choose(
+    need: Need, hosts: Mapping[int, Host], permitted: Permitted = always
+) -> tuple[int, list[DeployableCapacity]] | None:
+    """Choose a host and free cards on it. Return None if no host has room.
+
+    It takes the cards that the need likes best, but avoids those that were just released. Then it
+    keeps idle hosts whole, and then stays on one NUMA node. Among equals it takes the first.
+    """
+
+    def rank(option: tuple[int, list[DeployableCapacity]]) -> tuple[object, ...]:
+        host, cards = hosts[option[0]], option[1]
+        return (
+            max(need.preference(facts_of(card.offer)) for card in cards),
+            any(card.state == DeviceState.CHECKING for card in cards),
+            not any(card.held for card in host),
+            len({card.offer.numa_node for card in cards}),
+            len({facts_of(card.offer).model for card in cards}),
+            sum(card.free for card in host),
+        )
+
+    options = (
+        (key, cards) for key, host in hosts.items() for cards in _choices(need, host, permitted)
+    )
+    return min(options, key=rank, default=None)
+
+
+def why_never(need: Need, fleet: Sequence[Host]) -> str | None:
+    """Say why the need could not fit even if every card were free, and what would.
+
+    `fleet` has the hosts that the need allows. Return None if it could fit on one of them.
+    """
+    if any(could_fit(need, host) for host in fleet):
+        return None
+    if most := max((len(pool) for host in fleet for pool in pools(need, host)), default=0):
+        return _too_few(need, fleet, most)
+    cards = [*{facts_of(card.offer) for host in fleet for card in host if card.state not in _GONE}]
+    return f"{_why_none(need, cards)} {_what_there_is(fleet)}"
+
+
+def why_not_now(need: Need, fleet: Iterable[tuple[Host, int]]) -> list[str]:
+    """Say why the hosts that could meet the need have no room. Each comes with how many alike."""
+    reasons = Counter[str]()
+    for host, alike in fleet:
+        if large := [pool for pool in pools(need, host) if len(pool) >= need.count]:
+            best = max(large, key=lambda pool: sum(card.free for card in pool))
+            reasons[capacity.use_of(best)] += alike
+    return capacity.summary(reasons)
+
+
+def _choices(need: Need, host: Host, permitted: Permitted) -> Iterator[list[DeployableCapacity]]:
+    """Yield good ways to meet the need on a host: on each NUMA node, and then across them."""
+    for pool in pools(need, host):
+        free = [card for card in pool if card.free]
+        free_on = Counter(card.offer.numa_node for card in free)
+        free.sort(
+            key=lambda card: (
+                need.preference(facts_of(card.offer)),
+                card.state == DeviceState.CHECKING,
+                -free_on[card.offer.numa_node],
+                card.offer.numa_node or 0,
+            )
+        )
+        nodes = sorted(free_on, key=lambda node: (free_on[node], node or 0))
+        parts = ([card for card in free if card.offer.numa_node == node] for node in nodes)
+        yield from filter(None, (_first(need, part, permitted) for part in (*parts, free)))
+
+
+def _first(need: Need, cards: Host, permitted: Permitted) -> list[DeployableCapacity] | None:
+    """Return the first of these cards that may be had together, if there are enough."""
+    taken: list[DeployableCapacity] = []
+    facts: list[CardFacts] = []
+    for card in cards if len(cards) >= need.count else ():
+        if permitted(with_it := [*facts, facts_of(card.offer)]):
+            taken, facts = [*taken, card], with_it
+            if len(taken) == need.count:
+                return taken
+    return None
+
+
+def _too_few(need: Need, fleet: Sequence[Host], most: int) -> str:
+    fitting = [[card for pool in pools(need, host) for card in pool] for host in fleet]
+    mixed = max(
+        count
+        for cards in fitting
+        for count in Counter(facts_of(card.offer).vendor for card in cards).values()
+    )
+    remedy = f"Ask for {most}"
+    if mixed >= need.count:
+        remedy += ", or allow mixed models"
+    elif any(could_fit(Need(count=need.count), host) for host in fleet):
+        remedy += f", or for other cards. {_what_there_is(fleet, at_least=need.count)}"[:-1]
+    alike = " of one model" if mixed > most else ""
+    return f"A claim's cards are on one host, and none has more than {most}{alike}. {remedy}."
+
+
+def _why_none(need: Need, cards: list[CardFacts]) -> str:
+    named = [card for card in cards if any(map(card.is_called, need.models))]
+    if not (left := named if need.models else [card for card in cards if card.computes]):
+        if not need.models:
+            return "There is no GPU or NPU."
+        known = {plain_names.short(card.model) for card in cards if card.computes}
+        near = difflib.get_close_matches(need.models[0].lower(), sorted(known), n=1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        return f"No card is called {' or '.join(map(quoted, need.models))}.{hint}"
+    if not (left := [card for card in left if card.is_whole]):
+        return "Such cards are shared out in parts, which are asked for with a device profile."
+    vendors = sorted({card.vendor for card in left})
+    if not (left := [card for card in left if need.vendor in (None, card.vendor)]):
+        return f"No such card is made by {quoted(need.vendor)}, only by {', '.join(vendors)}."
+    if largest := max(card.sold_mib or 0 for card in left):
+        return f"The largest such card has {memory.spoken(largest)}."
+    return "No driver has reported the memory of such cards, so ask for them by model alone."
+
+
+def _what_there_is(fleet: Sequence[Host], at_least: int = 1) -> str:
+    most = Counter[CardFacts]()
+    for host in fleet:
+        for pool in pools(Need(), host):
+            if len(pool) >= at_least:
+                most |= Counter({facts_of(pool[0].offer): len(pool)})
+    if not most:
+        return "Other devices are asked for by model, or with a device profile."
+    ranked = sorted(most, key=lambda card: (-(card.sold_mib or 0), card.model))
+    shown = [f"{most[card]} x {_with_size(card)}" for card in ranked[:MAX_MODELS_SHOWN]]
+    if (rest := len(ranked) - MAX_MODELS_SHOWN) > 0:
+        shown.append(f"{rest} more")
+    return f"One host can give: {', '.join(shown)}."
+
+
+def _with_size(card: CardFacts) -> str:
+    return f"{card.model} ({memory.spoken(card.sold_mib)})" if card.sold_mib else card.model

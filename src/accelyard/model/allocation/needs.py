@@ -1,0 +1,147 @@
+"""A need: cards that are asked for by what they must be, with no profile.
+
+`Need.meets` is the one rule for whether a card will do. Claims, the queue, quotas and reservations
+all ask it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from accelyard.model import names
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.hardware import HandleKind, memory, plain_names
+from accelyard.model.hardware.vendors import vendor_name
+from accelyard.model.inventory import labels
+from accelyard.model.inventory.records import DeployableStatus
+
+MAX_COUNT = 4096
+MAX_MODELS = 16
+MAX_MODEL_LENGTH = 80
+_COMPUTE_TYPES = ("GPU", "AICHIP")
+
+
+class CardFacts(NamedTuple):
+    """All that decides whether a card meets a need."""
+
+    # Both as people name them.
+    vendor: str
+    model: str
+    memory_mib: int | None
+    # It is a GPU or an NPU.
+    computes: bool = True
+    # It goes to one holder. A vGPU or a port of a NIC is asked for with a profile.
+    is_whole: bool = True
+
+    def is_called(self, typed: str) -> bool:
+        return plain_names.is_called(typed, self.model, self.vendor, self.memory_mib)
+
+    @property
+    def sold_mib(self) -> int | None:
+        return self.memory_mib and memory.as_sold(self.memory_mib)
+
+
+def facts_of(offer: DeployableStatus) -> CardFacts:
+    return CardFacts(
+        vendor=vendor_name(offer.vendor),
+        model=offer.model_name or offer.model,
+        memory_mib=offer.memory_mib,
+        computes=offer.device_type in _COMPUTE_TYPES or offer.resource_class == "PGPU",
+        is_whole=offer.total == 1 and offer.handle_kind != HandleKind.MDEV,
+    )
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    """Make one from what a person typed with `Need.parse`."""
+
+    count: int = 1
+    # Any of these will do, and the first is liked best. With none, any GPU or NPU will.
+    models: tuple[str, ...] = ()
+    min_memory_mib: int | None = None
+    vendor: str | None = None
+    host: str | None = None
+    # Of the host's labels.
+    selector: str | None = None
+    # Its cards may be of several models, though still of one vendor.
+    mixed_models: bool = False
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        count: int | None = None,
+        models: Sequence[str] = (),
+        min_memory: str | None = None,
+        vendor: str | None = None,
+        host: str | None = None,
+        selector: str | None = None,
+        mixed_models: bool = False,
+    ) -> Self:
+        if count is not None and not 1 <= count <= MAX_COUNT:
+            raise Invalid(f"The count of cards must be from 1 to {MAX_COUNT}, not {count}.")
+        for what, text in (("The vendor", vendor), ("The host", host)):
+            if text is not None:
+                names.check_text(text.strip(), what)
+        if selector is not None:
+            labels.selector(selector)
+        return cls(
+            count=count or 1,
+            models=model_names(models),
+            min_memory_mib=(
+                None if min_memory is None else memory.parse(min_memory, "The least memory")
+            ),
+            vendor=vendor and vendor_name(vendor),
+            host=host and host.strip(),
+            selector=selector and " ".join(selector.split()),
+            mixed_models=mixed_models,
+        )
+
+    def meets(self, card: CardFacts) -> bool:
+        """Return whether such a card will do. One whose memory is unknown meets no least memory."""
+        return (
+            card.is_whole
+            and (any(map(card.is_called, self.models)) if self.models else card.computes)
+            and self.vendor in (None, card.vendor)
+            and (card.sold_mib or 0) >= (self.min_memory_mib or 0)
+        )
+
+    def allows_host(self, name: str, host_labels: Mapping[str, str]) -> bool:
+        return (self.host is None or self.host.lower() == name.lower()) and (
+            self.selector is None or labels.selector(self.selector).matches(host_labels)
+        )
+
+    def kind_of(self, card: CardFacts) -> str:
+        """Return what all the cards that are given together must have in common."""
+        return card.vendor if self.mixed_models else card.model
+
+    def preference(self, card: CardFacts) -> tuple[int, int]:
+        """Rank a card that meets the need, the best lowest.
+
+        Among equally liked models the smallest wins, which leaves large cards to those who ask.
+        """
+        liked = (place for place, name in enumerate(self.models) if card.is_called(name))
+        return next(liked, 0), card.sold_mib or memory.MAX_MIB
+
+    @property
+    def summary(self) -> str:
+        """Its cards in a few words, such as `2 x h100 or a100, 40G or more`."""
+        kind = " or ".join(self.models) or ("card" if self.vendor else "any card")
+        size = f", {memory.spoken(self.min_memory_mib)} or more" if self.min_memory_mib else ""
+        vendor = f"{self.vendor} " if self.vendor else ""
+        return f"{self.count} x {vendor}{kind}{size}"[: names.MAX_NAME]
+
+
+def model_names(typed: Sequence[str]) -> tuple[str, ...]:
+    """Return the names of models, each once. One text may list several, with commas or bars."""
+    by_spelling: dict[str, str] = {}
+    for text in typed:
+        parts = [" ".join(part.split()) for part in text.replace("|", ",").split(",")]
+        for name in [*filter(None, parts)] or [text]:
+            names.check_text(name, "A model's name", MAX_MODEL_LENGTH)
+            if not (spelling := "".join(plain_names.words(name))):
+                raise Invalid(f"{quoted(name)} is not a model's name, such as h100.")
+            by_spelling.setdefault(spelling, name)
+            if len(by_spelling) > MAX_MODELS:
+                raise Invalid(f"At most {MAX_MODELS} models may be named.")
+    return tuple(by_spelling.values())
