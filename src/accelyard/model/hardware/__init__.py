@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from itertools import combinations
 from typing import Literal, assert_never
 
 from msgspec import Struct, field
@@ -15,6 +16,7 @@ from msgspec import Struct, field
 from accelyard.model import names
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.hardware import device_address
+from accelyard.model.hardware.parts import PARTITION_HANDLE, Part
 from accelyard.model.hardware.pci import PciAddress
 
 MAX_HANDLES = 1024
@@ -85,6 +87,11 @@ class Handle(Struct, frozen=True):
         return HandleKind.of(self.type)
 
     @property
+    def partition_id(self) -> str | None:
+        """The name under which the agent reports who has it open, if it is a partition's."""
+        return self.info["id"] if self.type == PARTITION_HANDLE else None
+
+    @property
     def pci_address(self) -> PciAddress | None:
         """The function's address, or that of a mediated device's parent."""
         match kind := self.kind:
@@ -143,6 +150,8 @@ class Deployable(Struct, frozen=True, kw_only=True):
     cleaning_timeout: int | None = None
     # It is storage. With no `cleaning`, it is withheld after each holder until an operator acts.
     keeps_data: bool = False
+    # Set if it is one partition of its card.
+    part: Part | None = None
 
     def __post_init__(self) -> None:
         names.check_text(self.name, "A deployable's name", names.MAX_PROVIDER_NAME)
@@ -157,6 +166,9 @@ class Deployable(Struct, frozen=True, kw_only=True):
         # Placement counts a deployable's handles together, so Nova could be given any of them.
         if len({handle.kind == HandleKind.CUSTOM for handle in self.handles}) > 1:
             raise Invalid(f"Deployable {self.name} mixes custom attach handles with others.")
+        is_partition = [handle.type == PARTITION_HANDLE for handle in self.handles]
+        if self.part and is_partition != [True]:
+            raise Invalid(f"The partition {self.name} must have one {PARTITION_HANDLE} handle.")
         attributes = self.attributes
         if len(attributes) > MAX_ATTRIBUTES:
             raise Invalid(f"Deployable {self.name} has more than {MAX_ATTRIBUTES} attributes.")
@@ -177,7 +189,7 @@ class Deployable(Struct, frozen=True, kw_only=True):
 
 
 class Partition(Struct, frozen=True):
-    """A slice of a card, such as a MIG instance. It has no address, so it cannot be attached."""
+    """A slice of a card, such as a MIG instance. It has no address, so no VM can have it."""
 
     id: str
     memory_mib: int | None = None
@@ -262,6 +274,14 @@ class Device(Struct, frozen=True, kw_only=True):
         if not 1 <= len(self.deployables) <= MAX_DEPLOYABLES:
             raise Invalid(f"Device {self.address} must have 1 to {MAX_DEPLOYABLES} deployables.")
         require_distinct(self.unique_keys())
+        self._check_parts()
+
+    def _check_parts(self) -> None:
+        parts = [deployable.part for deployable in self.deployables if deployable.part]
+        if parts and len(parts) < len(self.deployables):
+            raise Invalid(f"Device {self.address} is offered both whole and in partitions.")
+        if any(first.overlaps(second) for first, second in combinations(parts, 2)):
+            raise Invalid(f"Two partitions of {self.address} overlap.")
 
     def handle_keys(self) -> list[str]:
         return [handle.key for handle in self._handles()]
