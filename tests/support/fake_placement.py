@@ -59,10 +59,12 @@ class FakePlacement:
 
     def _list(self, query):
         tree = query.pop("in_tree", None)
+        aggregate = query.pop("member_of", None)
         providers = [
             self._view(provider)
             for provider in self.providers.values()
             if query.items() <= provider.items()
+            and (aggregate is None or aggregate in provider["aggregates"])
             and (tree is None or self._root(provider["uuid"]) == self._root(tree))
         ]
         return {"resource_providers": providers}
@@ -73,7 +75,8 @@ class FakePlacement:
             raise Error(400)
         if any(new[key] == old[key] for old in self.providers.values() for key in ("uuid", "name")):
             raise Error(409, "placement.duplicate_name")
-        self.providers[new["uuid"]] = {**new, "generation": 0, "traits": [], "inventories": {}}
+        empty = {"traits": [], "inventories": {}, "aggregates": []}
+        self.providers[new["uuid"]] = {**new, "generation": 0, **empty}
         return self._view(self.providers[new["uuid"]])
 
     def _used(self, provider):
@@ -119,7 +122,8 @@ class FakePlacement:
             if body["resource_provider_generation"] != provider["generation"]:
                 raise Error(409, "placement.concurrent_update")
             value = body[part]
-            if not self.names["traits" if part == "traits" else "resource_classes"] >= set(value):
+            known = self.names["traits" if part == "traits" else "resource_classes"]
+            if part != "aggregates" and not known >= set(value):
                 raise Error(400)
             if part == "inventories":
                 if self._used(provider) - set(value):

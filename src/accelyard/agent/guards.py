@@ -135,7 +135,7 @@ class Guards:
                 return self._functions.get(PciAddress.from_handle_info(handle.info))
             case HandleKind.CUSTOM:
                 return self._function_at(device.address)
-            case HandleKind.TEST_PCI:
+            case HandleKind.TEST_PCI | HandleKind.SHARED:
                 return None
             case _:
                 assert_never(kind)
@@ -218,7 +218,7 @@ def _takes_function(handle: Handle) -> bool:
     match kind := handle.kind:
         case HandleKind.PCI:
             return True
-        case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM:
+        case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM | HandleKind.SHARED:
             return False
         case _:
             assert_never(kind)

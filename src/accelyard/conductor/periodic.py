@@ -56,6 +56,7 @@ class JobName(StrEnum):
     REMINDERS = "reminders"
     RETIREMENT = "retirement"
     SAMPLES = "samples"
+    SHARED_DEVICES = "shared devices"
     TELEMETRY = "telemetry"
     WORK = "work"
 

@@ -17,6 +17,7 @@ from accelyard.drivers.tools import CannotReset, DriverError, Job
 from accelyard.model.errors import BadConfiguration
 from accelyard.model.hardware import Deployable, Device, Handle, Partition, Skipped
 from accelyard.model.hardware.pci import PciAddress
+from accelyard.model.hardware.shared import shared_device
 from accelyard.model.health.observations import Observation
 from accelyard.model.readings import Readings
 
@@ -45,4 +46,5 @@ __all__ = [
     "Skipped",
     "Target",
     "Telemetry",
+    "shared_device",
 ]

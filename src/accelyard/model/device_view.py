@@ -219,6 +219,9 @@ class DeviceDetailView(DeviceView, frozen=True, kw_only=True, gc=False):
     work: list[Work] = []
     # The UUIDs under which other platforms have the same card.
     duplicates: list[str] = []
+    # If hosts share it: where it is, and the hosts on which its slots may be held now.
+    endpoint: str | None = None
+    reached_from: list[str] | None = None
     # Its first deployable, if Accelyard manages it.
     offer: DeployableStatus | None = None
     registration: Registration | None = None

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import uuid
+from collections.abc import Sequence
 from functools import cache
 
 import os_traits
@@ -20,6 +21,8 @@ _REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
 _USUAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+# The devices that hosts share are listed under this name, which no host may have.
+SHARED_HOST = "_shared"
 _HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,254}")
 
 
@@ -75,6 +78,12 @@ def printable(text: str, limit: int) -> str:
     return "".join(c if c.isprintable() else " " for c in text[:limit]).strip()
 
 
+def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:
+    """Join the first few items, and say how many more there are."""
+    more = f" and {len(items) - most} more" if items[most:] else ""
+    return separator.join(items[:most]) + more
+
+
 def custom(*words: str) -> str:
     """Build the name of a custom trait or resource class from words that may hold anything."""
     return re.sub(r"[^A-Z0-9]", "_", "_".join(("CUSTOM", *words)).upper())
@@ -85,6 +94,8 @@ def check_host_name(name: str) -> None:
         raise Invalid(
             f"{quoted(name)} is not a host name: use up to 255 letters, digits, '.', '-' and '_'."
         )
+    if name.lower() == SHARED_HOST:
+        raise Invalid(f"The name {SHARED_HOST} stands for the devices that hosts share.")
 
 
 def may_be_one_host(first: str, second: str) -> bool:

@@ -48,6 +48,11 @@ class _Allocations(Struct):
     project_id: str | None = None
 
 
+class _Aggregates(Struct):
+    aggregates: set[str]
+    resource_provider_generation: int
+
+
 class _Written(Struct):
     resource_provider_generation: int
 
@@ -69,11 +74,11 @@ class Placement:
         path = f"/resource_providers?{urlencode(filters)}"
         return self._peer.ask(_Providers, "GET", path).resource_providers
 
-    def create_provider(self, uuid: str, name: str, parent_uuid: str) -> Provider:
+    def create_provider(self, uuid: str, name: str, parent_uuid: str | None) -> Provider:
         body = {"uuid": uuid, "name": name, "parent_provider_uuid": parent_uuid}
         return self._peer.ask(Provider, "POST", "/resource_providers", body)
 
-    def update_provider(self, uuid: str, name: str, parent_uuid: str) -> None:
+    def update_provider(self, uuid: str, name: str, parent_uuid: str | None) -> None:
         body = {"name": name, "parent_provider_uuid": parent_uuid}
         self._peer.call("PUT", f"/resource_providers/{uuid}", body, microversion="1.37")
 
@@ -116,6 +121,14 @@ class Placement:
 
     def set_inventories(self, uuid: str, generation: int, inventories: Inventories) -> int:
         return self._put(uuid, generation, "inventories", inventories, "resource_classes")
+
+    def set_member(self, uuid: str, aggregate: str, *, is_member: bool) -> None:
+        """Put a provider in an aggregate, or take it out. Its other aggregates stay."""
+        path = f"/resource_providers/{uuid}/aggregates"
+        now = self._peer.ask(_Aggregates, "GET", path)
+        wanted = now.aggregates | {aggregate} if is_member else now.aggregates - {aggregate}
+        body = {"resource_provider_generation": now.resource_provider_generation}
+        self._peer.call("PUT", path, {**body, "aggregates": sorted(wanted)})
 
     def project_of(self, consumer_uuid: str) -> str | None:
         """Return a consumer's project, or None if it has no allocation."""

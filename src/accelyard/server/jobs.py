@@ -9,6 +9,7 @@ from accelyard.conductor.claims import lifecycle as claim_lifecycle
 from accelyard.conductor.doctor import Doctor
 from accelyard.conductor.health import recovery, review
 from accelyard.conductor.inventory import drains, duplicates, purge
+from accelyard.conductor.inventory.shared_devices import SharedDevices
 from accelyard.conductor.kubernetes_sync.cluster_sync import ClusterSync, Source
 from accelyard.conductor.notify import history as notifications
 from accelyard.conductor.notify.delivery import Pace
@@ -63,6 +64,8 @@ def periodic_jobs(
     )
     yield Job(name=JobName.RECOVERY, step=lambda _: recovery.supervise(db, policy), interval=3)
     yield Job(name=JobName.CLAIMS, step=lambda _: claim_lifecycle.supervise(db), interval=1)
+    shared = SharedDevices(db, lambda: conductor.periodic_jobs.wake(JobName.PLACEMENT))
+    yield Job(name=JobName.SHARED_DEVICES, step=shared.step, interval=2)
     yield Job(name=JobName.DRAINS, step=lambda _: drains.announce_empty(db), interval=5)
     yield Job(
         name=JobName.PRUNING,

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.selector import Selector
+from accelyard.model.names import SHARED_HOST
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
 from accelyard.store.tables import Time, hosts, uptime
@@ -104,7 +105,7 @@ def ids(conn: Connection) -> list[int]:
     return list(conn.scalars(sa.select(hosts.c.id).where(HAS_AGENT).order_by(hosts.c.id)))
 
 
-def add(conn: Connection, name: str, **more: str) -> None:
+def add(conn: Connection, name: str, **more: Any) -> None:
     values = {"name": name, "name_key": name.lower(), **more}
     conn.execute(
         hosts.insert(), {**values, "last_seen_uptime": conn.scalar(_UPTIME), "created_at": utcnow()}
@@ -176,5 +177,6 @@ def newly_silent(conn: Connection, grace: float) -> list[Host]:
     """
     overdue = hosts.c.last_seen_uptime < conn.execute(_UPTIME).scalar_one() - grace
     overdue &= hosts.c.stock_name.is_(None) | hosts.c.last_seen_at.is_not(None)
+    overdue &= hosts.c.name_key != SHARED_HOST
     rows = conn.execute(_ALL.where(overdue, hosts.c.silent_since.is_(None)).order_by(hosts.c.id))
     return [Host(*row) for row in rows]

@@ -178,7 +178,24 @@ devices = _table(
     Column("driver_version", Name),
     Column("firmware_version", Name),
     Column("part_number", Name),
+    # For a device that hosts share: the names of those on which its slots may be held now.
+    Column("reached_from", Document),
     *_times(),
+    sa.UniqueConstraint("host_id", "address"),
+)
+
+# What each host last said of each device that it shares with others.
+shared_reports = _table(
+    "shared_reports",
+    _required("host_id", Id, ForeignKey(hosts.c.id)),
+    _required("address", Name),
+    _required("driver", Name),
+    _required("device", sa.JSON),
+    _required("digest", Hash),
+    _required("slots_digest", Hash),
+    _required("unhealthy", sa.Boolean),
+    Column("problem", sa.Text),
+    _required("reached_from", sa.JSON),
     sa.UniqueConstraint("host_id", "address"),
 )
 

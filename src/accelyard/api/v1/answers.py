@@ -37,6 +37,8 @@ def device(view: DeviceDetailView) -> schemas.Device:
         memory_mib=view.memory_mib,
         numa_node=view.numa_node,
         iommu_group=view.iommu_group,
+        endpoint=view.endpoint,
+        reached_from=view.reached_from,
         kernel_driver=view.kernel_driver,
         partitions=view.partitions,
         slots=view.slot_limit,

@@ -103,6 +103,9 @@ class Device(Struct, kw_only=True):
     memory_mib: int | None
     numa_node: int | None
     iommu_group: int | None
+    # Both are null unless hosts share the device.
+    endpoint: str | None
+    reached_from: list[str] | None
     kernel_driver: str | None
     partitions: list[PartitionView]
     slots: int | None

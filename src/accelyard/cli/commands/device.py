@@ -42,6 +42,8 @@ _DETAILS = (
     "memory_mib",
     "numa_node",
     "iommu_group",
+    "endpoint",
+    "reached_from",
     "kernel_driver",
     "serial",
     "pcie_serial",

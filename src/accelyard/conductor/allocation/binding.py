@@ -7,6 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from accelyard.conductor.allocation import shared_slots
 from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.allocation.release import release
@@ -177,6 +178,11 @@ def _bind_instance(
         verify_owner=rules.verify_owner and caller.is_admin and not names_project,
     )
     requests = [request for _, _, request in asked]
+    for _, binding, request in asked:
+        shared_slots.require_reach(conn, binding.hostname, [request.offer])
+    if rules.tell_nova or rules.verify_owner:
+        offers = [request.offer for request in requests]
+        shared_slots.require_nova_keeps_cards(conn, first_binding.hostname, offers)
     allocation = allocate(conn, holder, requests, rules, now)
     state = ArqState.BIND_STARTED if allocation.waiting else ArqState.BOUND
     for (row, binding), request, handle_id in zip(
@@ -196,7 +202,7 @@ def _check_request(row: ArqRow, binding: Binding, offer: DeployableStatus | None
         raise Conflict(f"Accelerator request {row.uuid} is {row.state}: unbind it first.")
     if offer is None:
         raise NotFound(f"No deployable has the resource provider {binding.provider_uuid}.")
-    if not offer.is_on(binding.hostname):
+    if not (offer.is_shared or offer.is_on(binding.hostname)):
         raise Invalid(f"Deployable {offer.name} is not on host {quoted(binding.hostname)}.")
     if offer.resource_class not in (asked := amounts(row.group)):
         raise Invalid(

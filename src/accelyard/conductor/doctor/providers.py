@@ -26,7 +26,9 @@ class ProviderCheck:
         for provider in providers.values():
             children[provider.parent_uuid].append(provider)
         for host in context.hosts.values():
-            if root := providers.get(host.root_uuid or ""):
+            if host.is_shared:
+                yield from self._of_host(context, host.id, None, children[None], providers)
+            elif root := providers.get(host.root_uuid or ""):
                 yield from self._of_host(
                     context, host.id, root, [root, *children[root.uuid]], providers
                 )
@@ -43,14 +45,14 @@ class ProviderCheck:
         self,
         context: DoctorContext,
         host_id: int,
-        root: Provider,
+        root: Provider | None,
         tree: list[Provider],
         providers: dict[str, Provider],
     ) -> Iterator[Diagnosis]:
-        before = context.hosts[host_id]
+        before, root_uuid = context.hosts[host_id], root.uuid if root else None
         for wanted in [] if before.unpublished else plan_host(context.db, host_id, root, tree):
             provider = providers.get(wanted.uuid)
-            drift = self._drift(wanted, provider, root)
+            drift = self._drift(wanted, provider, root_uuid)
             # If the host has changed since, Placement is only behind.
             if drift and context.db.read(hosts.get, host_id).revision == before.revision:
                 finding = Finding(
@@ -59,14 +61,16 @@ class ProviderCheck:
                     problem=drift,
                     remedy="Write it again.",
                 )
-                repair = partial(ProviderWriter(self._placement).sync, wanted, provider, root.uuid)
+                repair = partial(ProviderWriter(self._placement).sync, wanted, provider, root_uuid)
                 yield Diagnosis(finding, repair)
 
-    def _drift(self, wanted: ProviderPlan, provider: Provider | None, root: Provider) -> str | None:
+    def _drift(
+        self, wanted: ProviderPlan, provider: Provider | None, root_uuid: str | None
+    ) -> str | None:
         """Return how a provider differs from what it should be, if it does."""
         if provider is None:
             return "Placement does not have it." if wanted.create else None
-        if (provider.name, provider.parent_uuid) != (wanted.name, root.uuid):
+        if (provider.name, provider.parent_uuid) != (wanted.name, root_uuid):
             return f"Placement calls it {provider.name}, under {provider.parent_uuid}."
         if self._correct_at.get(wanted.uuid) == (provider.generation, wanted):
             return None

@@ -17,6 +17,7 @@ from accelyard.model.device_view import (
     share_of,
 )
 from accelyard.model.hardware import is_trait_key
+from accelyard.model.hardware.shared import ENDPOINT
 from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.inventory.conditions import condition, reason_for, troubles
 from accelyard.model.inventory.device_state import DeviceState, Platform, availability_of
@@ -32,7 +33,16 @@ from accelyard.model.inventory.records import (
 )
 from accelyard.model.names import OWNER_TRAIT
 from accelyard.model.readings import FRESH_FOR, Readings
-from accelyard.store import conditions, deployables, devices, duplicates, holders, hosts, work
+from accelyard.store import (
+    conditions,
+    deployables,
+    devices,
+    duplicates,
+    holders,
+    hosts,
+    shared_devices,
+    work,
+)
 from accelyard.store.database import utcnow
 
 
@@ -60,6 +70,8 @@ def devices_by_id(
     shared = [group[0].device_uuid for group in by_device.values() if group[0].in_cluster]
     duplicate_uuids = duplicates.named_by(conn, shared) if shared else {}
     counted_in_clusters = duplicates.counted_in_clusters(conn, shared) if shared else set()
+    any_shared = any(group[0].is_shared for group in by_device.values())
+    reach = shared_devices.reach(conn) if any_shared else {}
     fresh_since = utcnow() - FRESH_FOR
     by_deployable: dict[int, list[HoldSummary]] = defaultdict(list)
     for holder in holders.on_deployables(conn, ids):
@@ -82,6 +94,7 @@ def devices_by_id(
             readings = Readings(**card.readings)
         # A card that nobody holds here, and that a cluster or Nova has too, is theirs to count.
         counted_elsewhere = first.device_uuid in counted_in_clusters or first.has_nova_provider
+        endpoint = dict(attributes[first.deployable_id]).get(ENDPOINT)
         unfinished = work_of(availability[offer.deployable_id] for offer in group)
         return DeviceDetailView(
             uuid=first.device_uuid,
@@ -130,6 +143,8 @@ def devices_by_id(
             holders=visible_holders(caller, holds),
             work=[attempt.shown_to(caller) for attempt in unfinished],
             duplicates=duplicate_uuids.get(first.device_uuid, []),
+            endpoint=endpoint if first.is_shared else None,
+            reached_from=reach.get(card.id),
             offer=first,
         )
 

@@ -146,6 +146,6 @@ def reset(conn: Connection, caller: Caller, name: str) -> None:
 
 
 def _find(conn: Connection, name: str) -> Host:
-    if host := hosts.by_name(conn, name):
+    if (host := hosts.by_name(conn, name)) and not host.is_shared:
         return host
     raise NotFound(f"There is no host {quoted(name)}.")

@@ -8,7 +8,7 @@ from accelyard.conductor.allocation import drives, pending_binds, regions
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.health import losses, recovery
 from accelyard.conductor.health import observations as health
-from accelyard.conductor.inventory import cards, duplicates, open_handles
+from accelyard.conductor.inventory import cards, duplicates, open_handles, shared_reports
 from accelyard.model.cyborg.adoption import under_stored_names
 from accelyard.model.errors import Unauthenticated
 from accelyard.model.events import OF_PRESENCE, Action
@@ -22,6 +22,7 @@ from accelyard.model.inventory.changes import (
 )
 from accelyard.model.inventory.diff import Diff, card_label, diff_host
 from accelyard.model.inventory.records import Host
+from accelyard.model.inventory.shared_reports import without_shared
 from accelyard.model.protocol import Inventory, Report
 from accelyard.store import current_holds, events, hosts, inventory, observations
 from accelyard.store.database import utcnow
@@ -71,7 +72,8 @@ def _apply(
     host = hosts.get(conn, host_id)
     if host.revoked_at:
         raise Unauthenticated("The agent's credential has been revoked.")
-    diff = _apply_diff(conn, host, stored, seen)
+    shared_reports.take(conn, host_id, seen)
+    diff = apply_diff(conn, host, stored, without_shared(seen))
     losses.tell_of(conn, host, stored, diff.changes)
     failures = [f"{driver.name} failed: {driver.error}" for driver in seen.drivers if driver.error]
     failures += _host_driver_problems(seen)
@@ -129,7 +131,8 @@ def abandon(conn: Connection, host: Host) -> None:
 
     The caller has locked the host.
     """
-    _apply_diff(conn, host, inventory.load(conn, host.id), Inventory(()))
+    shared_reports.take(conn, host.id, Inventory(()))
+    apply_diff(conn, host, inventory.load(conn, host.id), Inventory(()))
     hosts.update(conn, host.id, digest=None, driver_failures=None, report_problems=[])
 
 
@@ -143,9 +146,10 @@ def _host_driver_problems(seen: Inventory) -> list[str]:
     return list(problems)
 
 
-def _apply_diff(
+def apply_diff(
     conn: Connection, host: Host, stored: Mapping[str, StoredDevice], seen: Inventory
 ) -> Diff:
+    """Change these stored devices of a locked host to be as they were seen."""
     began = utcnow()
     seen = under_stored_names(stored, seen)
     owners = inventory.name_owners(conn, host.id, seen)

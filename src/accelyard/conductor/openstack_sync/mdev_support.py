@@ -8,7 +8,7 @@ from accelyard.model.hardware import HandleKind
 from accelyard.model.inventory.nova_release import traits_show_mdev_support
 from accelyard.model.inventory.records import Host
 from accelyard.openstack.placement import Placement, Provider
-from accelyard.store import claims, deployables, holders, hosts
+from accelyard.store import claims, deployables, holders, hosts, shared_devices
 from accelyard.store.database import Database
 
 
@@ -19,7 +19,8 @@ def follow_compute_node(db: Database, placement: Placement, host: Host, root: Pr
     """
     on_host = db.read(deployables.on_host, host.id)
     mediated = [offer.deployable_id for offer in on_host if offer.handle_kind == HandleKind.MDEV]
-    if not mediated:
+    # The same version is the first to keep the cards of a VM that has a shared slot too.
+    if not mediated and not db.read(shared_devices.reach):
         return
     shown = traits_show_mdev_support(placement.traits(root.uuid))
     if shown != host.root_attaches_mdev:

@@ -11,6 +11,9 @@ from accelyard.openstack.placement import Provider
 from accelyard.store import deployables, devices, hosts, work
 from accelyard.store.database import Database
 
+# Placement offers such a provider with every compute node that is in an aggregate with it.
+SHARING_TRAIT = "MISC_SHARES_VIA_AGGREGATE"
+
 
 class ProviderPlan(NamedTuple):
     uuid: str
@@ -26,9 +29,9 @@ class ProviderPlan(NamedTuple):
 
 
 def plan_host(
-    db: Database, host_id: int, root: Provider, tree: list[Provider]
+    db: Database, host_id: int, root: Provider | None, tree: list[Provider]
 ) -> list[ProviderPlan]:
-    """Return what each of the host's providers should be.
+    """Return what each of the host's providers should be. Shared devices have no `root`.
 
     A trait is recorded as ours before it is written, so no crash can leave one unaccounted for.
     """
@@ -37,7 +40,7 @@ def plan_host(
 
 
 def _plan(
-    conn: Connection, host_id: int, root: Provider, tree: list[Provider]
+    conn: Connection, host_id: int, root: Provider | None, tree: list[Provider]
 ) -> tuple[list[ProviderPlan], dict[int, dict[str, object]]]:
     """Return what each provider should be, and what must first be noted on its deployable."""
     host = hosts.get(conn, host_id)
@@ -52,7 +55,9 @@ def _plan(
     notes: dict[int, dict[str, object]] = {}
     for offer in offers:
         traits = frozenset(traits_of(attributes[offer.deployable_id]))
-        nova_provider = _find_nova_provider(offer, root.name, foreign)
+        if offer.is_shared:
+            traits |= {SHARING_TRAIT}
+        nova_provider = root and _find_nova_provider(offer, root.name, foreign)
         left_to_nova = _why_left_to_nova(host, nova_provider)
         has_nova_provider = nova_provider is not None
         noted = (offer.left_to_nova, offer.has_nova_provider) == (left_to_nova, has_nova_provider)
@@ -85,7 +90,7 @@ def _plan(
 
 
 def _note_and_plan(
-    conn: Connection, host_id: int, root: Provider, tree: list[Provider]
+    conn: Connection, host_id: int, root: Provider | None, tree: list[Provider]
 ) -> list[ProviderPlan]:
     hosts.lock(conn, host_id)
     for deployable_id, note in _plan(conn, host_id, root, tree)[1].items():

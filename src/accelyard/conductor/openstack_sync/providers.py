@@ -19,7 +19,7 @@ class ProviderWriter:
         # Any write raises a provider's generation, so one that has not moved needs no reading.
         self._in_step: dict[str, tuple[int, ProviderPlan]] = {}
 
-    def sync(self, wanted: ProviderPlan, existing: Provider | None, root_uuid: str) -> None:
+    def sync(self, wanted: ProviderPlan, existing: Provider | None, root_uuid: str | None) -> None:
         """Create or update a provider so that it matches its plan.
 
         It writes only against the generation in `existing`, which was read before `wanted` was. So
@@ -50,7 +50,7 @@ class ProviderWriter:
         written = wanted._replace(traits=wanted.traits - self._placement.lacked)
         self._in_step[wanted.uuid] = (generation, written)
 
-    def _create(self, wanted: ProviderPlan, root_uuid: str) -> Provider | None:
+    def _create(self, wanted: ProviderPlan, root_uuid: str | None) -> Provider | None:
         """Create the provider. Return None if it exists outside this compute node's tree."""
         try:
             return self._placement.create_provider(wanted.uuid, wanted.name, root_uuid)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from accelyard.conductor.openstack_sync import compute_nodes, mdev_support
+from accelyard.conductor.openstack_sync import compute_nodes, mdev_support, sharing_providers
 from accelyard.conductor.openstack_sync.provider_plan import plan_host
 from accelyard.conductor.openstack_sync.providers import ProviderWriter
 from accelyard.model.errors import Conflict, Unavailable
@@ -110,6 +110,9 @@ class Publisher:
     def _sync(self, host_id: int, every_provider: Callable[[], list[Provider]]) -> list[str]:
         """Write a host's providers, and return their problems. One failure stops no other."""
         host = self._db.read(hosts.get, host_id)
+        if host.is_shared:
+            problems = self._write(host_id, None, self._placement.providers())
+            return problems + sharing_providers.sync_aggregates(self._db, self._placement, host)
         tree = self._placement.providers(in_tree=host.root_uuid) if host.root_uuid else []
         root = next((provider for provider in tree if provider.uuid == host.root_uuid), None)
         problems = []
@@ -123,11 +126,14 @@ class Publisher:
                 if root is None:
                     raise
                 problems.append(str(error))  # Its providers are in use, so they are still updated.
-        by_uuid = {provider.uuid: provider for provider in tree}
         mdev_support.follow_compute_node(self._db, self._placement, host, root)
+        return problems + self._write(host_id, root, tree)
+
+    def _write(self, host_id: int, root: Provider | None, tree: list[Provider]) -> list[str]:
+        by_uuid, problems = {provider.uuid: provider for provider in tree}, []
         for wanted in plan_host(self._db, host_id, root, tree):
             try:
-                self._writer.sync(wanted, by_uuid.get(wanted.uuid), root.uuid)
+                self._writer.sync(wanted, by_uuid.get(wanted.uuid), root.uuid if root else None)
             except (Conflict, Refused) as error:
                 if getattr(error, "reason", None) == CONCURRENT_UPDATE:
                     raise

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 from oslo_config import cfg
 
-from accelyard.config.options import agent, clusters, health, notify, server, shared
+from accelyard.config.options import agent, clusters, health, notify, server, shared, shared_devices
 from accelyard.config.options.section import Section
 
 SHARED_SECTIONS = shared.SECTIONS
 SERVER_SECTIONS = [*server.SECTIONS, *health.SECTIONS, *notify.SECTIONS, *clusters.SECTIONS]
-AGENT_SECTIONS = agent.SECTIONS
+AGENT_SECTIONS = [*agent.SECTIONS, *shared_devices.SECTIONS]
 SECTIONS = [*SHARED_SECTIONS, *SERVER_SECTIONS, *AGENT_SECTIONS]
 
 Listing = list[tuple[cfg.OptGroup, list[cfg.Opt]]]

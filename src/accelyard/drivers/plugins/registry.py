@@ -33,6 +33,7 @@ BUILT_IN = {
     "inspur_nvme_ssd_driver": "nvme:InspurSsdDriver",
     "mdev_driver": "mdev:MdevDriver",
     "pci_driver": "generic_pci:GenericPciDriver",
+    "shared_driver": "shared:SharedDriver",
     "fake_driver": "fake:FakeDriver",
 }
 

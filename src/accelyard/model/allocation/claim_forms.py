@@ -70,6 +70,7 @@ def variables(claim: ClaimView) -> dict[str, str | None]:
         "ACCELYARD_ADDRESSES": ",".join(filter(None, map(_pci_address, claim.cards))),
         **{name: ",".join(card_ids) or NO_CARDS[name] for name, card_ids in ids.items()},
         **_hip_and_rocr(ids),
+        **_shared_slots(claim),
     }
 
 
@@ -86,12 +87,19 @@ def notes(claim: ClaimView, *, about_variables: bool = True) -> list[str]:
     return sentences
 
 
+def _shared_slots(claim: ClaimView) -> dict[str, str]:
+    """Return the endpoint and the number of each slot of a shared device, in the same order."""
+    slots = [card.handle_info or {} for card in claim.cards if _kind(card) == HandleKind.SHARED]
+    fields = {"ACCELYARD_ENDPOINTS": "endpoint", "ACCELYARD_SLOTS": "slot"} if slots else {}
+    return {name: " ".join(slot.get(key, "-") for slot in slots) for name, key in fields.items()}
+
+
 def _variable(card: ClaimedCard) -> str | None:
     """Return the variable in which a program on the host is told of the card, if there is one."""
     match kind := _kind(card):
         case HandleKind.PCI | HandleKind.CUSTOM:
             return VARIABLE_OF_VENDOR.get(card.vendor)
-        case HandleKind.MDEV | HandleKind.TEST_PCI:
+        case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.SHARED:
             return None
         case _:
             assert_never(kind)
@@ -106,7 +114,8 @@ def _pci_address(card: ClaimedCard) -> str | None:
     match kind := _kind(card):
         case HandleKind.PCI | HandleKind.MDEV | HandleKind.TEST_PCI:
             return card.address
-        case HandleKind.CUSTOM:  # Its device may have one, which would name more than is held.
+        case HandleKind.CUSTOM | HandleKind.SHARED:
+            # Its device may have one, which would name more than is held.
             return None
         case _:
             assert_never(kind)
@@ -118,7 +127,7 @@ def _hostdev(claim: ClaimView, card: ClaimedCard) -> str:
             return _PCI.format(*PciAddress.parse(card.address))
         case HandleKind.MDEV:
             return _MDEV.format(card.handle_uuid)
-        case HandleKind.CUSTOM:
+        case HandleKind.CUSTOM | HandleKind.SHARED:
             raise _cannot_express(claim, card, "libvirt cannot attach")
         case _:
             assert_never(kind)

@@ -25,6 +25,7 @@ MAX_ATTRIBUTES = 128
 MAX_BOARD_INFO = 4096
 MAX_PARTITIONS = 64
 MAX_WARNINGS = 16
+MAX_REACHING_HOSTS = 10_000
 MAX_REASON = 1000
 CLASS_KEY = "rc"
 TRAIT_KEY_PREFIX = "trait"
@@ -44,6 +45,8 @@ class HandleKind(StrEnum):
     TEST_PCI = "TEST_PCI"
     # Any type that a driver declares. It has no PCI address, and only a claim can hold it.
     CUSTOM = "CUSTOM"
+    # A slot of a device that many hosts reach. Its holder connects to the `endpoint` in its `info`.
+    SHARED = "SHARED"
 
     @classmethod
     def of(cls, handle_type: str) -> "HandleKind":
@@ -77,6 +80,8 @@ class Handle(Struct, frozen=True):
                 f"An attach handle of type {self.type} needs an id in its info: "
                 "up to 64 letters, digits and '_.:/-', starting with a letter or a digit."
             )
+        if self.kind == HandleKind.SHARED and "endpoint" not in self.info:
+            raise Invalid("An attach handle of type SHARED needs an endpoint in its info.")
         if len(self.info) > 16:
             raise Invalid("An attach handle may have at most 16 fields.")
         for text in (*self.info, *self.info.values()):
@@ -97,7 +102,7 @@ class Handle(Struct, frozen=True):
         match kind := self.kind:
             case HandleKind.PCI | HandleKind.MDEV | HandleKind.TEST_PCI:
                 return PciAddress.from_handle_info(self.info)
-            case HandleKind.CUSTOM:
+            case HandleKind.CUSTOM | HandleKind.SHARED:
                 return None
             case _:
                 assert_never(kind)
@@ -111,7 +116,7 @@ class Handle(Struct, frozen=True):
             case HandleKind.MDEV:
                 mdev_type, mark = self.info.get("asked_type"), self.info.get("vgpu_mark")
                 return f"{self.type} {self.pci_address} {mdev_type} {mark}"
-            case HandleKind.CUSTOM:
+            case HandleKind.CUSTOM | HandleKind.SHARED:
                 return f"{self.type} {self.info['id']}"
             case _:
                 assert_never(kind)
@@ -124,7 +129,7 @@ class Handle(Struct, frozen=True):
         match kind := self.kind:
             case HandleKind.PCI | HandleKind.MDEV | HandleKind.TEST_PCI:
                 return of_device
-            case HandleKind.CUSTOM:
+            case HandleKind.CUSTOM | HandleKind.SHARED:
                 listed = self.info.get("runtime_ids", "").split(",")
                 return list(filter(None, map(str.strip, listed)))
             case _:
@@ -244,10 +249,12 @@ class Device(Struct, frozen=True, kw_only=True):
     firmware_version: str | None = None
     # What its maker orders and replaces the board by.
     part_number: str | None = None
+    # If its handles are SHARED: the hosts that reach it, beside those that report it.
+    reached_from: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for address in (self.address, *filter(None, [self.parent_address])):
-            if any(handle.kind != HandleKind.CUSTOM for handle in self._handles()):
+            if any(handle.pci_address for handle in self._handles()):
                 PciAddress.parse(address)
             if address != (usual := device_address.normalize(address)):
                 raise Invalid(f"Write the address {quoted(address)} as {usual}.")
@@ -274,6 +281,29 @@ class Device(Struct, frozen=True, kw_only=True):
         if not 1 <= len(self.deployables) <= MAX_DEPLOYABLES:
             raise Invalid(f"Device {self.address} must have 1 to {MAX_DEPLOYABLES} deployables.")
         require_distinct(self.unique_keys())
+        self._check_sharing()
+
+    @property
+    def is_shared(self) -> bool:
+        return any(handle.kind == HandleKind.SHARED for handle in self._handles())
+
+    def _check_sharing(self) -> None:
+        if len(self.reached_from) > (MAX_REACHING_HOSTS if self.is_shared else 0):
+            raise Invalid(
+                f"Device {self.address} may name {MAX_REACHING_HOSTS} hosts that reach it, "
+                "and only if its handles are SHARED."
+            )
+        for host in self.reached_from:
+            names.check_host_name(host)
+        if not self.is_shared:
+            return
+        if device_address.as_pci(self.address):
+            raise Invalid(f"The shared device {self.address} needs a name, not a PCI address.")
+        if any(handle.kind != HandleKind.SHARED for handle in self._handles()):
+            raise Invalid(f"Device {self.address} mixes SHARED attach handles with others.")
+        # No one host's agent has the device, so none can be trusted to do such work alone.
+        if any(part.cleaning or part.programmable or part.keeps_data for part in self.deployables):
+            raise Invalid(f"The shared device {self.address} cannot be programmed or cleaned.")
         self._check_parts()
 
     def _check_parts(self) -> None:

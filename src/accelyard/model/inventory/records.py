@@ -11,7 +11,7 @@ from accelyard.model.hardware.cyborg_names import CYBORG_DRIVER
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.nova_release import why_no_mdev
-from accelyard.model.names import may_be_one_host
+from accelyard.model.names import SHARED_HOST, may_be_one_host
 from accelyard.model.times import utc
 from accelyard.model.work import WorkKind, supported_kinds
 
@@ -81,6 +81,11 @@ class Host(Struct, frozen=True):
         return Drain(reason=self.drain_reason, since=utc(self.drain_since), by=utc(self.drain_by))
 
     @property
+    def is_shared(self) -> bool:
+        """Whether it is no machine, but stands for the devices that hosts share."""
+        return self.name == SHARED_HOST
+
+    @property
     def supported_work(self) -> list[str]:
         """The kinds of work that its agent can do."""
         return supported_kinds(self.work_kinds)
@@ -89,6 +94,8 @@ class Host(Struct, frozen=True):
         """Say why the host's agent may not be given that kind of work. None if it may."""
         if kind in self.supported_work:
             return None
+        if self.is_shared:
+            return f"no agent does {kind.activity} on a device that hosts share"
         version = self.agent_version or "unknown"
         return f"the agent of {self.name}, version {version}, cannot do {kind.activity}"
 
@@ -99,10 +106,12 @@ class Host(Struct, frozen=True):
 
     @property
     def takes_cyborg_reports(self) -> bool:
-        return not (self.credential_hash or self.revoked_at)
+        return not (self.credential_hash or self.revoked_at or self.is_shared)
 
     @property
     def enrolment(self) -> str:
+        if self.is_shared:
+            return "shared"
         if self.revoked_at:
             return "revoked"
         if self.credential_hash:
@@ -277,10 +286,15 @@ class DeployableStatus(Struct, frozen=True):
         return HandleKind.of(self.handle_type)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether its holders are on other hosts, which reach it over a network."""
+        return self.host_name == SHARED_HOST
+
+    @property
     def kept_from_nova(self) -> str | None:
         """Why no instance may have it, though a claim may."""
         match kind := self.handle_kind:
-            case HandleKind.PCI | HandleKind.TEST_PCI:
+            case HandleKind.PCI | HandleKind.TEST_PCI | HandleKind.SHARED:
                 return None
             case HandleKind.MDEV:
                 return why_no_mdev(self.nova_version, self.root_attaches_mdev)
