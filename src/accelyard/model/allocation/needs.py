@@ -33,6 +33,8 @@ class CardFacts(NamedTuple):
     computes: bool = True
     # It goes to one holder. A vGPU or a port of a NIC is asked for with a profile.
     is_whole: bool = True
+    # How much of a card it counts for in a quota.
+    share: float = 1
 
     def is_called(self, typed: str) -> bool:
         return plain_names.is_called(typed, self.model, self.vendor, self.memory_mib)
