@@ -40,6 +40,7 @@ nav:
       - how-to/claims.md
       - how-to/clean-devices.md
       - how-to/program-fpgas.md
+      - how-to/shared-devices.md
       - how-to/deploy.md
       - how-to/access.md
       - how-to/back-up-and-restore.md

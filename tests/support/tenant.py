@@ -10,8 +10,8 @@ class Tenant:
         self._lab, self._undo = lab, undo
         self.client = lab.login("alpha-member")
 
-    def profile(self, group):
-        wanted = [{"name": f"p-{new_uuid()}", "groups": [group]}]
+    def profile(self, *groups):
+        wanted = [{"name": f"p-{new_uuid()}", "groups": groups}]
         made = self._lab.admin.call("accelerator", "POST", "/device_profiles", wanted)
         self._later("accelerator", f"/device_profiles/{made['uuid']}")
         return made["name"]
@@ -24,20 +24,30 @@ class Tenant:
         client.call("image", "PUT", f"/v2/images/{image}/file", data)
         return image
 
-    def boot(self, group=None, networks="none"):
+    def boot(self, group=None, networks="none", *, beside=None, avoiding=None):
         """Return the VM once it is ACTIVE or in ERROR."""
         name, admin = new_uuid(), self._lab.admin
         flavor = {"id": name, "name": name, "vcpus": 1, "ram": 128, "disk": 1}
         admin.call("compute", "POST", "/flavors", {"flavor": flavor})
         self._later("compute", f"/flavors/{name}")
         if group:
-            specs = {"extra_specs": {"accel:device_profile": self.profile(group)}}
+            profile = self.profile(*filter(None, (group, beside)))
+            specs = {"extra_specs": {"accel:device_profile": profile}}
             admin.call("compute", "POST", f"/flavors/{name}/os-extra_specs", specs)
         wanted = {"name": name, "flavorRef": name, "imageRef": IMAGE_ID, "networks": networks}
-        instance = self.client.call("compute", "POST", "/servers", {"server": wanted})["server"]
+        hints = {"os:scheduler_hints": {"group": avoiding}} if avoiding else {}
+        instance = self.client.call("compute", "POST", "/servers", {"server": wanted, **hints})
+        instance = instance["server"]
         self._undo.callback(self.delete, instance)
         wait_for(lambda: self._find(instance)[0]["status"] != "BUILD", seconds=120)
         return self._find(instance)[0]
+
+    def apart(self):
+        """Return a server group whose VMs are each on another host."""
+        wanted = {"server_group": {"name": new_uuid(), "policy": "anti-affinity"}}
+        group = self.client.call("compute", "POST", "/os-server-groups", wanted)["server_group"]
+        self._later("compute", f"/os-server-groups/{group['id']}")
+        return group["id"]
 
     def delete(self, instance):
         if self._find(instance):

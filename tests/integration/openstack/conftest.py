@@ -13,6 +13,7 @@ from accelyard.simulation.machine import T4, Machine
 from accelyard.simulation.tools import Toolbox
 from oslab.client import ApiError, Client
 from oslab.layout import HOSTS, Lab
+from tests.support.appliance import Appliance
 from tests.support.commands import Commands
 from tests.support.hardware import VGPU, VGPU_TYPE, address
 from tests.support.paths import REPOSITORY
@@ -24,7 +25,7 @@ HARDWARE = f"""
 [DEFAULT]
 periodic_interval = 10
 [agent]
-enabled_drivers = fake_driver, nvidia_gpu_driver, intel_nic_driver, intel_fpga_driver
+enabled_drivers = fake_driver, nvidia_gpu_driver, intel_nic_driver, intel_fpga_driver, shared_driver
 [x710_static]
 physical_device_mappings = physnet1:eth2
 {VGPU}"""
@@ -36,6 +37,7 @@ class RunningLab:
         self.layout = Lab.load(folder)
         self.admin = self.login("admin")
         self.machines = {}
+        self.appliance = Appliance()
 
     def login(self, user):
         return Client(self.layout.auth_url, user)
@@ -66,7 +68,7 @@ class RunningLab:
         cards.nic(machine, address(2), cards.XXV710, "eth2", ports=2)
         if host == HOSTS[0]:
             cards.intel_fpga(machine, address(3))
-        (file := machine.root / "agent.conf").write_text(HARDWARE)
+        (file := machine.root / "agent.conf").write_text(HARDWARE + self.appliance.options(slots=3))
         return ("--root", machine.root, "--config-file", file)
 
 
@@ -76,7 +78,8 @@ def lab(request, tmp_path_factory):
     assert folder, "these tests need --lab DIR; `make test-peers` makes one"
     lab = RunningLab(folder.resolve())
     config = ("--config-file", lab.folder / "cyborg.conf")
-    with closing(Commands(tmp_path_factory.mktemp("accelyard"))) as commands:
+    commands = Commands(tmp_path_factory.mktemp("accelyard"))
+    with closing(lab.appliance), closing(commands):
         lab.start_server = partial(commands.start, "serve", *config)
         lab.server = lab.start_server()
         for host in HOSTS:
