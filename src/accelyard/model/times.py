@@ -5,7 +5,7 @@ imported late, since most commands need neither.
 """
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import overload
 
 import msgspec
@@ -31,12 +31,16 @@ class _Ambiguous(ValueError):
     """The text has several meanings. The message says what to write instead."""
 
 
+class Unclear(Invalid):
+    """The refusal of a time that has several meanings."""
+
+
 def duration(text: str, what: str) -> timedelta:
     """Parse a length of time. A month is 30 days, and a year 365."""
     try:
         length = _duration(_tidy(text))
     except _Ambiguous as error:
-        raise Invalid(f"{what} {quoted(text)} is ambiguous: {error}.") from None
+        raise Unclear(f"{what} {quoted(text)} is ambiguous: {error}.") from None
     except (ValueError, OverflowError):
         length = None
     if length is None or length < timedelta(seconds=1):
@@ -59,21 +63,28 @@ def end_of(text: str, what: str, now: datetime) -> datetime:
 
 def deadline(text: str, what: str, now: datetime) -> datetime:
     """Parse a time that has not passed. A duration counts from now, and so is not an age."""
+    if (time := ahead(text, what, now)[0]) < now:
+        raise Invalid(f"{what} {quoted(text)} has passed: it is now {spoken(now)}.")
+    return time.replace(microsecond=0)
+
+
+def ahead(text: str, what: str, now: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:
+    """Return the start and the end of a time, which is in `zone` unless it names another.
+
+    A duration counts from now.
+    """
     try:
         if _CLOCK.fullmatch(tidy := _tidy(text)):
             raise _Ambiguous("give a time its day, as in today 17:00, or write a duration as 4h")
         length = _duration(re.sub(r"(?i)^in |^(now ?)?\+ ?", "", tidy))
-        time = _read_span(tidy, now)[0] if length is None else now + length
+        return _read_span(tidy, now, zone) if length is None else (now + length, now + length)
     except _Ambiguous as error:
-        raise Invalid(f"{what} {quoted(text)} is ambiguous: {error}.") from None
+        raise Unclear(f"{what} {quoted(text)} is ambiguous: {error}.") from None
     except (ValueError, ArithmeticError):
         raise Invalid(
             f"{what} must be a time such as 2026-01-31T12:00:00Z or 'tomorrow 9:00', or a "
             f"duration such as 4h, not {quoted(text)}."
         ) from None
-    if time < now:
-        raise Invalid(f"{what} {quoted(text)} has passed: it is now {spoken(now)}.")
-    return time.replace(microsecond=0)
 
 
 def spoken(time: datetime) -> str:
@@ -120,7 +131,7 @@ def _span(text: str, what: str, now: datetime) -> tuple[datetime, datetime]:
     try:
         start, end = _read_span(_tidy(text), now)
     except _Ambiguous as error:
-        raise Invalid(f"{what} {quoted(text)} is ambiguous: {error}.") from None
+        raise Unclear(f"{what} {quoted(text)} is ambiguous: {error}.") from None
     except (ValueError, ArithmeticError):
         raise Invalid(
             f"{what} must be a time such as 2026-01-31T12:00:00Z, or an age such as 6h or 30d, "
@@ -131,13 +142,13 @@ def _span(text: str, what: str, now: datetime) -> tuple[datetime, datetime]:
     return start, end
 
 
-def _read_span(text: str, now: datetime) -> tuple[datetime, datetime]:
+def _read_span(text: str, now: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:
     if (time := _relative(text, now)) is not None:
         return time, time
     for word, days in _DAYS.items():
         text = re.sub(rf"(?i)\b{word}\b", str(now.date() + timedelta(days=days)), text)
     start, end = (
-        bound.replace(tzinfo=bound.tzinfo or UTC).astimezone(UTC).replace(tzinfo=None)
+        bound.replace(tzinfo=bound.tzinfo or zone).astimezone(UTC).replace(tzinfo=None)
         for bound in _absolute(text.upper())
     )
     return start, end

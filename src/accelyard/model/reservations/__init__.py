@@ -1,0 +1,1 @@
+"""Reservations: cards that are promised to a project for a time to come."""
