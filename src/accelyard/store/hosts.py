@@ -161,6 +161,11 @@ def unpublished(conn: Connection) -> dict[int, int]:
     return {row.id: row.revision for row in conn.execute(_UNPUBLISHED)}
 
 
+def uptime_s(conn: Connection) -> float:
+    """Return for how many seconds some server has been up."""
+    return float(conn.execute(_UPTIME).scalar_one())
+
+
 def advance_uptime(conn: Connection, seconds: float) -> None:
     conn.execute(uptime.update().values(seconds=uptime.c.seconds + seconds))
 

@@ -544,6 +544,39 @@ quotas = _table(
     sa.UniqueConstraint("project_id", "user_id", "model_key"),
 )
 
+reservations = _table(
+    "reservations",
+    _required("uuid", Uuid, unique=True),
+    _required("state", sa.String(32), index=True),
+    _required("project_id", Name),
+    _required("user_id", Name),
+    _required("need", sa.JSON),
+    Column("note", sa.Text),
+    _required("starts_at", Time),
+    _required("ends_at", Time),
+    _required("created_at", Time),
+    Column("ended_at", Time),
+    # Raised by every change, of its cards too.
+    _required("generation", sa.BigInteger, default=0),
+    # How many of its cards cannot be counted on and have no replacement, and why.
+    _required("missing", sa.Integer, default=0),
+    Column("problem", sa.Text),
+    # Since when its project has held none of its cards: by the wall clock, and by the uptime.
+    Column("unused_since", Time),
+    Column("unused_uptime", sa.Double),
+    # Its project has been told that it is about to lapse.
+    _flag("warned"),
+)
+
+# A row keeps its device from Nova. It has no reservation once that has given the device up, and
+# stays until no claim holds the device. A device may be forgotten, so it is not a foreign key.
+reserved_cards = _table(
+    "reserved_cards",
+    Column("reservation_id", Id, ForeignKey(reservations.c.id), index=True),
+    _required("device_uuid", Uuid, index=True),
+    _required("host_id", Id),
+)
+
 nova_devices = _table(
     "nova_devices",
     _required("uuid", Uuid, unique=True),
