@@ -64,6 +64,8 @@ def _bare_environment(tmp_path_factory):
         for name in ("no_proxy", "NO_PROXY"):
             patch.setenv(name, f"127.0.0.1,{os.environ.get(name, '')}")
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config-home")))
+        patch.setenv("ACCELYARD_SOCKET", "")
         yield
 
 

@@ -9,8 +9,9 @@ from typing import TypeVar
 import msgspec
 import requests
 
-from accelyard.agent.channel import AUTHORITY_FILE, Channel
-from accelyard.config.secret_files import read_secret, write_secret
+from accelyard.agent.sharing.local_socket import Answer, Call
+from accelyard.client.channel import Channel
+from accelyard.config.secret_files import AUTHORITY_FILE, read_secret, write_secret
 from accelyard.model.credentials import hash_secret, new_secret
 from accelyard.model.errors import (
     AccelyardError,
@@ -21,6 +22,7 @@ from accelyard.model.errors import (
     Unauthenticated,
     Unavailable,
 )
+from accelyard.model.people.local_calls import HEADER, UnixUser
 from accelyard.model.protocol import ENROL_PATH, REPORT_PATH, Enrolment, Inventory, Receipt, Report
 from accelyard.model.work import (
     CHECK,
@@ -37,6 +39,7 @@ from accelyard.model.work import (
 
 LOG = logging.getLogger(__name__)
 TIMEOUT_S = (10, 60)
+FORWARD_TIMEOUT_S = (10, 90)
 T = TypeVar("T")
 
 
@@ -110,6 +113,24 @@ class HttpLink:
     def image(self, attempt: str) -> Iterator[bytes]:
         with self._call("GET", f"{POLL_PATH}/{attempt}/image", self._credential) as answer:
             yield from answer.iter_content(MIB)
+
+    def forward(self, call: Call, user: UnixUser) -> Answer:
+        """Pass on a call from the local socket, and return the server's answer as it is."""
+        channel = self._channel = self._channel or self._connect()
+        headers = {
+            "X-Auth-Token": self._credential,
+            "Content-Type": "application/json",
+            HEADER: user.as_header(),
+        }
+        try:
+            answer = channel.request(
+                call.method, call.target, data=call.body, headers=headers, timeout=FORWARD_TIMEOUT_S
+            )
+        except OSError as error:
+            raise channel.unreachable(error) from None
+        if answer.status_code == 401:  # That is no fault of the user's, and may pass.
+            raise Unavailable(f"The server does not accept the agent of {self._host}.")
+        return Answer(answer.status_code, answer.content)
 
     def close(self) -> None:
         if self._channel:

@@ -7,12 +7,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from accelyard.api import errors, routes
-from accelyard.api.request import ApiContext, ApiRequest, json_response
+from accelyard.api.request import EMBEDDED_AGENT, ApiContext, ApiRequest, json_response
 from accelyard.api.route import AGENT, PUBLIC, Route
 from accelyard.api.v2 import versions
 from accelyard.auth.identity import Credentials
 from accelyard.conductor.inventory import enrolment
-from accelyard.model.errors import AccelyardError, Invalid, Unauthenticated, quoted
+from accelyard.model.errors import AccelyardError, Forbidden, Invalid, Unauthenticated, quoted
+from accelyard.model.people import local_calls
 from accelyard.web.dispatch import Dispatcher
 from accelyard.web.errors import MethodNotAllowed, NotAcceptable, TooLarge, status_of
 from accelyard.web.thread_pools import Overloaded
@@ -48,7 +49,8 @@ class Api(Dispatcher[ApiRequest, Route]):
         # Each change of thread costs as much as a query. So admission is a step of its own only
         # if it may wait for Keystone, or to avoid reading a large body from an unknown caller.
         admitted = route.access == PUBLIC
-        asks_keystone = not admitted and route.access != AGENT and gate.may_wait(credentials)
+        from_agent = route.access == AGENT or local_calls.HEADER in http.headers
+        asks_keystone = not admitted and not from_agent and gate.may_wait(credentials)
         if asks_keystone or (not admitted and size > SMALL_BODY):
             await (pools.auth if asks_keystone else pool).run(
                 self._admit, request, route, credentials
@@ -83,11 +85,25 @@ class Api(Dispatcher[ApiRequest, Route]):
         return json_response(render(error), status_of(error))
 
     def _admit(self, request: ApiRequest, route: Route, credentials: Credentials) -> None:
-        if route.access == AGENT:
+        if local_calls.HEADER in request.http.headers:
+            self._admit_unix_user(request, route, credentials)
+        elif route.access == AGENT:
             request.agent = request.db.read(enrolment.identify, credentials.token)
         else:
             request.caller = self._context.gate.admit(credentials, route.access)
             request.token = credentials.token
+
+    def _admit_unix_user(self, request: ApiRequest, route: Route, credentials: Credentials) -> None:
+        """Admit a call that an agent has passed on from its local socket."""
+        if own_host := request.http.scope.get(EMBEDDED_AGENT):
+            host = enrolment.identify_local(request.db, own_host)
+        else:
+            host = request.db.read(enrolment.identify, credentials.token)
+        if (route.method, route.path) not in local_calls.LOCAL_CALLS:
+            raise Forbidden("An agent cannot vouch for this call.")
+        account = local_calls.unix_user_in(request.http.headers[local_calls.HEADER])
+        request.caller = self._context.gate.admit_unix_user(host.name, account, route.access)
+        request.token = ""
 
 
 def _negotiate(request: ApiRequest) -> None:

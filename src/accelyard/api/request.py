@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from accelyard.api.long_poll import LongPolls
 from accelyard.auth.gate import Gate
+from accelyard.auth.logins import Logins
 from accelyard.auth.proxies import Proxies
 from accelyard.conductor.service import Conductor
 from accelyard.conductor.work import lifecycle as work_lifecycle
@@ -28,6 +29,8 @@ T = TypeVar("T")
 S = TypeVar("S", bound=msgspec.Struct)
 
 AUTH_THREADS = 16
+# In the scope of a call from an agent inside the server, this key has that agent's host.
+EMBEDDED_AGENT = "accelyard.embedded_agent"
 MAX_INTEGER = 2**31 - 1
 # PostgreSQL cannot store a NUL character, so it is refused for every database.
 _ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
@@ -67,6 +70,9 @@ class ApiContext:
 
     conductor: Conductor
     gate: Gate
+    logins: Logins
+    # Gives the dashboard's second port, if it has one.
+    dashboard_port: Callable[[], int | None]
     # How many cards may have series of their own in /metrics.
     max_metric_cards: int
     public_endpoint: str | None = None

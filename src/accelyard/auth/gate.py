@@ -1,11 +1,12 @@
 """Identify and then authorise a caller. Every front end goes through here."""
 
-from accelyard.auth import local
+from accelyard.auth import local, vouching
 from accelyard.auth.identity import Credentials, Identity
 from accelyard.auth.policy import Policy
 from accelyard.model.caller import Caller
 from accelyard.model.credentials import PREFIX
 from accelyard.model.errors import Forbidden, Unauthenticated
+from accelyard.model.people.local_calls import LOCAL_RULES, UnixUser
 from accelyard.store.database import Database
 
 ENROL_RULE = "accelyard:agent:enrol"
@@ -25,12 +26,23 @@ class Gate:
         if may_be_join_token and (joiner := self._db.read(local.joiner, credentials.token)):
             return joiner
         caller = self.identify(credentials)
-        self._policy.require(caller, rule)
+        self.require(caller, rule)
         return caller
+
+    def admit_unix_user(self, host: str, account: UnixUser, rule: str) -> Caller:
+        """Return the caller that a host's agent vouches for, if policy lets them do `rule`."""
+        caller = self._db.read(vouching.caller_for, host, account)
+        self.require(caller, rule)
+        return caller
+
+    def require(self, caller: Caller, rule: str) -> None:
+        if caller.host and rule not in LOCAL_RULES:
+            raise Forbidden(f"The word of the host {caller.host} is not enough for {rule}.")
+        self._policy.require(caller, rule)
 
     def allows(self, caller: Caller, rule: str) -> bool:
         try:
-            self._policy.require(caller, rule)
+            self.require(caller, rule)
         except Forbidden:
             return False
         return True

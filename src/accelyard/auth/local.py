@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection
 
+from accelyard.auth import vouching
 from accelyard.auth.identity import Credentials
 from accelyard.model import names
 from accelyard.model.caller import Caller
@@ -17,7 +18,7 @@ from accelyard.model.errors import (
     quoted,
 )
 from accelyard.model.events import Action
-from accelyard.store import authority, events, tokens
+from accelyard.store import authority, events, hosts, tokens, users
 from accelyard.store.database import Database, utcnow
 from accelyard.store.tokens import Token
 
@@ -25,6 +26,8 @@ from accelyard.store.tokens import Token
 RANKS = ("admin", "manager", "member", "reader")
 ROLES = (*RANKS, "service")
 USER = "user"
+# A personal token has the project and the role that the list of users gives at each call.
+PERSONAL = "personal"
 # A join token can enrol an agent, and do nothing else.
 JOIN = "join"
 JOIN_LIFETIME = timedelta(days=7)
@@ -46,6 +49,8 @@ class LocalIdentity:
         hashes = [hash_secret(secret_in(secret)) for secret in secrets]
         by_hash = self._db.read(tokens.by_hash, *hashes)
         user = _require_usable(by_hash.get(hashes[0]), "token")
+        if user.kind == PERSONAL:
+            return self._db.read(_person, user)
         service_roles: frozenset[str] = frozenset()
         if credentials.service_token:
             service = _require_usable(by_hash.get(hashes[1]), "service token")
@@ -84,6 +89,7 @@ def create(
     project_id: str | None = None,
     roles: Iterable[str] = (),
     lifetime: timedelta | None = None,
+    host_name: str | None = None,
 ) -> str:
     """Create a token and return it. Only its hash is stored. A join token always expires."""
     names.check_text(name, "A token's name")
@@ -100,6 +106,7 @@ def create(
         project_id=project_id,
         roles=all_roles,
         expires_at=utcnow() + lifetime if lifetime else None,
+        host_name=host_name,
     )
     events.record(conn, by, Action.TOKEN_CREATE, name, ", ".join(all_roles) or kind)
     signer = authority.in_use(conn)
@@ -121,6 +128,19 @@ def revoke(conn: Connection, by: Caller, id_or_name: str) -> Token:
     return matching[0]
 
 
+def _person(conn: Connection, token: Token) -> Caller:
+    if token.host_name:
+        host = hosts.by_name(conn, token.host_name)
+        if not host or host.revoked_at or not host.credential_hash:
+            raise Unauthenticated("The host that vouched for this session is no longer enrolled.")
+    if not (user := users.get(conn, token.name)):  # A Unix group has let them in.
+        project_id, roles = token.project_id or "", frozenset(token.roles)
+        return Caller(user_id=token.name, project_id=project_id, roles=roles, host=token.host_name)
+    if user.removed_at:
+        raise Unauthenticated("The token's user has been removed.")
+    return vouching.of_user(user, token.host_name)
+
+
 def _with_implied(roles: Iterable[str]) -> list[str]:
     all_roles: set[str] = set()
     for role in (role.strip().lower() for role in roles):
@@ -131,7 +151,7 @@ def _with_implied(roles: Iterable[str]) -> list[str]:
 
 
 def _require_usable(token: Token | None, what: str) -> Token:
-    if token is None or token.kind != USER:
+    if token is None or token.kind not in (USER, PERSONAL):
         raise Unauthenticated(f"The {what} is not valid.")
     if token.state != "active":
         raise Unauthenticated(f"The {what} is {token.state}.")

@@ -15,6 +15,7 @@ from accelyard.conductor.allocation import arqs, binding
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
+from accelyard.conductor.claims import owners
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.create import ClaimCreator
 from accelyard.conductor.cyborg import agent_work
@@ -27,6 +28,7 @@ from accelyard.conductor.inventory.readings import AgentReadings
 from accelyard.conductor.kubernetes_sync import cluster_sync
 from accelyard.conductor.notify.notifier import Notifier
 from accelyard.conductor.openstack_sync import nova_devices, nova_events
+from accelyard.conductor.people.writes import UserWrites
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.conductor.reporting.device_series import DeviceSeries
 from accelyard.conductor.work import lifecycle as work_lifecycle
@@ -114,6 +116,7 @@ class Conductor:
         self.uploads = UploadWrites(db)
         self.hosts = HostWrites(db, self.periodic_jobs)
         self.devices = DeviceWrites(db, self.periodic_jobs)
+        self.users = UserWrites(db, self.periodic_jobs)
         self.dry_run = DryRunWrites(db, self.periodic_jobs, health)
         self.health = HealthWrites(db, self.periodic_jobs, health)
         with suppress(Damaged):  # The doctor must still be able to say so.
@@ -195,7 +198,9 @@ class Conductor:
         """Create a claim. This may wait for Placement and Glance."""
         try:
             with self._timing("claim"):
-                return self._claim_creator.create(caller, token, new)
+                return self._claim_creator.create(
+                    caller, token, owners.on_callers_host(caller, new)
+                )
         finally:
             self.periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
 

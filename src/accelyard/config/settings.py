@@ -153,6 +153,7 @@ class AgentSettings:
     driver_timeout: int = DRIVER_TIMEOUT_S
     # These are glob patterns, under the root folder that the drivers read.
     nova_config_files: tuple[str, ...] = NOVA_CONFIG_FILES
+    local_socket: bool = True
 
     @classmethod
     def read(cls, config: Config) -> Self:
@@ -167,6 +168,7 @@ class AgentSettings:
             ca_file=_readable_file(config, "agent", "ca_file"),
             driver_timeout=config.number("agent", "driver_timeout"),
             nova_config_files=nova_files,
+            local_socket=bool(config.flag("agent", "local_socket")),
         )
 
     def require_nova_files(self, root: Path) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from accelyard.auth.attempts import Attempts
 from accelyard.auth.gate import Gate
+from accelyard.auth.logins import Logins
 from accelyard.auth.passwords import Passwords
 from accelyard.auth.sessions import Sessions
 from accelyard.conductor.service import Conductor
@@ -14,6 +15,7 @@ from accelyard.model.health.demo_faults import Simulator
 class DashboardContext:
     conductor: Conductor
     gate: Gate
+    logins: Logins
     sessions: Sessions
     # None without Keystone.
     passwords: Passwords | None

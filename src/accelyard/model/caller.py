@@ -12,6 +12,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     service_roles: frozenset[str] = frozenset()
     # Further facts that a policy file may test, such as `user_domain_id`.
     facts: tuple[tuple[str, str | bool | None], ...] = ()
+    # The host whose agent vouches for this Unix user, who may use no other host's cards.
+    host: str | None = None
 
     @property
     def is_admin(self) -> bool:

@@ -91,6 +91,9 @@ class Action(StrEnum):
     RESET_UNKNOWN = "reset.unknown"
     TOKEN_CREATE = "token.create"
     TOKEN_REVOKE = "token.revoke"
+    USER_ADD = "user.add"
+    USER_CHANGE = "user.change"
+    USER_REMOVE = "user.remove"
 
 
 def _of_topics(*topics: str) -> frozenset[Action]:

@@ -25,6 +25,36 @@ class Tally(Struct):
     free_slots: int = 0
 
 
+class FreeCards(Struct, frozen=True, kw_only=True):
+    """The cards of one model on one host, counted as `Tally` counts them."""
+
+    host: str
+    model: str
+    free: int
+    held: int
+    out_of_service: int
+    free_slots: int
+
+
+def free_by_host(hosts: Iterable[HostView]) -> list[FreeCards]:
+    """Count the cards that can be claimed, by host and model."""
+    managed = sorted(
+        (host for host in hosts if host.place.is_managed), key=lambda host: host.place.name
+    )
+    return [
+        FreeCards(
+            host=host.place.name,
+            model=row.model,
+            free=row.free,
+            held=row.held,
+            out_of_service=row.out_of_service,
+            free_slots=row.free_slots,
+        )
+        for host in managed
+        for row in tally([host])
+    ]
+
+
 def tally(hosts: Iterable[HostView], name: Callable[[str], str] = str) -> list[Tally]:
     """Count each card once. Models for which `name` gives the same are counted together."""
     rows: dict[tuple[Platform, str], Tally] = {}

@@ -14,6 +14,7 @@ from accelyard.api.request import ApiContext
 from accelyard.auth import first_tokens, local
 from accelyard.auth.gate import Gate
 from accelyard.auth.identity import Identity
+from accelyard.auth.logins import Logins
 from accelyard.auth.passwords import Passwords
 from accelyard.auth.policy import Policy
 from accelyard.auth.proxies import ForwardedClient, Proxies
@@ -112,9 +113,12 @@ class Service:
         gate = Gate(self.db, keystone or local.LocalIdentity(self.db), policy)
         proxies = Proxies(settings.trusted_proxies, settings.trust_any_proxy)
         self.simulator = DemoSimulator(self.conductor) if simulated else None
+        logins = Logins(self.db, keystone=keystone is not None)
         context = ApiContext(
             conductor=self.conductor,
             gate=gate,
+            logins=logins,
+            dashboard_port=lambda: self.dashboard.own_port,
             max_metric_cards=settings.max_metric_cards,
             public_endpoint=settings.public_endpoint,
             proxies=proxies,
@@ -136,11 +140,12 @@ class Service:
         pages = DashboardContext(
             conductor=self.conductor,
             gate=gate,
+            logins=logins,
             sessions=Sessions(self.db),
             passwords=passwords,
             simulator=self.simulator,
         )
-        self.dashboard = Dashboard(pages, api)
+        self.dashboard: Dashboard = Dashboard(pages, api)
         self.app: ASGIApp = ForwardedClient(self.dashboard, proxies, PREFIX)
 
     def close(self) -> None:

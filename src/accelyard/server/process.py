@@ -6,25 +6,29 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from socket import socket
 from typing import NamedTuple, Protocol
 
 import uvicorn
 
-from accelyard.agent.discovery import Discovery
+from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.loop import keep_reporting
+from accelyard.agent.sharing import local_socket
 from accelyard.conductor.kubernetes_sync.cluster_sync import Source
 from accelyard.conductor.service import Conductor
 from accelyard.config.dashboard import own_port
 from accelyard.config.files import Config
 from accelyard.config.secret_files import URL_FILE, make_private_folder, write_secret
-from accelyard.config.settings import ServerSettings, report_interval
+from accelyard.config.settings import AgentSettings, ServerSettings, report_interval
+from accelyard.model.addresses import is_loopback
+from accelyard.model.people.local_calls import socket_path
 from accelyard.server import database as server_database
 from accelyard.server import http, tls
 from accelyard.server.app import Service
 from accelyard.server.embedded_agents import EmbeddedAgents
+from accelyard.server.local_socket import InProcess
 
 LOG = logging.getLogger(__name__)
 
@@ -154,11 +158,24 @@ class ServerProcess:
             thread.start()
         _tune_interpreter()
         try:
-            server.run(self._sockets)
+            with self._local_socket(service, server, urls, hosts):
+                server.run(self._sockets)
         finally:
             stop.set()
             for thread in threads:
                 thread.join()
+
+    def _local_socket(
+        self, service: Service, server: uvicorn.Server, urls: Urls, hosts: Mapping[str, Discovery]
+    ) -> AbstractContextManager[None]:
+        """Vouch for this machine's Unix users, if it is one of the hosts."""
+        real = (name for name, discovery in hosts.items() if discovery.context.root == Path("/"))
+        if not ((host := next(real, None)) and AgentSettings.read(self._config).local_socket):
+            return nullcontext()
+        is_private = is_loopback(self._api_socket.getsockname()[0])
+        url = urls.api if is_private else urls.api.replace("127.0.0.1", own_fqdn() or host)
+        api = InProcess(service.app, server, url, host)
+        return local_socket.serving(socket_path(), api.forward)
 
 
 def _listen_for_dashboard(address: str, port: int | None) -> socket | None:

@@ -1,12 +1,15 @@
-"""Projects have no table. They are known by their tokens, claims, requests and holds."""
+"""Projects have no table. They are known by their users, tokens, claims, requests and holds."""
+
+from collections.abc import Collection
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from accelyard.store.tables import arqs, holds, tokens
+from accelyard.model.people.users import Role
+from accelyard.store.tables import arqs, holds, tokens, users
 
 # The smallest first. A claim that got its cards has holds.
-_COLUMNS = [tokens.c.project_id, arqs.c.project_id, holds.c.project_id]
+_COLUMNS = [users.c.project_id, tokens.c.project_id, arqs.c.project_id, holds.c.project_id]
 
 
 def is_known(conn: Connection, project_id: str) -> bool:
@@ -15,3 +18,14 @@ def is_known(conn: Connection, project_id: str) -> bool:
 
 def every(conn: Connection) -> set[str]:
     return set(filter(None, conn.scalars(sa.union(*map(sa.select, _COLUMNS)))))
+
+
+def open_to_groups(conn: Connection, names: Collection[str]) -> set[str]:
+    """Return those of the names that an admin has made a project for people.
+
+    A project that only a VM, a pod or a token has does not count, and nor does an admin's own.
+    """
+    of_people = sa.select(users.c.project_id).where(
+        users.c.project_id.in_(names), users.c.removed_at.is_(None), users.c.role != Role.ADMIN
+    )
+    return set(conn.scalars(of_people.distinct()))

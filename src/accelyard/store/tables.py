@@ -677,6 +677,20 @@ tokens = _table(
     _required("created_at", Time),
     Column("expires_at", Time),
     Column("revoked_at", Time),
+    # Set if it was made on a host's word, and is good for that host's cards only.
+    Column("host_name", Name),
+)
+
+users = _table(
+    "users",
+    # That of their Unix account. Their claims, holds and events have it as `user_id`.
+    _required("name", Name, unique=True),
+    _required("project_id", Name),
+    _required("role", sa.String(32)),
+    Column("full_name", Name),
+    Column("email", Name),
+    _required("created_at", Time),
+    Column("removed_at", Time),
 )
 
 # The authority that signs the certificates which servers make for themselves. At most one row.

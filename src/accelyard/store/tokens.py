@@ -21,6 +21,8 @@ class Token(Struct, frozen=True):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    # Set if it was made on a host's word, and is good for that host's cards only.
+    host_name: str | None
 
     @property
     def state(self) -> str:
@@ -37,6 +39,11 @@ def every(conn: Connection) -> list[Token]:
     return [Token(*row) for row in conn.execute(_ALL)]
 
 
+def active_named(conn: Connection, name: str) -> list[Token]:
+    named = (Token(*row) for row in conn.execute(_ALL.where(tokens.c.name == name)))
+    return [token for token in named if token.state == "active"]
+
+
 def by_hash(conn: Connection, *hashes: str) -> dict[str, Token]:
     matching = (Token(*row) for row in _BY_HASH.run(conn, hashes))
     return {token.secret_hash: token for token in matching}
@@ -48,3 +55,10 @@ def add(conn: Connection, **values: Any) -> None:
 
 def revoke(conn: Connection, token: Token) -> None:
     conn.execute(tokens.update().where(tokens.c.id == token.id).values(revoked_at=utcnow()))
+
+
+def forget_from_host(conn: Connection, name: str, host_name: str, *, keep: int) -> None:
+    """Delete all but the newest of the tokens that were made for a user on a host's word."""
+    theirs = _ALL.where(tokens.c.name == name, tokens.c.host_name == host_name)
+    older = [row.id for row in conn.execute(theirs)][:-keep]
+    conn.execute(tokens.delete().where(tokens.c.id.in_(older)))

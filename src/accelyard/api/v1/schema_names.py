@@ -15,7 +15,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims
+from accelyard.api.v1.sharing import claims, people_routes
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history
@@ -32,6 +32,7 @@ from accelyard.model.inventory import conditions, device_state, drains
 from accelyard.model.queue import status as queue_status
 
 SCHEMA_NAMES: dict[type, str] = {
+    **people_routes.SCHEMA_NAMES,
     capacity.Capacity: "Capacity",
     capacity.HostCapacity: "HostCapacity",
     cards.CardPlace: "CardPlace",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent, keep_reporting, keep_reporting_faults, start_watching
+from accelyard.agent.sharing import local_socket
 from accelyard.agent.worker import Worker, keep_polling
 from accelyard.cli import logs
 from accelyard.cli.agent_options import check_url, fingerprint_from
@@ -18,6 +19,7 @@ from accelyard.config.mistakes import read_config
 from accelyard.config.secret_files import make_private_folder, read_secret
 from accelyard.config.settings import AgentSettings, report_interval, service_login, state_folder
 from accelyard.model.errors import BadConfiguration
+from accelyard.model.people.local_calls import socket_path
 
 if TYPE_CHECKING:
     from accelyard.openstack.peer import Peer
@@ -56,7 +58,8 @@ def run(
         return changed
 
     threading.Thread(target=keep_reporting_faults, args=([agent], stop), daemon=True).start()
-    with closing(link):
+    path = socket_path(root.absolute()) if settings.local_socket else None
+    with closing(link), local_socket.serving(path, link.forward):
         keep_reporting(report, interval, stop)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import release as release_holds
+from accelyard.conductor.claims import owners
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
@@ -25,15 +26,22 @@ def find(conn: Connection, caller: Caller, name: str) -> Claim:
     start = name.strip().lower()
     visible = []
     if uuid := as_uuid(start):  # This uses the index, which not every database does for a prefix.
-        if (claim := claims.get(conn, uuid)) and caller.sees(claim.project_id):
+        if (claim := claims.get(conn, uuid)) and owners.may_see(caller, claim):
             visible = [claim]
     elif len(start) >= MIN_PREFIX:
         visible = claims.starting_with(conn, start, caller.scope)
+        visible = [claim for claim in visible if owners.may_see(caller, claim)]
     if len(visible) > 1:
         raise Invalid(f"Several claims start with {quoted(name)}: give more of the UUID.")
     if not visible:
         raise NotFound(f"There is no claim {quoted(name)}.")
     return visible[0]
+
+
+def find_to_change(conn: Connection, caller: Caller, name: str) -> Claim:
+    """Find a claim, for its owner, a manager of its project or an admin."""
+    owners.require_control(caller, claim := find(conn, caller, name))
+    return claim
 
 
 def show(conn: Connection, caller: Caller, name: str) -> ClaimView:
@@ -53,7 +61,12 @@ def page(
         None if selector is None else [*hosts.selected(conn, labels.selector(selector)).values()]
     )
     claim_rows = claims.page(
-        conn, caller.scope, after, limit, ended_too=ended_too, host_names=names
+        conn,
+        caller.scope,
+        after,
+        limit,
+        ended_too=ended_too,
+        host_names=[caller.host] if caller.host else names,
     )
     return list(zip((claim.id for claim in claim_rows), views(conn, claim_rows), strict=True))
 
@@ -92,7 +105,7 @@ def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimV
     It is never shortened, and a call that is repeated adds nothing. On a host that is draining, it
     gets no further than the drain's deadline.
     """
-    claim, now = find(conn, caller, name), utcnow()
+    claim, now = find_to_change(conn, caller, name), utcnow()
     until = expiry(now, duration)
     if claim.state not in HOLDING:
         raise Conflict(f"Claim {claim.uuid} is {claim.state}: make a new one.")
@@ -123,13 +136,13 @@ def _capped(conn: Connection, claim: Claim, until: datetime, now: datetime) -> d
 
 def release(conn: Connection, caller: Caller, name: str) -> ClaimView:
     """Release a claim. A second release changes nothing."""
-    _end(conn, caller, (claim := find(conn, caller, name)).uuid)
+    _end(conn, caller, (claim := find_to_change(conn, caller, name)).uuid)
     return show(conn, caller, claim.uuid)
 
 
 def release_open(conn: Connection, caller: Caller, name: str) -> str:
     """Release a claim and return its UUID, but refuse one that has already ended."""
-    if (claim := find(conn, caller, name)).state not in OPEN:
+    if (claim := find_to_change(conn, caller, name)).state not in OPEN:
         raise Conflict(f"Claim {claim.uuid} has already ended: it is {claim.state}.")
     _end(conn, caller, claim.uuid)
     return claim.uuid

@@ -110,6 +110,13 @@ SECTIONS = [
                 "authorities. It is not needed if the server made its own certificate and the "
                 "agent has a join token.",
             ),
+            cfg.BoolOpt(
+                "local_socket",
+                default=True,
+                help="Whether the agent vouches for this host's Unix users, so that they can claim "
+                "its cards without a token. It listens on `/run/accelyard/agent.sock`, or on the "
+                "path in the variable `ACCELYARD_SOCKET`.",
+            ),
         ],
     ),
     Section(

@@ -1,0 +1,1 @@
+"""The agent's part in sharing a host among people."""

@@ -1,0 +1,41 @@
+"""Who may see a claim, and who may change it."""
+
+from msgspec.structs import replace
+
+from accelyard.model.allocation.claims import Claim, NewClaim
+from accelyard.model.caller import Caller
+from accelyard.model.errors import Forbidden, quoted
+from accelyard.model.names import may_be_one_host
+from accelyard.model.people.users import Role
+
+
+def may_see(caller: Caller, claim: Claim) -> bool:
+    """Return whether the claim is of the caller's project, and of their host if they have one."""
+    host = (claim.host_name or claim.asked_host or "").lower()
+    return caller.sees(claim.project_id) and (caller.host is None or caller.host.lower() == host)
+
+
+def may_control(caller: Caller, project_id: str | None, user_id: str | None) -> bool:
+    """Return whether the caller is the owner, a manager of the project, or an admin."""
+    is_entitled = caller.is_admin or Role.MANAGER in caller.roles or caller.user_id == user_id
+    return caller.sees(project_id) and is_entitled
+
+
+def require_control(caller: Caller, claim: Claim) -> None:
+    if not may_control(caller, claim.project_id, claim.user_id):
+        raise Forbidden(
+            f"Claim {claim.uuid} belongs to {claim.user_id}. Only its owner, a manager of "
+            f"{claim.project_id} or an admin may end or change it."
+        )
+
+
+def on_callers_host(caller: Caller, new: NewClaim) -> NewClaim:
+    """Confine a new claim to the host that vouches for its caller, if one does."""
+    if caller.host is None:
+        return new
+    if new.host and not may_be_one_host(new.host.strip(), caller.host):
+        raise Forbidden(
+            f"Without a token you may claim only on {caller.host}. Log in to {quoted(new.host)}, "
+            "or sign in with: accelyard login"
+        )
+    return replace(new, host=caller.host)

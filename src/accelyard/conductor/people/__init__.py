@@ -1,0 +1,1 @@
+"""The list of users, and who a caller is."""
