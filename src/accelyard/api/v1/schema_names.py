@@ -26,6 +26,7 @@ from accelyard.model import work as work_model
 from accelyard.model.allocation import claims as claims_model
 from accelyard.model.allocation import needs
 from accelyard.model.allocation import profiles as profiles_model
+from accelyard.model.hardware import parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
@@ -33,6 +34,7 @@ from accelyard.model.queue import status as queue_status
 
 SCHEMA_NAMES: dict[type, str] = {
     **people_routes.SCHEMA_NAMES,
+    parts.Part: "Part",
     capacity.Capacity: "Capacity",
     capacity.HostCapacity: "HostCapacity",
     cards.CardPlace: "CardPlace",
