@@ -12,7 +12,7 @@ from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.quotas.ledger import Ledger
 from accelyard.model.quotas.limits import UNLIMITED, Quota, Quotas, model_key
 from accelyard.store.database import Replay
-from accelyard.store.tables import devices, holds, quotas
+from accelyard.store.tables import deployables, devices, holds, quotas
 
 _LIMITS = ("cards", "cards_per_user", "longest_s")
 _STORED_UNLIMITED = -1
@@ -57,6 +57,17 @@ def ledger(conn: Connection, project_id: str | None = None) -> Ledger:
 def held_by(conn: Connection, claim_uuid: str) -> list[CardFacts]:
     """Return a claim's cards, as `ledger` counts them."""
     return list(map(_card, conn.execute(_HELD.where(holds.c.instance_uuid == claim_uuid))))
+
+
+def kinds_of_card(conn: Connection) -> list[CardFacts]:
+    """Return each kind of card that an agent has reported."""
+    name = sa.func.coalesce(devices.c.model_name, devices.c.model)
+    of_agents = sa.exists().where(deployables.c.device_id == devices.c.id)
+    kinds = sa.select(devices.c.vendor, name, devices.c.memory_mib).where(of_agents).distinct()
+    return [
+        CardFacts(vendor=vendor_name(vendor), model=model, memory_mib=memory_mib)
+        for vendor, model, memory_mib in conn.execute(kinds)
+    ]
 
 
 def lock(conn: Connection, project_id: str) -> bool:

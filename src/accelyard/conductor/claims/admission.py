@@ -1,15 +1,20 @@
 """The rules that a claim must pass as it takes its cards, beyond their being free."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.handle_selection import BindFailed
-from accelyard.model.allocation.claims import Claim
+from accelyard.model import times
+from accelyard.model.allocation.claims import Claim, NewClaim
 from accelyard.model.allocation.needs import facts_of
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.store import hosts
+from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota, spoken_length
+from accelyard.store import claims, hosts, quotas
+from accelyard.store.database import utcnow
 
 
 def admit(conn: Connection, claim: Claim, cards: Sequence[DeployableStatus]) -> None:
@@ -19,6 +24,48 @@ def admit(conn: Connection, claim: Claim, cards: Sequence[DeployableStatus]) -> 
     cards might do, and any other error if none would. Either undoes the transaction.
     """
     _check_still_suitable(conn, claim, cards)
+    if quotas.lock(conn, claim.project_id):
+        _check_quotas(conn, claim)
+
+
+def within_longest(conn: Connection, project_id: str, user_id: str, new: NewClaim) -> NewClaim:
+    """Refuse a claim that asks for longer than its quota allows, and end any other in time."""
+    if not (longest := quotas.every(conn, project_id).longest(project_id, user_id)):
+        return new
+    allowed = spoken_length(longest.total_seconds())
+    if new.duration and times.duration(new.duration, "A claim's duration") > longest:
+        raise NeverWithinQuota(
+            f"The quota of project {project_id} lets a claim last {allowed}, not {new.duration}."
+        )
+    return replace(new, duration=new.duration or allowed, release_on_expiry=True)
+
+
+def check_extension(conn: Connection, claim: Claim, until: datetime) -> None:
+    """Refuse to let a claim run for longer, from its start, than its quota allows."""
+    longest = quotas.every(conn, claim.project_id).longest(claim.project_id, claim.user_id)
+    if longest and until > (last := (claim.started_at or claim.created_at) + longest):
+        left = (last - utcnow()).total_seconds() // 60 * 60
+        can_gain = left > 0 and claim.expires_at and claim.expires_at < last - timedelta(minutes=1)
+        remedy = f"Ask for {spoken_length(left)} or less." if can_gain else "Make a new claim."
+        raise OverQuota(
+            f"The quota of project {claim.project_id} lets a claim last "
+            f"{spoken_length(longest.total_seconds())}, which for this one is until "
+            f"{times.spoken(last)}. {remedy}"
+        )
+
+
+def _check_quotas(conn: Connection, claim: Claim) -> None:
+    project_id, user_id = claim.project_id, claim.user_id
+    ledger, own = quotas.ledger(conn, project_id), quotas.held_by(conn, claim.uuid)
+    ledger.remove(project_id, user_id, own)
+    if reason := ledger.why_not(project_id, user_id, own):
+        raise OverQuota(reason)
+    # The quota may have been set since the claim was made, as while it waited in the queue.
+    if longest := ledger.quotas.longest(project_id, user_id):
+        last = utcnow() + longest
+        claims.update(
+            conn, claim, expires_at=min(claim.expires_at or last, last), release_on_expiry=True
+        )
 
 
 def _check_still_suitable(

@@ -147,6 +147,7 @@ class ClaimCreator:
     ) -> None:
         try:
             scheduler.check_could_fit()
+            scheduler.keep_within_quotas(claim.project_id, claim.user_id)
             images = {
                 image for group in groups_for(wanted, []) for image in bitstream_requests(group)
             }
@@ -315,6 +316,7 @@ def _begin(
         return earlier, False
     if problem := ignored_keys(groups_for(wanted, [])):
         raise Invalid(f"The device profile {name} cannot be claimed. {problem}")
+    new = admission.within_longest(conn, project_id, caller.user_id, new)
     expires_at = expiry(now, new.duration) if new.duration else None
     claims.add(
         conn,

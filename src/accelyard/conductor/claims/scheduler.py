@@ -17,7 +17,8 @@ from accelyard.model.allocation.profiles import Group, Profile, amounts
 from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.store import hosts
+from accelyard.model.quotas import fit as quota_fit
+from accelyard.store import hosts, quotas
 from accelyard.store.database import Database
 
 HOSTS_NAMED = 3
@@ -51,7 +52,7 @@ class Scheduler:
         self._placement = placement
         # By deployable id: the only units that it may choose from.
         self.only_units: Mapping[int, int] | None = None
-        # Which cards a need may be given together.
+        # Which cards may be given together.
         self.permitted: need_fit.Permitted = need_fit.always
         # By host id: what has been read from the database, and what the fleet cache expects.
         self._read: dict[int, list[DeployableCapacity]] = {}
@@ -105,6 +106,14 @@ class Scheduler:
                 message += f" It could fit on {others}."
             raise NeverFits(message)
 
+    def keep_within_quotas(self, project_id: str, user_id: str) -> None:
+        """Choose only cards that the quotas allow. Raise OverQuota if they allow none that suit."""
+        ledger = self._db.read(quotas.ledger, project_id)
+        self.permitted = quota_fit.permitted_by(ledger, project_id, user_id)
+        if self.permitted is not need_fit.always:
+            kinds = self.kinds_of_host(current=True)
+            quota_fit.check(self._wanted, kinds, ledger, project_id, user_id)
+
     def kinds_of_host(self, *, current: bool) -> list[list[DeployableCapacity]]:
         """Return the deployables of the hosts that it may choose, once for those that are alike."""
         if self._only_host:
@@ -122,6 +131,10 @@ class Scheduler:
 
     def why_nowhere(self, last_failure: str) -> str:
         """Explain why no host has room. `last_failure` is why the last try failed, if one did."""
+        if self.permitted is not need_fit.always and not last_failure:
+            kinds = dict(enumerate(host for host, _ in self._alike()))
+            if quota_fit.choose(self._wanted, kinds, need_fit.always):
+                last_failure = "The free cards that suit it would be over a quota."
         if isinstance(profile := self._wanted, Need):
             fleet = ((host, len(names)) for host, names in self._alike())
             causes = [last_failure] if last_failure else need_fit.why_not_now(profile, fleet)
@@ -161,9 +174,7 @@ class Scheduler:
     def _choose(
         self, fleet: Mapping[int, list[DeployableCapacity]]
     ) -> tuple[int, list[DeployableCapacity]] | None:
-        if isinstance(self._wanted, Need):
-            return need_fit.choose(self._wanted, fleet, self.permitted)
-        return capacity.choose(self._wanted.groups, fleet)
+        return quota_fit.choose(self._wanted, fleet, self.permitted)
 
     def _best(
         self, chosen_by_others: Mapping[str, int], *, current: bool

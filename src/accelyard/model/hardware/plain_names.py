@@ -4,8 +4,10 @@ What is typed must be made of whole words of the model's name, in any case and w
 punctuation. So `a10` is not an A100, and `l4` is not an L40S.
 """
 
+import difflib
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 from accelyard.model.hardware import memory
@@ -31,9 +33,15 @@ def is_called(typed: str, model: str, vendor: str, memory_mib: int | None) -> bo
     return bool(asked) and len(asked) in reached
 
 
+def suggestion(typed: str, models: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest name of one of these models, or nothing."""
+    near = difflib.get_close_matches("".join(words(typed)), sorted({*map(short, models)}), n=1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
 def short(model: str) -> str:
     """Return the least that people would type for a model: its first word with a digit."""
-    return next((word for word in words(model) if re.search("[0-9]", word)), model)
+    return next((word for word in words(model) if re.search("[0-9]", word)), model.lower())
 
 
 def _spellings(model: str, vendor: str, memory_mib: int | None) -> set[str]:

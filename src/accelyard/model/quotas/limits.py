@@ -46,6 +46,14 @@ class Quota(Struct, frozen=True, kw_only=True):
         parts = (self.project_id or "default", self.user_id, self.model)
         return "/".join(filter(None, parts))
 
+    def includes(self, project_id: str | None, user_id: str | None, model: str | None) -> bool:
+        """Return whether those name this quota, or one that narrows it to a user or a model."""
+        return (
+            self.project_id == project_id
+            and self.user_id in (None, user_id)
+            and model_key(self.model) in ("", model_key(model))
+        )
+
 
 class Limit(NamedTuple):
     """The most cards that a project may hold, or one user in it."""
@@ -140,9 +148,9 @@ def number(cards: float) -> int | float:
     return int(rounded) if (rounded := round(float(cards), 2)).is_integer() else rounded
 
 
-def spoken_length(length: timedelta) -> str:
+def spoken_length(length_s: float) -> str:
     """Write a length of time as it may be typed, such as `3d` or `1h30m`."""
-    left, parts = int(length.total_seconds()), []
+    left, parts = int(length_s), []
     for unit, seconds in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, seconds)
         parts += [f"{count}{unit}"] if count else []
