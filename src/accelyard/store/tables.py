@@ -89,6 +89,8 @@ hosts = _table(
     Column("labels", Document),
     # A hash that is the same for two host names of one machine.
     Column("machine", Hash, index=True),
+    # The boot id of the kernel that its agent runs on. Unlike `boot_id`, it is never simulated.
+    Column("runs_on", Uuid, index=True),
     _flag("sees_guests"),
     # Its agent can be asked for a fresh report.
     _flag("answers_checks"),
@@ -525,6 +527,13 @@ claims = _table(
     Column("duration_s", sa.BigInteger),
     # When it got its cards.
     Column("started_at", Time),
+    # The processes that it ends with, the host whose agent watches them, and when that agent is to
+    # be told, if it has not been yet.
+    Column("program", Document),
+    Column("watcher_id", Id, index=True),
+    Column("tell_watcher_at", Time, index=True),
+    # Where no agent can see them: the server's uptime when its client was last heard.
+    Column("heard_uptime", sa.Double),
 )
 
 quotas = _table(
