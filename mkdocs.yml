@@ -42,6 +42,7 @@ nav:
       - how-to/program-fpgas.md
       - how-to/shared-devices.md
       - how-to/deploy.md
+      - how-to/people.md
       - how-to/access.md
       - how-to/back-up-and-restore.md
       - how-to/high-availability.md

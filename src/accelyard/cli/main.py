@@ -28,7 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.sharing import claim
+from accelyard.cli.commands.sharing import claim, login, user
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
@@ -49,6 +49,8 @@ app.add_typer(device.app, name="device")
 app.add_typer(host.app, name="host")
 app.add_typer(profile.app, name="profile")
 app.add_typer(claim.app, name="claim")
+app.add_typer(user.app, name="user")
+app.add_typer(login.app)
 app.add_typer(fault.app, name="fault")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(reports.app)
@@ -66,6 +68,12 @@ CLIENTS = {
     "host",
     "profile",
     "claim",
+    "user",
+    "login",
+    "logout",
+    "whoami",
+    "dashboard",
+    "free",
     "fault",
     "breaker",
     "capacity",

@@ -9,7 +9,7 @@ from accelyard.cli.output import say, show
 Item = dict[str, Any]
 
 DEVICE = ("device", "platform", "model", "state", "held", "holders", "reason")
-HOLD = ("kind", "holder", "project", "device", "model", "since", "until")
+HOLD = ("kind", "holder", "project", "device", "model", "since", "until", "owner")
 OCCUPANT = ("kind", "uuid", "project_id", "cards", "expires_at", "note")
 EVENT = ("at", "user_id", "action", "subject", "detail")
 PLACE = ("host", "local_id", "since", "until")
@@ -76,4 +76,5 @@ def _holder(item: Item) -> str:
     if "namespace" in item:
         return f"{item['kind']} {item['namespace']}/{item['pod'] or item['claim']}"
     name = f"claim {item['uuid'][:8]}" if item["kind"] == "claim" else f"VM {item['instance_uuid']}"
-    return f"{name} ({item['project_id']})"
+    owner = f" of {item['owner']}" if item.get("owner") else ""
+    return f"{name}{owner} ({item['project_id']})"

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import os
 
+from accelyard.client import saved_login
 from accelyard.client.login import Login
 from accelyard.model.errors import BadConfiguration, Invalid, quoted
 
@@ -27,7 +28,8 @@ def find(
     """Find the server and the token to use. `url` and `token` replace the ACCELYARD_ variables.
 
     A state folder that is given comes first. Next are the ACCELYARD_ variables, OpenStack's
-    variables, the default state folders, and last the socket of this host's agent.
+    variables, what `accelyard login` has saved, the default state folders, and last the socket of
+    this host's agent.
     """
     url_source = "The URL" if url else "ACCELYARD_URL"
     token_source = "The argument `token`" if token else "ACCELYARD_TOKEN"
@@ -47,7 +49,7 @@ def find(
         return login
     raise BadConfiguration(
         "Say where the server is: set ACCELYARD_URL and ACCELYARD_TOKEN, or OS_CLOUD, or source an "
-        "openrc, or give the --state-dir of a server on this machine."
+        "openrc, or give the --state-dir of a server on this machine, or run: accelyard login URL"
     )
 
 
@@ -68,6 +70,9 @@ def _from_surroundings(url: str, token: str) -> Login | None:
         from accelyard.client.openstack_login import sign_in
 
         return sign_in(url)
+    # The saved token is never sent to a URL that came from elsewhere.
+    if not token and (saved := saved_login.read()) and url.rstrip("/") in ("", saved[0]):
+        return Login(saved[0], lambda: saved[1])
     home = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
     for name in ("accelyard", "accelyard-demo"):
         folder = os.environ.get("OS_DEFAULT__STATE_PATH") or f"{home}/{name}"

@@ -24,7 +24,7 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
-from accelyard.dashboard.pages.sharing import claims
+from accelyard.dashboard.pages.sharing import claims, people
 from accelyard.dashboard.request import PageRequest
 
 PUBLIC = "public"
@@ -94,6 +94,13 @@ ROUTES = (
     Route(_FORM, "profiles/{name}/claim", claims.create, rules.CLAIM, pool=Pool.UPSTREAM),
     Route(_FORM, "profiles/{name}/delete", profile_forms.delete, rules.DELETE_PROFILE),
     Route(_FORM, "new-profile", profile_forms.create, rules.NEW_PROFILE),
+    Route(_PAGE, "free", people.free, rules.CAPACITY),
+    Route(_PAGE, "people", people.index, rules.USERS),
+    Route(_FORM, "people/{user}/change", people.change, rules.CHANGE_USERS),
+    Route(_FORM, "people/{user}/remove", people.remove, rules.CHANGE_USERS),
+    Route(_FORM, "people/{user}/token", people.new_token, rules.NEW_TOKEN),
+    Route(_FORM, "new-user", people.add, rules.CHANGE_USERS),
+    Route(_FORM, "import-people", people.import_list, rules.CHANGE_USERS, takes_image=True),
     Route(_PAGE, "usage", history_pages.usage, rules.USAGE),
     Route(_PAGE, "usage.csv", history_pages.usage_csv, rules.USAGE),
     Route(_PAGE, "events", history_pages.events, rules.EVENTS),

@@ -59,8 +59,11 @@ class _History:
                 ended.append(fault.hours_ago)
         for start, end in self._periods(booking.kind, max(ended), popular=booking.age is not None):
             project = self._rng.choice([*scenario.USERS, *[booking.project] * 12])
-            who = {"project_id": project, "user_id": scenario.USERS[project]}
             holder = made_up_uuid(self._rng.random())
+            who = {
+                "project_id": project,
+                "user_id": scenario.user_of(booking.kind, project, holder),
+            }
             common = who | {"profile_name": booking.profile, "host_name": booking.host}
             if booking.kind == "claim":
                 self.claims.append(

@@ -10,6 +10,7 @@ from accelyard.conductor.allocation import arqs, binding, profiles
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.claims import create as claims_create
 from accelyard.conductor.inventory import drains, labels, quarantine
+from accelyard.conductor.people import users
 from accelyard.demo import cluster_objects, scenario
 from accelyard.demo.clusters import Watch
 from accelyard.demo.holds import moment
@@ -22,6 +23,7 @@ from accelyard.model.caller import Caller
 from accelyard.model.errors import Unavailable
 from accelyard.model.events import Action
 from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.people.users import Entry, Role
 from accelyard.store import claims, demo, deployables, events, hosts, nodes
 from accelyard.store import clusters as stored_clusters
 from accelyard.store.database import utcnow
@@ -45,6 +47,7 @@ def seed(conn: Connection, seeded: float) -> None:
             description=f"{spec.description}. Simulated.",
         )
         profiles.create(conn, _OPERATOR, new)
+    users.import_list(conn, _OPERATOR, [*_people()])
     for host in hosts.page(conn):
         labels.change(conn, _OPERATOR, host.name, scenario.labels_of(host.name), ())
     demo.backdate(conn, datetime.min, opened := moment(seeded - scenario.AGE_S))
@@ -67,6 +70,13 @@ def seed(conn: Connection, seeded: float) -> None:
     demo.backdate_faults(conn, moment(seeded - scenario.SICK.hours_ago * HOUR))
 
 
+def _people() -> Iterator[Entry]:
+    for project, names in scenario.PEOPLE.items():
+        for name in names:
+            role = Role.MANAGER if name == names[0] else Role.MEMBER
+            yield Entry(name=name, project_id=project, role=role, email=f"{name}@example.org")
+
+
 def cards_of(conn: Connection, booking: Booking) -> list[DeployableStatus]:
     host = hosts.by_name(conn, booking.host)
     cards = sorted(
@@ -85,7 +95,10 @@ def _add_clusters(conn: Connection, seeded: float) -> None:
 
 
 def _caller(booking: Booking) -> Caller:
-    user, roles = scenario.USERS[booking.project], frozenset({"member"})
+    user, roles = (
+        scenario.user_of(booking.kind, booking.project, booking.holder),
+        frozenset({"member"}),
+    )
     return Caller(user_id=user, project_id=booking.project, roles=roles, via_service=True)
 
 

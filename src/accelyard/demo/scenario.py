@@ -86,7 +86,17 @@ USERS = {
     "design-studio": "desktop-broker",
     "platform-ci": "ci-runner",
 }
+# Project -> the accounts that own its claims. The first is its manager.
+PEOPLE = {
+    project: [f"student{3 * number + n:02}" for n in (1, 2, 3)]
+    for number, project in enumerate(USERS)
+}
 OPERATOR = "on-call"
+
+
+def user_of(kind: str, project: str, holder: str) -> str:
+    """Return who has a VM or a claim. A project's people have more or less of its claims."""
+    return USERS[project] if kind == "vm" else PEOPLE[project][int(holder[:4], 16) % 7 // 3]
 
 
 class Booking(NamedTuple):

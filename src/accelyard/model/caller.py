@@ -27,3 +27,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     def sees(self, project_id: str | None) -> bool:
         """Return whether it may see a project's things. What has no project is for admins alone."""
         return self.is_admin or project_id == self.project_id
+
+    def controls(self, project_id: str | None, owner: str | None) -> bool:
+        """Return whether it is a thing's owner, a manager of its project, or an admin."""
+        is_entitled = self.is_admin or "manager" in self.roles or self.user_id == owner
+        return is_entitled and self.sees(project_id)

@@ -61,12 +61,14 @@ class HolderMail(Receiver):
         url: str,
         users: Mapping[str, str],
         projects: Mapping[str, str],
+        listed_address: Callable[[str], str | None],
         ask_keystone: Callable[[str], str | None] | None,
     ) -> None:
         super().__init__("holders", Audience.HOLDERS)
         self._url = url
         self._users = users
         self._projects = projects
+        self._listed_address = listed_address
         self._ask_keystone = ask_keystone
         self._arguments = _parse(url, "[notify] holder_url")
         if not isinstance(_service(self._arguments), NotifyEmail):
@@ -84,7 +86,7 @@ class HolderMail(Receiver):
         of_project = self._projects.get(recipient.project_id)
         if not recipient.user_id:
             return of_project is not None
-        if own := self._users.get(recipient.user_id):
+        if own := self._own_address(recipient.user_id):
             return own != of_project
         return self._ask_keystone is not None or of_project is None
 
@@ -92,9 +94,12 @@ class HolderMail(Receiver):
         service = _service({**self._arguments, "targets": [self._address(recipient)]})
         _notify(service, digest, self._url)
 
+    def _own_address(self, user: str) -> str | None:
+        return self._users.get(user) or self._listed_address(user)
+
     def _address(self, recipient: Recipient) -> str:
         user = recipient.user_id
-        address = self._users.get(user) if user else self._projects.get(recipient.project_id)
+        address = self._own_address(user) if user else self._projects.get(recipient.project_id)
         if not address and user and self._ask_keystone:
             address = self._ask_keystone(user)
         if not address:

@@ -40,6 +40,7 @@ from accelyard.server import receivers
 from accelyard.server.jobs import notification_jobs, periodic_jobs
 from accelyard.server.simulator import DemoSimulator
 from accelyard.server.tls import Transport, prepare
+from accelyard.store import users
 
 if TYPE_CHECKING:
     from accelyard.cyborg_rpc.wiring import Bridge
@@ -76,7 +77,7 @@ class Service:
         passwords = Passwords(config) if keystone else None
         bridge = _bridge(config)
         notify = NotifySettings.read(config)
-        notified = receivers.configured(config, notify)
+        notified = receivers.configured(config, notify, self._listed_address)
         if simulated and not notified:
             notified = receivers.previews()
         for section, peer in (("placement", placement), ("nova", nova)):
@@ -147,6 +148,9 @@ class Service:
         )
         self.dashboard: Dashboard = Dashboard(pages, api)
         self.app: ASGIApp = ForwardedClient(self.dashboard, proxies, PREFIX)
+
+    def _listed_address(self, name: str) -> str | None:
+        return self.db.read(users.email_of, name)
 
     def close(self) -> None:
         self.conductor.periodic_jobs.stop()

@@ -1,5 +1,7 @@
 """Build the receivers of notifications that the configuration names."""
 
+from collections.abc import Callable
+
 from accelyard.config.files import Config
 from accelyard.config.notify import NotifySettings
 from accelyard.model.notices import Audience
@@ -8,8 +10,15 @@ from accelyard.notifiers.webhook import Webhook
 from accelyard.openstack.users import Users
 
 
-def configured(config: Config, settings: NotifySettings) -> list[Receiver]:
-    """Return the receivers, or raise BadConfiguration. None of them is contacted."""
+def configured(
+    config: Config,
+    settings: NotifySettings,
+    listed_address: Callable[[str], str | None] = lambda _: None,
+) -> list[Receiver]:
+    """Return the receivers, or raise BadConfiguration. None of them is contacted.
+
+    `listed_address` gives the address that the list of users has for a name.
+    """
     receivers: list[Receiver] = []
     if settings.urls or settings.holder_url:
         from accelyard.notifiers.apprise_urls import AppriseUrl, HolderMail  # This import is slow.
@@ -19,7 +28,9 @@ def configured(config: Config, settings: NotifySettings) -> list[Receiver]:
             login = settings.keystone_login
             addresses = (settings.user_addresses, settings.project_addresses)
             ask_keystone = Users(config, login).address if login else None
-            receivers.append(HolderMail(settings.holder_url, *addresses, ask_keystone))
+            receivers.append(
+                HolderMail(settings.holder_url, *addresses, listed_address, ask_keystone)
+            )
     if settings.webhook_url:
         keys, ca_file = settings.webhook_keys, settings.webhook_ca_file
         receivers.append(Webhook(settings.webhook_url, keys, ca_file))

@@ -21,8 +21,8 @@ def hours_held(
 ) -> list[Row]:
     """Sum the hours for which devices were held, for each kind of holder and each name.
 
-    `by` is "project", "host" or "model", and a name may take several columns. Pods that run inside
-    one of our own holders are left out, since that holder's hold counts their card already.
+    `by` is "project", "user", "host" or "model", and a name may take several columns. Pods that run
+    inside one of our own holders are left out, since that holder's hold counts their card already.
     """
     # Holds from before a card's plain name was known have its long one.
     plain = sa.select(devices.c.model_name).where(
@@ -32,6 +32,7 @@ def hours_held(
     renamed = sa.case((holds.c.model.in_(long_names), plain.scalar_subquery()))
     name: Any = {
         "project": holds.c["project_id", "cluster", "namespace"],
+        "user": [holds.c.user_id],
         "host": holds.c["cluster", "host_name"],
         "model": [sa.func.coalesce(renamed, holds.c.model).label("shown")],
     }[by]

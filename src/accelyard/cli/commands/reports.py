@@ -27,6 +27,7 @@ _FINDING = ("kind", "subject", "problem", "remedy", "fixable", "fixed")
 
 class By(StrEnum):
     PROJECT = "project"
+    USER = "user"
     MODEL = "model"
     HOST = "host"
 

@@ -6,7 +6,6 @@ from accelyard.model.allocation.claims import Claim, NewClaim
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Forbidden, quoted
 from accelyard.model.names import may_be_one_host
-from accelyard.model.people.users import Role
 
 
 def may_see(caller: Caller, claim: Claim) -> bool:
@@ -15,14 +14,8 @@ def may_see(caller: Caller, claim: Claim) -> bool:
     return caller.sees(claim.project_id) and (caller.host is None or caller.host.lower() == host)
 
 
-def may_control(caller: Caller, project_id: str | None, user_id: str | None) -> bool:
-    """Return whether the caller is the owner, a manager of the project, or an admin."""
-    is_entitled = caller.is_admin or Role.MANAGER in caller.roles or caller.user_id == user_id
-    return caller.sees(project_id) and is_entitled
-
-
 def require_control(caller: Caller, claim: Claim) -> None:
-    if not may_control(caller, claim.project_id, claim.user_id):
+    if not caller.controls(claim.project_id, claim.user_id):
         raise Forbidden(
             f"Claim {claim.uuid} belongs to {claim.user_id}. Only its owner, a manager of "
             f"{claim.project_id} or an admin may end or change it."

@@ -86,7 +86,7 @@ class Delivery:
         """Make and send the messages that are due, and return whether there may be more."""
         ready = self._db.read(self._ready, force)
         for recipient in ready:
-            self._db.write(self._make_message, recipient)
+            self._db.write(self._make_message, recipient, self._receiver.wants(recipient))
         due = self._db.read(messages.due, self._receiver.name, _horizon(force), BATCH)
         # After a failure, new notices are looked for before more of the old messages are tried.
         return all(self._send(message_id, force) for message_id in due) and len(due) == BATCH
@@ -108,9 +108,9 @@ class Delivery:
             and (now - newest >= quiet or abs(now - oldest) >= MAX_PERIODS * quiet)
         ]
 
-    def _make_message(self, conn: Connection, recipient: Recipient) -> None:
+    def _make_message(self, conn: Connection, recipient: Recipient, wanted: bool) -> None:
         digest = notices.take(conn, self._receiver.name, recipient, MAX_LISTED)
-        if digest.notices and self._receiver.wants(recipient):
+        if digest.notices and wanted:
             messages.add(conn, self._receiver.name, recipient, digest, utcnow())
 
     def _send(self, message_id: int, force: bool) -> bool:

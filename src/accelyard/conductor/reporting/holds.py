@@ -29,6 +29,8 @@ class Hold(Struct, frozen=True):
     until: datetime | None
     # Only Kubernetes tells us names.
     name: str | None
+    # Whose claim it is.
+    owner: str | None
 
 
 def list_holds(
@@ -73,4 +75,5 @@ def _hold(row: Row) -> Hold:
         since=utc(row.started_at),
         until=utc(row.ended_at),
         name=(row.share.get("pod") or row.share.get("claim")) if row.share else None,
+        owner=row.user_id if row.kind == "claim" else None,
     )

@@ -1,4 +1,4 @@
-"""Add up the hours for which devices were held, by project, model or host."""
+"""Add up the hours for which devices were held, by project, user, model or host."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -17,13 +17,15 @@ from accelyard.store.database import utcnow
 from accelyard.store.usage import hours_held
 
 DEFAULT_PERIOD = timedelta(days=30)
+# Pods have no user, and nor have the VMs that Nova gives cards by itself.
+NO_USER = "(no user)"
 
 
 class UsageQuery(Struct, frozen=True):
     # A time or an age. The default is the last 30 days.
     since: str | None = None
     until: str | None = None
-    by: Literal["project", "model", "host"] = "project"
+    by: Literal["project", "user", "model", "host"] = "project"
 
 
 class UsageRow(Struct, frozen=True):
@@ -90,7 +92,8 @@ def sum_usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
     for row in held:
         kind, *parts, weighted, unweighted = row
         name = project_of(row) if query.by == "project" else "/".join(filter(None, parts))
-        name = model_names.get(name or "", name) or "unknown"
+        nameless = NO_USER if query.by == "user" else "unknown"
+        name = model_names.get(name or "", name) or nameless
         totals[name].add(kind, float(weighted or 0), float(unweighted or 0))
     rows = [hours.as_row(name) for name, hours in totals.items()]
     rows.sort(key=lambda row: (-row.hours, row.name))

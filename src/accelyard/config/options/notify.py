@@ -48,7 +48,7 @@ SECTIONS = [
                 "user_addresses",
                 sample_default="ann:ann@example.org, bo:bo@example.org",
                 help="The mail address of each user, by a local token's name or a Keystone user's "
-                "id. The option may be repeated.",
+                "id. It overrules the list of users. The option may be repeated.",
             ),
             cfg.MultiStrOpt(
                 "project_addresses",

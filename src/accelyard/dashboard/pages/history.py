@@ -20,8 +20,19 @@ from accelyard.model.names import as_uuid
 from accelyard.model.spreadsheets import write_csv
 
 CHARTED = 10
-GROUPINGS = {"project": "Project", "model": "Model", "host": "Host"}
-ACTIONS = ("arq", "claim", "device", "host", "program", "clean", "profile", "doctor", "token")
+GROUPINGS = {"project": "Project", "user": "User", "model": "Model", "host": "Host"}
+ACTIONS = (
+    "arq",
+    "claim",
+    "device",
+    "host",
+    "program",
+    "clean",
+    "profile",
+    "doctor",
+    "token",
+    "user",
+)
 _ORDERS: Orders[UsageRow] = {name: attrgetter(name) for name in UsageRow.__struct_fields__}
 
 

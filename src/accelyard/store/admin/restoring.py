@@ -41,6 +41,8 @@ _UNSAFE_TO_FORGET = {
     "FROM accelyard_hosts WHERE retired_hash IS NOT NULL",
     "that the token {} is revoked": "SELECT secret_hash, name FROM accelyard_tokens "
     "WHERE revoked_at IS NOT NULL",
+    "that the user {} is removed": "SELECT name, name FROM accelyard_users "
+    "WHERE removed_at IS NOT NULL",
     "that the host {} is revoked": "SELECT name_key, name FROM accelyard_hosts "
     "WHERE revoked_at IS NOT NULL",
 }

@@ -47,7 +47,7 @@ Print = Annotated[
     Form | None,
     typer.Option("--print", case_sensitive=False, help="Print only the cards, in this form."),
 ]
-_COLUMNS = ("uuid", "state", "profile", "host", "cards", "project_id", "expires_at")
+_COLUMNS = ("uuid", "state", "profile", "host", "cards", "project_id", "expires_at", "owner")
 _CARD = ("address", "model", "type", "numa_node", "card_uuid")
 
 
@@ -286,4 +286,9 @@ def _row(claim: dict[str, Any]) -> dict[str, Any]:
     state = "overdue" if claim["overdue"] else claim["state"]
     state = "card_failed" if claim["card_failed"] else state
     cards = [card["address"] for card in claim["cards"]]
-    return claim | {"state": state, "profile": claim["asked_for"], "cards": cards}
+    return claim | {
+        "state": state,
+        "profile": claim["asked_for"],
+        "cards": cards,
+        "owner": claim["user_id"],
+    }
