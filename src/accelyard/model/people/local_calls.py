@@ -30,7 +30,6 @@ LOCAL_CALLS = (
     ("GET", "/api/v1/claims/{claim}"),
     ("POST", "/api/v1/claims/{claim}/extend"),
     ("POST", "/api/v1/claims/{claim}/wait"),
-    ("GET", "/api/v1/claims/{claim}/elsewhere"),
     ("DELETE", "/api/v1/claims/{claim}"),
     ("GET", "/api/v1/queue"),
     ("GET", "/api/v1/capacity"),
