@@ -20,6 +20,7 @@ from accelyard.drivers.storage import volumes
 from accelyard.drivers.storage.host_use import StorageUse
 from accelyard.model.errors import AccelyardError, Unauthenticated, Unavailable
 from accelyard.model.hardware import HandleKind, device_address
+from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.names import printable
 from accelyard.model.protocol import DriverResult
 from accelyard.model.work import (
@@ -157,10 +158,11 @@ class Attempt:
         match kind := order.handle.kind:
             case HandleKind.PCI:
                 names.append(str(order.handle.pci_address))
-            case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM:
+            case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM | HandleKind.SHARED:
                 pass  # Such a handle has no PCI function to itself.
             case _:
                 assert_never(kind)
+        names += filter(None, [order.handle.partition_id])
         if anywhere or self._needs_whole_card:
             names += self._parts_of_card()
         users = self.context.discovery.users()
@@ -299,6 +301,13 @@ class Attempt:
                     return LocatedDevice(
                         driver=driver, device=device, deployable=deployable, target=target
                     )
+        first = device.deployables[0]
+        if first.part or order.handle.partition_id:
+            # The card has been cut or joined since. The work now concerns all of it.
+            self._needs_whole_card = True
+            whole = Handle(HandleKind.PCI, PciAddress.parse(order.address).handle_info())
+            target = Target(address=order.address, handle=whole, handle_uuid=order.handle_uuid)
+            return LocatedDevice(driver=driver, device=device, deployable=first, target=target)
         raise NotReady("its driver no longer reports this handle")
 
 
@@ -331,7 +340,7 @@ def _reports_device(result: DriverResult, order: Order) -> bool:
 def _stands_for(reported: Handle, ordered: Handle) -> bool:
     """Return whether work on the ordered handle may be done on the reported one."""
     match kind := reported.kind:
-        case HandleKind.PCI | HandleKind.TEST_PCI | HandleKind.CUSTOM:
+        case HandleKind.PCI | HandleKind.TEST_PCI | HandleKind.CUSTOM | HandleKind.SHARED:
             return reported.key == ordered.key
         case HandleKind.MDEV:
             # The number of mediated devices that fit may change, so the handle's index is ignored.

@@ -15,6 +15,7 @@ from accelyard.drivers.builtin import ascend
 from accelyard.drivers.builtin.amd import kfd
 from accelyard.drivers.storage import drives
 from accelyard.drivers.sysfs import PciFunction
+from accelyard.model.hardware import Handle
 
 _NVIDIA_MAJOR = 195
 # Higher minor numbers belong to the driver itself, and not to a card.
@@ -76,12 +77,38 @@ def of_host_drivers(
             nodes += _disks(root, function)
         # A partition's render node belongs to a platform device, and is not below its card.
         for minor in filter(None, (n.render_minor for n in topology.get(function.address, ()))):
-            nodes.append(
-                Node(f"dri/renderD{minor}", Number(is_block=False, major=_DRM_MAJOR, minor=minor))
-            )
+            nodes.append(_render_node(minor))
     for address, node in (*_nvidia(root, functions, activity), *_ascend(root, functions)):
         by_address[address].append(node)
     return {address: nodes for address, nodes in by_address.items() if nodes}
+
+
+def of_partitions(
+    root: Path,
+    cards: list[PciFunction],
+    partitions: Mapping[str, Iterable[Handle]],
+    activity: Mapping[str, Activity],
+) -> dict[str, list[Node]]:
+    """Return the nodes that reach each partition and none of its siblings, by its handle's id.
+
+    `partitions` has the handles of each card, by its address.
+    """
+    nodes: dict[str, list[Node]] = defaultdict(list)
+    for handle in (handle for handles in partitions.values() for handle in handles):
+        if (minor := handle.info.get("render_minor", "")).isdecimal():
+            nodes[handle.info["id"]].append(_render_node(int(minor)))
+    minors = [pair for pair in _nvidia_minors(root, cards, activity) if pair[0] in partitions]
+    capabilities = _mig_capabilities(root) if minors else {}
+    for address, number in minors:
+        for info in (handle.info for handle in partitions[address]):
+            instance, known = f"gi{info.get('gpu_instance')}", capabilities.get(number, {})
+            paths = (f"{instance}/access", f"{instance}/ci{info.get('compute_instance')}/access")
+            nodes[info["id"]] += (known[path] for path in paths if path in known)
+    return dict(nodes)
+
+
+def _render_node(minor: int) -> Node:
+    return Node(f"dri/renderD{minor}", Number(is_block=False, major=_DRM_MAJOR, minor=minor))
 
 
 def _below(folder: Path, depth: int) -> Iterator[Node]:
@@ -111,6 +138,19 @@ def _disks(root: Path, function: PciFunction) -> Iterator[Node]:
 def _nvidia(
     root: Path, functions: list[PciFunction], activity: Mapping[str, Activity]
 ) -> Iterator[tuple[str, Node]]:
+    minors = list(_nvidia_minors(root, functions, activity))
+    capabilities = _mig_capabilities(root) if minors else {}
+    for address, number in minors:
+        yield (
+            address,
+            Node(f"nvidia{number}", Number(is_block=False, major=_NVIDIA_MAJOR, minor=number)),
+        )
+        yield from ((address, node) for node in capabilities.get(number, {}).values())
+
+
+def _nvidia_minors(
+    root: Path, functions: list[PciFunction], activity: Mapping[str, Activity]
+) -> Iterator[tuple[str, int]]:
     cards = [
         str(function.address)
         for function in functions
@@ -122,26 +162,20 @@ def _nvidia(
     for folder in root.glob("proc/driver/nvidia/gpus/*"):
         if minor := re.search(r"Device Minor:\s*(\d+)", sysfs.read(folder / "information") or ""):
             known[folder.name.lower()] = [int(minor[1])]
-    capabilities = _mig_capabilities(root)
-    for address, number in _numbered(cards, known, _NVIDIA_MINORS):
-        yield (
-            address,
-            Node(f"nvidia{number}", Number(is_block=False, major=_NVIDIA_MAJOR, minor=number)),
-        )
-        yield from ((address, node) for node in capabilities.get(number, ()))
+    yield from _numbered(cards, known, _NVIDIA_MINORS)
 
 
-def _mig_capabilities(root: Path) -> dict[int, list[Node]]:
-    """Return the MIG capability nodes, by the card's minor number.
+def _mig_capabilities(root: Path) -> dict[int, dict[str, Node]]:
+    """Return the MIG capability nodes, by the card's minor number and a path like `gi1/access`.
 
     A program opens the ones that belong to its MIG instance.
     """
     table = sysfs.read(root / "proc/driver/nvidia-caps/mig-minors") or ""
     major = re.search(r"(\d+) nvidia-caps$", sysfs.read(root / "proc/devices") or "", re.MULTILINE)
-    nodes = defaultdict(list)
-    for card, minor in re.findall(r"gpu(\d+)/\S+ (\d+)", table):
+    nodes: dict[int, dict[str, Node]] = defaultdict(dict)
+    for card, path, minor in re.findall(r"gpu(\d+)/(\S+) (\d+)", table):
         number = Number(is_block=False, major=int(major[1]), minor=int(minor)) if major else None
-        nodes[int(card)].append(Node(f"nvidia-caps/nvidia-cap{minor}", number))
+        nodes[int(card)][path] = Node(f"nvidia-caps/nvidia-cap{minor}", number)
     return nodes
 
 

@@ -34,7 +34,7 @@ from accelyard.drivers.switches import ReportsSwitchLinks, SwitchLinks
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, Invalid
-from accelyard.model.hardware import Deployable, Device, Skipped, device_address
+from accelyard.model.hardware import Deployable, Device, Handle, Skipped, device_address
 from accelyard.model.health.observations import MAX_OBSERVATIONS, Observation, ObservationKind
 from accelyard.model.names import check_host_name
 from accelyard.model.protocol import MAX_DEVICES, DriverResult, Inventory
@@ -229,7 +229,11 @@ class Discovery:
         )
         if functions is None:
             return inventory
-        evidence = guests.Evidence(addresses=_addresses(results, functions), activity=activity)
+        evidence = guests.Evidence(
+            addresses=_addresses(results, functions),
+            activity=activity,
+            partitions=_partitions(results),
+        )
         users = guests.find(root, functions, evidence)
         self._evidence = dataclasses.replace(evidence, openers=users.openers)
         return replace(
@@ -291,6 +295,15 @@ def _addresses(results: list[DriverResult], functions: list[PciFunction]) -> set
         str(function.address) for card in cards for function in (card, *card.virtual_functions())
     }
     return on_cards | {skipped.address for result in results for skipped in result.skipped}
+
+
+def _partitions(results: list[DriverResult]) -> dict[str, list[Handle]]:
+    return {
+        device.address: [deployable.handles[0] for deployable in device.deployables]
+        for result in results
+        for device in result.devices
+        if device.deployables[0].part
+    }
 
 
 def _start(driver: Driver) -> _DriverRun:

@@ -1,6 +1,6 @@
 """Find who uses each device: a guest through VFIO, or a program through the host's driver."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from accelyard.agent.processes import Process
 from accelyard.drivers import sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.sysfs import PciFunction
+from accelyard.model.hardware import Handle
 
 _ONLY_ROOT = "only an agent that runs as root, among the host's own processes, can see"
 _HIDDEN_GUEST = f"it is bound to VFIO, and {_ONLY_ROOT} whether a guest has it"
@@ -21,7 +22,8 @@ _MAX_NAMED = 3
 
 @dataclass
 class Users:
-    # A sentence that says who has it, for each function's address or mediated device's UUID.
+    # A sentence that says who has it, for each function's address, mediated device's UUID or
+    # partition's id.
     sentences: dict[str, str] = field(default_factory=dict)
     # The VM's UUID, for each of those that a guest has.
     instances: dict[str, str] = field(default_factory=dict)
@@ -36,6 +38,8 @@ class Evidence:
     # The addresses of the functions that were found. None means all functions.
     addresses: Collection[str] | None = None
     activity: Mapping[str, Activity] = field(default_factory=dict)
+    # The handles of each card that is offered in partitions, by its address.
+    partitions: Mapping[str, Sequence[Handle]] = field(default_factory=dict)
     # The processes that had a node open in that pass, or None while it is still running. The
     # drivers' lists say nothing about any other process.
     openers: Collection[int] | None = None
@@ -68,12 +72,22 @@ def find(root: Path, functions: list[PciFunction], evidence: Evidence) -> Users:
     if not (vfio or cards):  # Reading every process's descriptors is not cheap.
         return Users()
     nodes |= {name: device_nodes.of_vfio(root, path) for name, path in vfio.items()}
+    if evidence.partitions:
+        nodes |= device_nodes.of_partitions(root, on_host, evidence.partitions, evidence.activity)
     scan = processes.scan(root, nodes)
     users = Users(openers={pid for pids in scan.openers.values() for pid in pids})
-    programs = _Programs(root, cards, scan, evidence)
-    for card in cards:
-        if sentence := programs.on(card):
-            users.sentences[str(card.address)] = sentence
+    whole = {str(card.address): card for card in cards}
+    parts = {
+        handle.info["id"]: card
+        for address, card in whole.items()
+        for handle in evidence.partitions.get(address, ())
+    }
+    for named in (whole, parts):
+        programs = _Programs(root, named, scan, evidence)
+        for name, card in named.items():
+            may_be_used = named is whole or str(card.address) in users.sentences
+            if may_be_used and (sentence := programs.on(name)):
+                users.sentences[name] = sentence
     _add_guests(users, root, functions, vfio, scan)
     return users
 
@@ -120,10 +134,13 @@ def _add_guests(
 
 
 class _Programs:
-    """Tells the programs that use a card under its host driver from those that only monitor it."""
+    """Tells the programs that use a card under its host driver from those that only monitor it.
+
+    `cards` has each card under its address, or else under the id of each of its partitions.
+    """
 
     def __init__(
-        self, root: Path, cards: list[PciFunction], scan: processes.Scan, evidence: Evidence
+        self, root: Path, cards: Mapping[str, PciFunction], scan: processes.Scan, evidence: Evidence
     ) -> None:
         self._root = root
         self._cards = cards
@@ -131,18 +148,17 @@ class _Programs:
         self._evidence = evidence
         self._same_pids = processes.in_hosts_namespace(root)
 
-    def on(self, card: PciFunction) -> str | None:
+    def on(self, name: str) -> str | None:
         """Return a sentence that says who uses the card, or may be using it. None means nobody."""
-        address = str(card.address)
-        activity = self._evidence.activity.get(address, Activity())
+        activity = self._evidence.activity.get(name, Activity())
         listed = activity.processes or {}
         # In another PID namespace, the driver's process ids would name the wrong processes.
         if listed and not self._same_pids:
             return _BUSY
-        opened = self._scan.openers.get(address, {})
+        opened = self._scan.openers.get(name, {})
         present = (Process(self._root, pid) for pid in sorted({*opened, *self._remaining(listed)}))
         others = [process for process in present if not process.belongs_to_agent()]
-        users = [process for process in others if self._uses(process, card, activity)]
+        users = [process for process in others if self._uses(process, name, activity)]
         # Then a process that seemed only to monitor the card is using it.
         if activity.busy and not users:
             users = [process for process in others if self._may_be_at_work(process)]
@@ -152,7 +168,8 @@ class _Programs:
             return None
         if activity.busy:
             return _BUSY
-        return None if address in self._evidence.activity or _is_unused(card) else _HIDDEN_PROGRAM
+        is_known = name in self._evidence.activity or _is_unused(self._cards[name])
+        return None if is_known else _HIDDEN_PROGRAM
 
     def _remaining(self, listed: Collection[int]) -> Iterable[int]:
         """Return the listed processes, less those that are known to have ended since the pass."""
@@ -160,7 +177,7 @@ class _Programs:
             return listed
         return (pid for pid in listed if Process(self._root, pid).folder.exists())
 
-    def _uses(self, process: Process, card: PciFunction, activity: Activity) -> bool:
+    def _uses(self, process: Process, name: str, activity: Activity) -> bool:
         if (computes := (activity.processes or {}).get(process.pid)) is not None:
             return computes or not monitors.may_be_monitor(process)
         known = self._evidence.openers is None or process.pid in self._evidence.openers
@@ -170,8 +187,8 @@ class _Programs:
         # The driver has a list, and this process is not on it.
         if monitors.may_be_monitor(process):
             return False
-        descriptors = self._scan.openers[str(card.address)][process.pid]
-        return not self._only_lists_cards(process, card) or any(
+        descriptors = self._scan.openers[name][process.pid]
+        return not self._only_lists_cards(process, self._cards[name]) or any(
             map(process.has_run_work, descriptors)
         )
 
@@ -181,7 +198,7 @@ class _Programs:
         NVML and ROCm open every card to count them, also in a program that uses just one.
         """
         activity = self._evidence.activity
-        same = (str(other.address) for other in self._cards if other.vendor == card.vendor)
+        same = (name for name, other in self._cards.items() if other.vendor == card.vendor)
         alike = [address for address in same if address in activity]
         opened = [
             address for address in alike if process.pid in self._scan.openers.get(address, ())

@@ -16,4 +16,7 @@ class Activity(NamedTuple):
 @runtime_checkable
 class ReportsActivity(Protocol):
     def activity(self) -> Mapping[str, Activity]:
-        """Return each card's activity, by device address. This is called just after `discover`."""
+        """Return each card's activity, by device address. This is called just after `discover`.
+
+        A partition that is offered by itself has an entry too, under its handle's id.
+        """

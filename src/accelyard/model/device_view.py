@@ -166,6 +166,15 @@ class PartitionView(Struct, frozen=True, kw_only=True, gc=False):
     id: str
     memory_mib: int | None = None
     compute_units: int | None = None
+    # The rest is None unless it is given out by itself. `model` is what claims ask for it by.
+    model: str | None = None
+    # Its first slot, and how much of its card it counts for.
+    start: int | None = None
+    share: float | None = None
+    state: DeviceState | None = None
+    reason: str | None = None
+    # The claim that holds it, if the caller may see that.
+    holder: str | None = None
 
 
 class Registration(Struct, frozen=True, kw_only=True, gc=False):

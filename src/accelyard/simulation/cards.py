@@ -75,6 +75,8 @@ def kfd_card(
             "domain": place.domain,
             "location_id": place.bus << 8 | place.slot << 3 | index,
         }
+        if partitions > 1:
+            facts["drm_render_minor"] = 127 + int(node.name)
         write(node / "properties", "\n".join(f"{name} {value}" for name, value in facts.items()))
         write(node / "mem_banks/0/properties", f"size_in_bytes {(gib << 30) // partitions}")
 

@@ -58,7 +58,8 @@ class Machine:
         self.root = root
         self._links = root / "sys/bus/pci/devices"
         self._links.mkdir(parents=True, exist_ok=True)
-        write(root / "usr/share/misc/pci.ids", _PCI_IDS)
+        if not (names := root / "usr/share/misc/pci.ids").exists():
+            write(names, _PCI_IDS)
 
     def plug(self, address: str, card: Card, **files: str) -> Path:
         """Plug in a card, in place of whatever is at the address, and return its folder.

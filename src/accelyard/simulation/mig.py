@@ -66,6 +66,7 @@ class Gpu:
     def save(self) -> None:
         self.state.instances.sort(key=lambda instance: instance.id)
         write(self._file, msgspec.json.encode(self.state).decode())
+        minor(self.machine.root, self.address)
         _list_capabilities(self.machine.root)
         forget_answers(self.machine.root)
 

@@ -13,11 +13,11 @@ from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimedCard,
 from accelyard.model.allocation.needs import Need
 from accelyard.model.hardware import Handle
 from accelyard.model.health.faults import LOST
-from accelyard.model.inventory.records import GONE
+from accelyard.model.inventory.records import GONE, Presence
 from accelyard.store.database import Replay
-from accelyard.store.deployables import HEALTHY
+from accelyard.store.deployables import HEALTHY, PART
 from accelyard.store.rows import select_record
-from accelyard.store.tables import claims, devices, handles, holds
+from accelyard.store.tables import claims, deployables, devices, handles, holds
 
 
 class _AsNeed(sa.TypeDecorator[Need]):
@@ -35,7 +35,8 @@ _CARDS = (
     sa.select(holds, *handles.c["type", "info"])
     .add_columns(*devices.c["card_uuid", "numa_node", "runtime_ids"])
     .add_columns(*devices.c["fault", "health_reason", "presence"], HEALTHY.label("healthy"))
-    .select_from(holds.outerjoin(handles))
+    .add_columns(PART.label("partition"), deployables.c.missing_since)
+    .select_from(holds.outerjoin(handles).outerjoin(deployables))
     .outerjoin(devices, devices.c.uuid == holds.c.device_uuid)
     .order_by(holds.c.id)
 )
@@ -125,6 +126,8 @@ def cards(conn: Connection, uuids: Collection[str]) -> dict[str, list[ClaimedCar
 def _failure(row: sa.Row[*tuple[Any, ...]]) -> str | None:
     if row.fault or row.healthy is False:
         return str(row.fault or row.health_reason or "its driver says it is not healthy")
+    if row.partition and (row.missing_since or row.presence == Presence.CONFLICT):
+        return "its card's layout has changed, and the partition may be gone"
     return LOST if row.presence in GONE else None
 
 

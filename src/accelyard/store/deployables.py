@@ -5,11 +5,13 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec import convert
 from sqlalchemy import Connection
 
 from accelyard.model.errors import NotFound
 from accelyard.model.hardware import HandleKind
-from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.hardware.parts import Part
+from accelyard.model.inventory.records import DeployableStatus, Presence
 from accelyard.model.work import ACTIVE
 from accelyard.store.database import utcnow
 from accelyard.store.rows import Lookup, select_record
@@ -23,6 +25,16 @@ from accelyard.store.tables import (
     work,
 )
 
+
+class _StoredPart(sa.TypeDecorator[Part]):
+    impl = sa.JSON
+    cache_ok = True
+
+    def process_result_value(self, value: object, dialect: sa.Dialect) -> Part | None:
+        return None if value is None else convert(value, Part)
+
+
+PART = sa.type_coerce(deployables.c.part, _StoredPart())
 # In alphabetical order, CUSTOM_ types come before MDEV, and that before PCI.
 _HANDLE_TYPE = (
     sa.select(sa.func.coalesce(sa.func.min(handles.c.type), HandleKind.PCI.value))
@@ -59,6 +71,7 @@ _STATUSES = (
         **{name: hosts.c[name] for name in ("provider_name", "root_name", "silent_since")},
         **{name: hosts.c[name] for name in ("nova_version", "root_attaches_mdev")},
         handle_type=_HANDLE_TYPE,
+        part=PART,
         has_whole_device_work=_HAS_WHOLE_DEVICE_WORK,
     )
     .select_from(deployables.join(devices).join(hosts))
@@ -183,12 +196,15 @@ def forgettable(
 ) -> list[DeployableStatus]:
     """List the deployables that have been missing since before that time, and may be deleted.
 
-    Such a deployable has no holder, is clean, and carries no decision of an operator. With `only`,
-    no other deployable is considered.
+    Such a deployable has no holder, is clean, and carries no decision of an operator. A partition
+    of a card that is still there is not expected back, however lately it went. With `only`, no
+    other deployable is considered.
     """
+    undone = deployables.c.part.is_not(None) & (devices.c.presence == Presence.PRESENT)
     annotated = (attributes.c.deployable_id == deployables.c.id) & attributes.c.by_operator
     statement = _STATUSES.where(
-        deployables.c.missing_since <= missing_before,
+        deployables.c.missing_since.is_not(None),
+        (deployables.c.missing_since <= missing_before) | undone,
         ~devices.c.disabled,
         devices.c.withheld.is_(None),
         ~_HELD.where(handles.c.deployable_id == deployables.c.id).exists(),

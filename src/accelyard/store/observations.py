@@ -29,6 +29,9 @@ class HandleUse(NamedTuple):
     held: bool
     # Its holder waits for device work. None if it has no holder.
     waiting: bool | None
+    deployable_missing: bool
+    # Its device's.
+    address: str
 
 
 _ON_HOST = devices.c.host_id == bindparam("host")
@@ -36,6 +39,7 @@ _USE = (
     sa.select(*handles.c["id", "uuid", "deployable_id", "type", "info", "missing", "dirty"])
     .add_columns(*handles.c["guest", "guest_uuid", "stranger", "check_uuid"])
     .add_columns(deployables.c.whole, holds.c.id.is_not(None), holds.c.waiting)
+    .add_columns(deployables.c.missing_since.is_not(None), devices.c.address)
     .select_from(handles.join(deployables).join(devices).outerjoin(holds))
     .where(_ON_HOST)
     .order_by(handles.c.id)

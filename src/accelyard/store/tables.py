@@ -321,6 +321,8 @@ deployables = _table(
     Column("fenced_at", Time),
     Column("cleaning", Name),
     _flag("keeps_data"),
+    # Which partition of its card it is, as a `Part`.
+    Column("part", sa.JSON(none_as_null=True)),
     # Cyborg named it, and it keeps that name whatever our driver would call it.
     _flag("from_cyborg"),
     *_times(),

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from accelyard.model.hardware.parts import PARTITION_CLASS
 from accelyard.simulation import cards
 from accelyard.simulation.machine import T4, Machine
 from accelyard.store import tables
@@ -84,21 +85,21 @@ def test_each_vendor_gets_its_variable_with_the_ids_that_its_runtime_takes(cloud
 
 
 @pytest.mark.parametrize(
-    ("model", "driver", "partitions", "line"),
+    ("model", "driver", "partitions", "kind", "line"),
     [
-        (cards.MI308X, "amd_gpu_driver", 4, "export ROCR_VISIBLE_DEVICES=4,5,6,7"),
-        (cards.K100_AI, "hygon_dcu_driver", 1, "export HIP_VISIBLE_DEVICES=1"),
+        (cards.MI308X, "amd_gpu_driver", 4, PARTITION_CLASS, "export ROCR_VISIBLE_DEVICES=1"),
+        (cards.K100_AI, "hygon_dcu_driver", 1, "PGPU", "export HIP_VISIBLE_DEVICES=1"),
     ],
 )
 def test_a_card_with_no_uuid_of_its_own_is_named_by_index(
-    cloud, commands, model, driver, partitions, line
+    cloud, commands, model, driver, partitions, kind, line
 ):
     host = cloud.add_host(config=f"enabled_drivers = {driver}")
     for bus in (1, 2):
         cards.kfd_card(host.machine, address(bus), model, 64, partitions)
     host.report()
-    cloud.claim()
-    assert line in commands.output("claim", "create", "PGPU", "--print", "env").splitlines()
+    cloud.claim(kind)
+    assert line in commands.output("claim", "create", kind, "--print", "env").splitlines()
 
 
 def test_an_export_has_every_event_and_a_table_says_that_it_has_not(cloud, commands):

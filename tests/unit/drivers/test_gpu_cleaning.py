@@ -42,7 +42,7 @@ def test_an_nvidia_gpu_is_reset_only_if_its_driver_was_told_not_to_scrub(host):
         clean()
 
 
-def test_an_amd_gpu_has_the_cleaner_shader_run_on_each_partition(host):
+def test_an_amd_gpu_has_the_cleaner_shader_run_on_the_released_partition(host):
     cards.kfd_card(host, A, cards.MI308X, 192, partitions=4)
     cards.kfd_card(host, B, cards.MI308X, 192)
     os.mkfifo(shader := host.folder(A) / "run_cleaner_shader")  # It keeps every write.
@@ -50,7 +50,7 @@ def test_an_amd_gpu_has_the_cleaner_shader_run_on_each_partition(host):
     written = os.open(shader, os.O_RDWR | os.O_NONBLOCK)
     try:
         cleaner(host, AMD)()
-        assert os.read(written, 64) == b"0123"
+        assert os.read(written, 64) == b"0"
     finally:
         os.close(written)
 

@@ -202,7 +202,7 @@ def test_a_gpu_in_mig_mode_is_not_offered_as_a_whole_one(host, mode):
     path = f"mig_mode/{mode}"
     answer(host, log(gpu(A, nest(path, "Disabled")), gpu(B, nest(path, "Enabled"))))
     whole, cut = devices_by_address(host).values()
-    assert (whole.warnings, ["MIG" in warning for warning in cut.warnings]) == ((), [True])
+    assert (whole.warnings, {"MIG" in warning for warning in cut.warnings}) == ((), {True})
     assert (whole.unusable, cut.unusable, cut.healthy) == (None, cut.warnings[0], True)
 
 
@@ -271,7 +271,7 @@ def test_an_amd_gpu_that_the_compute_topology_lacks_serves_no_program(host):
     cards.kfd_card(host, A, cards.MI308X, 192, partitions=4)
     host.plug(B, cards.MI308X, driver="amdgpu")
     cut, absent = devices_by_address(host, AMD).values()
-    assert "4 partitions" in "".join(cut.warnings)
+    assert len(cut.deployables) == 4
     assert (cut.host_driver_problem, "lacks" in absent.host_driver_problem) == (None, True)
 
 

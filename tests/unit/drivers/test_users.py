@@ -212,7 +212,7 @@ def test_kfd_says_which_amd_card_a_program_uses(host, file, text):
     write(process / "vram_101", 0)
     write(process / file, text)
     run(host, 70, "/dev/kfd", *(f"/dev/dri/renderD{minor}" for minor in range(128, 132)))
-    assert users(host, AMD) == {B: ALICE}
+    assert users(host, AMD) == {B: ALICE, f"{B}/DPX/1": ALICE}
 
 
 def test_a_program_that_draws_on_one_amd_card_is_found_without_kfd(host):
@@ -220,7 +220,7 @@ def test_a_program_that_draws_on_one_amd_card_is_found_without_kfd(host):
     folder = run(host, 70, "/dev/dri/renderD129", "/dev/dri/renderD130")
     write(folder / "fdinfo/3", "drm-driver:\tamdgpu\ndrm-engine-gfx:\t81234 ns")
     write(folder / "fdinfo/4", "drm-driver:\tamdgpu\ndrm-engine-gfx:\t0 ns")
-    assert users(host, AMD) == {A: ALICE}
+    assert users(host, AMD) == {A: ALICE, f"{A}/DPX/1": ALICE}
 
 
 def test_the_agent_and_its_tools_do_not_count_even_after_its_restart(host, tmp_path):
@@ -300,9 +300,9 @@ def test_an_agent_that_cannot_see_processes_goes_by_kfd_and_by_memory(host):
     write(amd(host) / "70/queues/0/gpuid", 101)
     write(host.folder(B) / "mem_info_vram_used", 284 << 20)
     blind(host)
-    assert list(users(host, AMD)) == [A]
+    assert list(users(host, AMD)) == [A, f"{A}/DPX/0"]
     write(host.folder(B) / "mem_info_vram_used", 9 << 30)
-    assert list(users(host, AMD)) == [A, B]
+    assert list(users(host, AMD)) == [A, B, f"{A}/DPX/0", f"{B}/DPX/0", f"{B}/DPX/1"]
 
 
 def test_an_agent_that_has_nothing_to_go_by_does_not_call_a_card_free(host):

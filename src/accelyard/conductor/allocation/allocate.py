@@ -124,10 +124,13 @@ def _fractions(
     """Return, by deployable id, the part of its device that one hold counts for in usage."""
     sizes = deployables.count_handles(conn, {offer.device_id for offer in targets.values()})
     taken = Counter(request.offer.deployable_id for request in requests)
-    return {
-        deployable_id: 1 / (taken[deployable_id] if offer.whole else sizes[offer.device_id])
-        for deployable_id, offer in targets.items()
-    }
+
+    def fraction(offer: DeployableStatus) -> float:
+        if offer.part:
+            return offer.part.share
+        return 1 / (taken[offer.deployable_id] if offer.whole else sizes[offer.device_id])
+
+    return {deployable_id: fraction(offer) for deployable_id, offer in targets.items()}
 
 
 def _queue_programming(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec import convert
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.fleet.holdings import holdings_of, visible_holders
@@ -83,8 +84,29 @@ def devices_by_id(
     }
     since = conditions.since(conn, [key for key, reasons in troubled.items() if reasons])
 
+    def partition_view(listed: object, current: list[DeployableStatus]) -> PartitionView:
+        plain = convert(listed, PartitionView)
+        for offer in current:
+            if (part := offer.part) and part.listed_as == plain.id:
+                holds = by_deployable[offer.deployable_id]
+                state, reason = _state([offer], availability, held=len(holds), slots=1)
+                is_plain = state in (DeviceState.AVAILABLE, DeviceState.ALLOCATED)
+                return replace(
+                    plain,
+                    model=part.model,
+                    start=part.start,
+                    share=part.share,
+                    state=state,
+                    reason=None if is_plain else reason_for(caller, state, reason),
+                    holder=next((holder.uuid for holder in visible_holders(caller, holds)), None),
+                )
+        return plain
+
     def view(group: list[DeployableStatus], card: DeviceDetails) -> DeviceDetailView:
-        first, current = group[0], _current(group)
+        current = _current(group)
+        # A card that has been cut or joined still has the deployables of its former shape.
+        first = current[0] if any(offer.part for offer in group) else group[0]
+        shares = {offer.deployable_id: offer.part.share for offer in group if offer.part}
         holds = [holder for offer in group for holder in by_deployable[offer.deployable_id]]
         slots = sum(offer.total for offer in current)
         held = sum(_slots_held(offer, by_deployable[offer.deployable_id]) for offer in group)
@@ -96,6 +118,7 @@ def devices_by_id(
         counted_elsewhere = first.device_uuid in counted_in_clusters or first.has_nova_provider
         endpoint = dict(attributes[first.deployable_id]).get(ENDPOINT)
         unfinished = work_of(availability[offer.deployable_id] for offer in group)
+        holdings = holdings_of(holds, held=held, slots=slots, shares=shares)
         return DeviceDetailView(
             uuid=first.device_uuid,
             place=_place(first.host_name, first.host_id),
@@ -107,12 +130,14 @@ def devices_by_id(
             availability=availability_of(state, held),
             slots=slots,
             held=held,
-            share=share_of(held, slots),
+            share=min(sum(holding.fraction or 0 for holding in holdings), 1)
+            if shares
+            else share_of(held, slots),
             numa_node=card.numa_node,
             readings=readings,
             utilization=readings.utilization_percent if readings else None,
             measured=readings,
-            holdings=holdings_of(holds, held=held, slots=slots),
+            holdings=holdings,
             conditions=tuple(
                 condition(kind, why, since[card.id].get(kind)).shown_to(caller)
                 for kind, why in troubled[card.id].items()
@@ -138,7 +163,7 @@ def devices_by_id(
             traits=sorted(
                 traits_of(pair for offer in current for pair in attributes[offer.deployable_id])
             ),
-            partitions=[convert(partition, PartitionView) for partition in card.partitions or ()],
+            partitions=[partition_view(listed, current) for listed in card.partitions or ()],
             warnings=card.warnings or [],
             holders=visible_holders(caller, holds),
             work=[attempt.shown_to(caller) for attempt in unfinished],

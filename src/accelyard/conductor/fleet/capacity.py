@@ -48,6 +48,7 @@ def on_host(conn: Connection, host_id: int, placement: bool) -> list[DeployableC
 def by_host(
     conn: Connection, offers: list[DeployableStatus], placement: bool
 ) -> dict[str, list[DeployableCapacity]]:
+    offers = _without_former_shapes(offers)
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in offers])
     availability, hosts = work.handle_availability(conn, offers), defaultdict(list)
     for offer in offers:
@@ -96,6 +97,13 @@ def for_claims(fleet: Alike) -> Alike:
         ([deployable.for_claims() for deployable in capacities], names)
         for capacities, names in fleet
     ]
+
+
+def _without_former_shapes(offers: list[DeployableStatus]) -> list[DeployableStatus]:
+    """Leave out the partitions that a card no longer has, and the whole of one that is cut."""
+    cut = {offer.device_id for offer in offers if offer.part}
+    shaped = {offer.device_id for offer in offers if not offer.missing_since} & cut
+    return [offer for offer in offers if not (offer.missing_since and offer.device_id in shaped)]
 
 
 def _unclaimable_note(profile: Profile, fleet: Alike) -> list[str]:

@@ -1,6 +1,6 @@
 """Turn the holds of each platform into the holders and holdings of a device's view."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from accelyard.model.caller import Caller
@@ -25,8 +25,17 @@ def visible_holders(caller: Caller, holders: Sequence[HoldSummary]) -> list[Hold
     ]
 
 
-def holdings_of(holders: Sequence[HoldSummary], *, held: int, slots: int) -> tuple[Holding, ...]:
-    """Split what is held of a device evenly: a holder of a whole card may have several handles."""
+def holdings_of(
+    holders: Sequence[HoldSummary],
+    *,
+    held: int,
+    slots: int,
+    shares: Mapping[int, float] | None = None,
+) -> tuple[Holding, ...]:
+    """Split what is held of a device evenly: a holder of a whole card may have several handles.
+
+    `shares` has the share of each of its partitions, by deployable id.
+    """
     if not holders:
         return ()
     fraction = share_of(held, slots) / len(holders)
@@ -38,7 +47,7 @@ def holdings_of(holders: Sequence[HoldSummary], *, held: int, slots: int) -> tup
             project_id=holder.project_id,
             project=holder.project_id,
             since=holder.since,
-            fraction=fraction,
+            fraction=(shares or {}).get(holder.deployable_id, fraction),
         )
         for holder in holders
     )

@@ -74,7 +74,9 @@ class Card(NamedTuple):
         """Whether someone may be working on it, or has set it up in a way that a reset undoes."""
         offer = self.offer
         taken_out = offer.disabled or offer.host_quarantine or offer.host_drain
-        return bool(taken_out or offer.withheld or offer.unusable)
+        # A reset destroys MIG instances.
+        has_instances = offer.part and offer.part.used_alone
+        return bool(taken_out or offer.withheld or offer.unusable or has_instances)
 
 
 def start(conn: Connection, caller: Caller, name: str, kind: WorkKind) -> str:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import schedule_cleaning
 from accelyard.model.hardware import HandleKind
+from accelyard.model.hardware.parts import PARTITION_HANDLE
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.protocol import Inventory
 from accelyard.store import deployables, holds, observations, work
@@ -41,11 +42,18 @@ def reconcile(
         for handle in handles
         if handle.whole and handle.held and not handle.waiting
     }
+    cut = {
+        handle.address
+        for handle in handles
+        if handle.type == PARTITION_HANDLE and not handle.deployable_missing
+    }
     changed = False
     for handle in reversed(handles):  # Binds take handles from the front.
         if handle.check_uuid and handle.id not in answered:
             continue  # The report may be older than the release.
         guest, guest_uuid = seen.guests.get(_name(handle)), seen.guest_uuids.get(_name(handle))
+        if handle.deployable_missing and not handle.held and _name(handle) in cut:
+            guest = guest_uuid = None  # The users of its partitions have the card open.
         unmanaged_user = None
         if guest and _has_no_user(handle) and handle.deployable_id not in held_whole:
             unmanaged_user = f"nobody holds it, but {guest}"
@@ -85,8 +93,10 @@ def _name(handle: HandleUse) -> str:
     match kind := HandleKind.of(handle.type):
         case HandleKind.PCI:
             return str(PciAddress.from_handle_info(handle.info))
+        case HandleKind.CUSTOM if handle.type == PARTITION_HANDLE:
+            return handle.info["id"]
         # A mediated device has its handle's UUID. The agent never sees the others open.
-        case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM:
+        case HandleKind.MDEV | HandleKind.TEST_PCI | HandleKind.CUSTOM | HandleKind.SHARED:
             return handle.uuid
         case _:
             assert_never(kind)

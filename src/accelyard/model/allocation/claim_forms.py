@@ -84,6 +84,12 @@ def notes(claim: ClaimView, *, about_variables: bool = True) -> list[str]:
             sentences.append(f"On {claim.host}, first make the mediated device: {command}")
         elif about_variables and (name := _variable(card)) and not _ids(card):
             sentences.append(f"The id of {card.address} is unknown, so {name} leaves it out.")
+    alone = [card for card in claim.cards if card.partition and card.partition.used_alone]
+    if about_variables and alone and len(claim.cards) > 1:
+        sentences.append(
+            f"A process can use only one MIG instance, the first in {CUDA}. "
+            "Give each of your processes one id from that list."
+        )
     return sentences
 
 
@@ -145,6 +151,8 @@ def _ids(card: ClaimedCard) -> list[str]:
 
     An index is never guessed, since it could be that of a neighbour's card.
     """
+    if card.partition:  # Its card's UUID could select a sibling.
+        return card.runtime_ids or []
     prefix = _UUID_PREFIX.get(_variable(card) or "")
     by_uuid = [prefix + card.card_uuid] if card.card_uuid and prefix is not None else []
     return card.runtime_ids or by_uuid

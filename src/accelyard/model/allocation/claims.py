@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from accelyard.model import names, times
 from accelyard.model.allocation.needs import Need
 from accelyard.model.errors import Invalid
+from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.drains import Drain
 from accelyard.model.queue.status import QueueStatus
 
@@ -143,6 +144,8 @@ class ClaimedCard(Struct, frozen=True):
     handle_info: dict[str, str] | None = None
     # What is wrong, if the card has failed while the claim holds it.
     failure: str | None = None
+    # Set while the claim holds one partition of the card, and not all of it.
+    partition: Part | None = None
 
 
 class ClaimView(Struct, frozen=True):

@@ -134,16 +134,22 @@ def _too_few(need: Need, fleet: Sequence[Host], most: int) -> str:
 
 
 def _why_none(need: Need, cards: list[CardFacts]) -> str:
-    named = [card for card in cards if any(map(card.is_called, need.models))]
+    named = [card for card in cards if any(map(card.goes_by, need.models))]
+    if not named and (cut := [card for card in cards if any(map(card.is_called, need.models))]):
+        sizes = " or ".join(sorted({card.partition or "" for card in cut}))
+        return f"Every such card is cut into partitions, which are asked for as {sizes}."
     if not (left := named if need.models else [card for card in cards if card.computes]):
         if not need.models:
             return "There is no GPU or NPU."
         known = {plain_names.short(card.model) for card in cards if card.computes}
+        known |= {card.partition.lower() for card in cards if card.partition}
         near = difflib.get_close_matches(need.models[0].lower(), sorted(known), n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
         return f"No card is called {' or '.join(map(quoted, need.models))}.{hint}"
     if not (left := [card for card in left if card.is_whole]):
         return "Such cards are shared out in parts, which are asked for with a device profile."
+    if not (left := [card for card in left if need.models or need.takes_unnamed(card)]):
+        return "Every card is cut into partitions: ask for one by its name or by its memory."
     vendors = sorted({card.vendor for card in left})
     if not (left := [card for card in left if need.vendor in (None, card.vendor)]):
         return f"No such card is made by {quoted(need.vendor)}, only by {', '.join(vendors)}."
@@ -155,7 +161,8 @@ def _why_none(need: Need, cards: list[CardFacts]) -> str:
 def _what_there_is(fleet: Sequence[Host], at_least: int = 1) -> str:
     most = Counter[CardFacts]()
     for host in fleet:
-        for pool in pools(Need(), host):
+        named = tuple({card.offer.part.model for card in host if card.offer.part})
+        for pool in (*pools(Need(), host), *(pools(Need(models=named), host) if named else ())):
             if len(pool) >= at_least:
                 most |= Counter({facts_of(pool[0].offer): len(pool)})
     if not most:
@@ -168,4 +175,6 @@ def _what_there_is(fleet: Sequence[Host], at_least: int = 1) -> str:
 
 
 def _with_size(card: CardFacts) -> str:
+    if card.partition:
+        return f"{card.partition} of {card.model}"
     return f"{card.model} ({memory.spoken(card.sold_mib)})" if card.sold_mib else card.model

@@ -12,6 +12,7 @@ from msgspec import Struct
 from accelyard.model import names
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.hardware import HandleKind, memory, plain_names
+from accelyard.model.hardware.parts import Part
 from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
@@ -35,6 +36,24 @@ class CardFacts(NamedTuple):
     is_whole: bool = True
     # How much of a card it counts for in a quota.
     share: float = 1
+    # If it is one partition of a card of that model: its name, such as `3g.40gb`.
+    partition: str | None = None
+    # A process can use only one such partition.
+    used_alone: bool = False
+
+    def goes_by(self, typed: str) -> bool:
+        """Return whether a claim for that model may be given it.
+
+        A partition must be named, alone or with its card: `3g.40gb` or `h100 3g.40gb`.
+        """
+        if self.partition is None:
+            return self.is_called(typed)
+        asked, own = plain_names.words(typed), plain_names.words(self.partition)
+        for start in range(len(asked)):
+            if asked[start : start + len(own)] == own:
+                rest = [word for word in asked[:start] + asked[start + len(own) :] if word != "mig"]
+                return not rest or self.is_called(" ".join(rest))
+        return False
 
     def is_called(self, typed: str) -> bool:
         return plain_names.is_called(typed, self.model, self.vendor, self.memory_mib)
@@ -43,8 +62,22 @@ class CardFacts(NamedTuple):
     def sold_mib(self) -> int | None:
         return self.memory_mib and memory.as_sold(self.memory_mib)
 
+    def cut_to(self, part: Part) -> Self:
+        """Return the facts of that partition of the card."""
+        return self._replace(
+            memory_mib=part.memory_mib,
+            share=part.share,
+            partition=part.model,
+            used_alone=part.used_alone,
+        )
+
 
 def facts_of(offer: DeployableStatus) -> CardFacts:
+    return card_facts(offer).cut_to(offer.part) if offer.part else card_facts(offer)
+
+
+def card_facts(offer: DeployableStatus) -> CardFacts:
+    """Return the facts of a deployable or, if that is a partition, of its whole card."""
     return CardFacts(
         vendor=vendor_name(offer.vendor),
         model=offer.model_name or offer.model,
@@ -103,10 +136,19 @@ class Need(Struct, frozen=True, kw_only=True):
         """Return whether such a card will do. One whose memory is unknown meets no least memory."""
         return (
             card.is_whole
-            and (any(map(card.is_called, self.models)) if self.models else card.computes)
+            and (any(map(card.goes_by, self.models)) if self.models else self.takes_unnamed(card))
             and self.vendor in (None, card.vendor)
             and (card.sold_mib or 0) >= (self.min_memory_mib or 0)
         )
+
+    def takes_unnamed(self, card: CardFacts) -> bool:
+        """Return whether a need that names no model takes that kind of card.
+
+        It takes a partition only if it says how much memory will do, and one program can use all.
+        """
+        if card.partition is None:
+            return card.computes
+        return bool(self.min_memory_mib) and not (card.used_alone and self.count > 1)
 
     def allows_host(self, name: str, host_labels: Mapping[str, str]) -> bool:
         return (self.host is None or self.host.lower() == name.lower()) and (
@@ -115,14 +157,17 @@ class Need(Struct, frozen=True, kw_only=True):
 
     def kind_of(self, card: CardFacts) -> str:
         """Return what all the cards that are given together must have in common."""
-        return card.vendor if self.mixed_models else card.model
+        if not self.mixed_models:
+            return f"{card.model} {card.partition}" if card.partition else card.model
+        # CUDA ignores whole cards once it is given a MIG instance.
+        return f"{card.vendor} instances" if card.used_alone else card.vendor
 
     def preference(self, card: CardFacts) -> tuple[int, int]:
         """Rank a card that meets the need, the best lowest.
 
         Among equally liked models the smallest wins, which leaves large cards to those who ask.
         """
-        liked = (place for place, name in enumerate(self.models) if card.is_called(name))
+        liked = (place for place, name in enumerate(self.models) if card.goes_by(name))
         return next(liked, 0), card.sold_mib or memory.MAX_MIB
 
     @property

@@ -1,8 +1,9 @@
 """What a diff reads (a host's stored devices) and what it yields (changes to them)."""
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from accelyard.model.hardware import Deployable, Device, Handle, Partition
+from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.records import Presence
 
 
@@ -44,11 +45,12 @@ class DeployableFacts(Struct, frozen=True):
     function_id: str | None
     cleaning: str | None
     keeps_data: bool = False
+    part: Part | None = None
 
     @classmethod
     def of(cls, source: object) -> "DeployableFacts":
         """Read the facts from a reported deployable, or from a row."""
-        return cls(*(getattr(source, name) for name in cls.__struct_fields__))
+        return convert(source, cls, from_attributes=True)
 
 
 class StoredHandle(Struct, frozen=True):

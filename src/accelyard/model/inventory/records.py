@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.cyborg_names import CYBORG_DRIVER
+from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.nova_release import why_no_mdev
@@ -280,6 +281,8 @@ class DeployableStatus(Struct, frozen=True):
     has_whole_device_work: bool
     nova_version: int | None
     root_attaches_mdev: bool
+    # Set if it is one partition of its card.
+    part: Part | None
 
     @property
     def handle_kind(self) -> HandleKind:
@@ -298,6 +301,8 @@ class DeployableStatus(Struct, frozen=True):
                 return None
             case HandleKind.MDEV:
                 return why_no_mdev(self.nova_version, self.root_attaches_mdev)
+            case HandleKind.CUSTOM if self.part:
+                return "it is cut into partitions, which only claims can hold, and no VM"
             case HandleKind.CUSTOM:
                 return f"it is for claims only, as Nova cannot attach a {self.handle_type} handle"
             case _:

@@ -43,7 +43,7 @@ _GPU = """\
   <fb_memory_usage>
     <total>{memory} MiB</total><used>{now.memory_used_mib} MiB</used>
   </fb_memory_usage>
-  <utilization><gpu_util>{now.utilization_percent} %</gpu_util></utilization>
+  <utilization><gpu_util>{load}</gpu_util></utilization>
   <temperature><gpu_temp>{now.temperature_c} C</gpu_temp></temperature>
   <gpu_power_readings>
     <instant_power_draw>{now.power_w:.2f} W</instant_power_draw>
@@ -152,14 +152,16 @@ def _nested(texts: Mapping[str, str]) -> str:
 def _answer(box: Toolbox, readings: Mapping[str, Readings], sick: str, chosen: str = "*") -> str:
     failed = {"remapped_rows/remapped_row_failure": "Yes"}
     machine = Machine(box.root)
+    files = sorted(box.root.glob(f"sys/bus/pci/devices/{chosen}/simulated"))
     gpus = [
         _GPU.format(
             place=(address := file.parent.name).upper().zfill(16),
-            now=readings.get(address, _IDLE),
+            now=(now := readings.get(address, _IDLE)),
+            mig=nvidia_mig.xml(gpu := mig.Gpu(machine, address)),
+            load="N/A" if gpu.state.enabled else f"{now.utilization_percent} %",
             health=_nested(_SOUND | signs(file.parent) | (failed if address == sick else {})),
-            mig=nvidia_mig.xml(mig.Gpu(machine, address)),
             **_UNKNOWN | json.loads(file.read_text()),
         )
-        for file in sorted(box.root.glob(f"sys/bus/pci/devices/{chosen}/simulated"))
+        for file in files
     ]
     return "\n".join(('<?xml version="1.0" ?>', "<nvidia_smi_log>", *gpus, "</nvidia_smi_log>"))

@@ -1,14 +1,14 @@
-"""The drivers for AMD GPUs and Hygon DCUs. A partitioned card is reported as one card."""
+"""The drivers for AMD GPUs and Hygon DCUs. A partitioned card is one device."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from accelyard.drivers import pci_reset, sysfs
+from accelyard.drivers import partitions, pci_reset, sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.amd import health as amd_health
 from accelyard.drivers.builtin.amd import kfd
@@ -18,6 +18,7 @@ from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import QUERY_S, CannotReset, DriverError, Job, last_line
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import MAX_PARTITIONS, Deployable, Device, Partition, Skipped
+from accelyard.model.hardware.parts import Part
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.health.observations import Observation
 from accelyard.model.names import OWNER_TRAIT
@@ -48,6 +49,8 @@ _CLEANER = "run_cleaner_shader"
 # An idle MI300 shows nearly 300 MiB in use, for the driver itself.
 _IDLE_MIB = 512
 _IDLE_PERCENT = 10
+# The compute mode that gives an MI300X or an MI300A so many partitions.
+_MODES = {2: "DPX", 3: "TPX", 4: "QPX", 6: "CPX", 8: "CPX"}
 
 
 class KfdDriver(PciDriver):
@@ -79,6 +82,22 @@ class KfdDriver(PciDriver):
         for function in self._cards:
             yield from self._describe_or_skip(function)
 
+    def describe(self, function: PciFunction) -> Iterable[Device | Skipped]:
+        """Yield the card: with a deployable for each partition that is offered, or else whole."""
+        if not (parts := self._parts(function)):
+            yield from super().describe(function)
+            return
+        whole, details = self.deployable(function), self.details(function)
+        deployables = []
+        for part, node in parts:
+            info = {"runtime_ids": ",".join(details["runtime_ids"][part.start : part.start + 1])}
+            info |= {"render_minor": str(node.render_minor or ""), "index": str(part.start)}
+            known = {key: value for key, value in info.items() if value}
+            deployables.append(
+                partitions.deployable_for(part, whole, str(function.address), **known)
+            )
+        yield self.device(function, *deployables, **details)
+
     def details(self, function: PciFunction) -> dict[str, Any]:
         nodes = self._nodes.get(function.address, [])
         unique = re.fullmatch("(?:0x)?([0-9a-f]{1,16})", self._value(function, "unique_id") or "")
@@ -92,6 +111,7 @@ class KfdDriver(PciDriver):
         )
         answers = self._is_listed(function) or any(function.path.glob("ras/*_err_count"))
         split = f"it is cut into {len(parts)} partitions, which a program sees as so many GPUs"
+        is_split_but_whole = parts and not self._parts(function)
         return {
             # `serial_number` holds the board's serial under this driver, and PCIe's under another.
             "serial": function.serial if function.read("mem_info_vram_total") else None,
@@ -110,7 +130,7 @@ class KfdDriver(PciDriver):
                 )
                 for n, node in enumerate(parts)
             ),
-            "warnings": tuple(filter(None, (problem, split if parts else None))),
+            "warnings": tuple(filter(None, (problem, split if is_split_but_whole else None))),
         }
 
     def deployable(self, function: PciFunction, **changes: Any) -> Deployable:
@@ -127,7 +147,9 @@ class KfdDriver(PciDriver):
         if function is None or not (function.path / _CLEANER).exists():
             raise DriverError("its kernel driver no longer has a cleaner shader")
         nodes = kfd.cards(self.context.root).get(function.address, [])
-        for partition in range(len(nodes) or 1):
+        # A sibling's holder may be at work, and the shader would take its compute units.
+        own = target.handle.info.get("index")
+        for partition in [own] if own else range(len(nodes) or 1):
             job.log(f"Running the cleaner shader on partition {partition}.")
             (function.path / _CLEANER).write_text(str(partition))
 
@@ -150,7 +172,16 @@ class KfdDriver(PciDriver):
             if listed is not None or now.memory_used_mib is not None:
                 busy = not listed and (works or (now.memory_used_mib or 0) > _IDLE_MIB)
                 activity[str(function.address)] = Activity(processes=listed, busy=busy)
+                for part, node in self._parts(function):
+                    own = dict.fromkeys((users or {}).get(node.gpu_id, ()), True)
+                    activity[part.id_on(str(function.address))] = Activity(
+                        processes=None if listed is None else own, busy=busy
+                    )
         return activity
+
+    def _parts(self, function: PciFunction) -> list[tuple[Part, kfd.Node]]:
+        """Return the card's partitions, if each is offered by itself."""
+        return []
 
     def _measure(self, function: PciFunction) -> Readings:
         def sensor(names: str, unit: int, smi_key: str) -> float | None:
@@ -253,6 +284,28 @@ class AmdDriver(KfdDriver):
         said = job.run("amd-smi", "reset", "--gpureset", "--gpu", target.address)
         if "successfully reset" not in said.lower():
             raise DriverError(f"amd-smi did not say that it succeeded: {last_line(said)}")
+
+    def _parts(self, function: PciFunction) -> list[tuple[Part, kfd.Node]]:
+        nodes = self._nodes.get(function.address, [])
+        if not 1 < len(nodes) <= MAX_PARTITIONS or function.is_virtual_function:
+            return []
+        # The count alone can mislead: an MI308X has four partitions in CPX mode.
+        mode = function.read("current_compute_partition") or ""
+        model = mode if mode in _MODES.values() else _MODES.get(len(nodes), "CPX")
+        return [
+            (
+                Part(
+                    model=model,
+                    start=index,
+                    size=1,
+                    slots=len(nodes),
+                    memory_mib=_size_mib(node.memory),
+                    listed_as=str(index),
+                ),
+                node,
+            )
+            for index, node in enumerate(nodes)
+        ]
 
     def _runtime_ids(self, nodes: list[kfd.Node]) -> tuple[str, ...]:
         """Return the partitions' UUIDs if they are unique, or else their numbers.

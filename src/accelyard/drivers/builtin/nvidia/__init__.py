@@ -1,18 +1,22 @@
-"""The driver for NVIDIA GPUs: whole cards, and vGPUs as mediated devices.
+"""The driver for NVIDIA GPUs: whole cards, MIG instances, and vGPUs as mediated devices.
 
 The list of cards comes from sysfs, since NVIDIA's tools cannot see a card that a guest has.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from accelyard.drivers import allow_list, pci_reset, sysfs
+from msgspec.structs import replace
+
+from accelyard.drivers import allow_list, partitions, pci_reset, sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.mdev import MediatedParents, MediatedType
 from accelyard.drivers.builtin.nvidia import nvlink, query
+from accelyard.drivers.builtin.nvidia.instances import Instances
+from accelyard.drivers.builtin.nvidia.survey import MigSurvey
 from accelyard.drivers.interface import DriverContext, Options, Target
 from accelyard.drivers.pci_core import Family, board_info
 from accelyard.drivers.switches import SwitchLinks
@@ -29,6 +33,10 @@ from accelyard.model.readings import Readings
 _VGPU_NAME = re.compile("^GRID |-[0-9]+[ABCQ]$")
 _SHARED = ("healthy", "health_reason", "host_driver_problem", "warnings")
 _OF_BOARD = ("board_serial", "part_number", "driver_version", "firmware_version")
+_NO_SCRUBBING = (
+    "its MIG instances are not offered: the driver is set not to scrub memory, "
+    "and one instance cannot be reset without the others"
+)
 _SWITCH_DRIVER = "nvidia-nvswitch"
 _SCRUB_IS_OFF = re.compile(r"RMDisableScrubOnFree=(0x)?0*[1-9a-f]", re.IGNORECASE)
 
@@ -51,6 +59,7 @@ class NvidiaDriver(MediatedParents):
         self._vgpu_types = _vgpu_types(context.options)
         self._answers = query.Answers(cards={}, lost={}, unserved={})
         self._switch_links: SwitchLinks = {}
+        self._mig = MigSurvey(context.tools)
 
     def discover(self) -> Iterator[Device | Skipped]:
         functions = {
@@ -61,6 +70,7 @@ class NvidiaDriver(MediatedParents):
         cards = (function for function in functions.values() if not function.is_virtual_function)
         on_host = [card.address for card in cards if card.kernel_driver == "nvidia"]
         self._answers = query.ask(self.context.tools, on_host)
+        self._mig.update({at: functions[at].product for at in on_host}, self._answers.cards)
         kinds = []
         for address, name in self._vgpu_types.items():
             if address not in functions:
@@ -73,6 +83,34 @@ class NvidiaDriver(MediatedParents):
         for address, function in functions.items():
             if address not in self._vgpu_types:
                 yield from self._describe_or_skip(function)
+
+    def describe(self, function: PciFunction) -> Iterable[Device | Skipped]:
+        """Yield the card: with a deployable for each MIG instance if it has some, or else whole."""
+        address, details = function.address, self.details(function)
+        found, problem = self._mig.instances.get(address), self._mig.problems.get(address)
+        # The instances of a card that serves vGPUs are those vGPUs'.
+        has_vgpus = function.virtual_functions() or any(function.path.glob("mdev_*/*/devices/*"))
+        if has_vgpus or not (found or problem):
+            yield from super().describe(function)
+            return
+        whole, found = self.deployable(function), found or Instances(usable=[], warnings=[])
+        deployables = [
+            partitions.deployable_for(
+                instance.part,
+                replace(whole, cleaning=None),
+                str(address),
+                runtime_ids=instance.uuid,
+                gpu_instance=str(instance.gpu_instance),
+                compute_instance=str(instance.compute_instance),
+            )
+            for instance in found.usable
+        ]
+        warnings = [*details.get("warnings", ()), *found.warnings, *filter(None, [problem])]
+        if deployables:
+            warnings = [warning for warning in warnings if warning != details.get("unusable")]
+            details["unusable"] = _NO_SCRUBBING if whole.cleaning else None
+            details |= {"host_driver_problem": problem} if problem else {}
+        yield self.device(function, *(deployables or [whole]), **details | {"warnings": warnings})
 
     def details(self, function: PciFunction) -> dict[str, Any]:
         if card := self._answers.cards.get(function.address):
@@ -117,7 +155,14 @@ class NvidiaDriver(MediatedParents):
         return {str(address): card.readings for address, card in self._answers.cards.items()}
 
     def activity(self) -> dict[str, Activity]:
-        return {str(address): card.activity for address, card in self._answers.cards.items()}
+        activity = {str(address): card.activity for address, card in self._answers.cards.items()}
+        for address, card in self._answers.cards.items():
+            by_instance = {device.gpu_instance: device.activity for device in card.mig_devices}
+            found = self._mig.instances.get(address)
+            for instance in found.usable if found else ():
+                if instance.gpu_instance in by_instance:
+                    activity[instance.part.id_on(str(address))] = by_instance[instance.gpu_instance]
+        return activity
 
     def observations(self) -> Iterator[Observation]:
         for card in self._answers.cards.values():

@@ -1,6 +1,7 @@
 """Parse the output of `nvidia-smi -q -x`. Any value may be absent, `N/A`, or an error."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -24,6 +25,8 @@ _POWER = (
 # An idle card shows a few MiB in use, and the smallest CUDA context takes more than this.
 _IDLE_MIB = 64
 _IDLE_PERCENT = 10
+# The driver keeps more than that in a large MIG instance.
+_IDLE_INSTANCE_MIB = 160
 # Each field's tag and its form. An error that passed for a serial would look like another card.
 _IDS = {
     "board_serial": ("serial", re.compile("(?=.*[0-9])[0-9A-Za-z]{6,64}")),
@@ -34,6 +37,17 @@ _NO_NAME = re.compile("err|reset|lost|n/a|graphics device", re.IGNORECASE)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&(?!#?\\w+;)")
 
 
+class MigDevice(NamedTuple):
+    """A compute instance, in its GPU instance."""
+
+    # Its place in the card's list, which `nvidia-smi -L` gives with its UUID.
+    number: int
+    gpu_instance: int
+    compute_instance: int
+    partition: Partition
+    activity: Activity
+
+
 class Card(NamedTuple):
     # These are fields for its `Device`.
     details: dict[str, Any]
@@ -41,6 +55,9 @@ class Card(NamedTuple):
     activity: Activity
     # By rule.
     observations: dict[str, Observation]
+    # Whether MIG mode is on now, and after the next reset. None if the card has no such mode.
+    mig_modes: tuple[bool, bool] | None
+    mig_devices: list[MigDevice]
 
 
 def parse(output: bytes) -> dict[PciAddress, Card]:
@@ -102,6 +119,8 @@ def _card(gpu: Element, processes: str | None) -> Card:
         readings=readings,
         activity=_activity(gpu, processes, readings),
         observations={seen.rule: seen for seen in nvidia_health.observations(gpu, _address(gpu))},
+        mig_modes=_mig_modes(gpu),
+        mig_devices=list(_mig_devices(gpu, processes)),
     )
 
 
@@ -111,22 +130,65 @@ def _id(text: str, form: re.Pattern[str]) -> str | None:
 
 
 def _activity(gpu: Element, processes: str | None, now: Readings) -> Activity:
+    listed, explained = _listed((processes or "").split("<process_info>")[1:])
+    # Without persistence mode, the tool's own start-up shows as load on an idle card.
+    wakes_it = gpu.findtext("persistence_mode") == "Disabled" and now.memory_used_mib is not None
+    works = (now.utilization_percent or 0) >= _IDLE_PERCENT and not (listed or wakes_it)
+    return Activity(
+        processes=listed if _has_list(processes) else None,
+        busy=works or (now.memory_used_mib or 0) - explained > _IDLE_MIB,
+        minor=_whole(_number(gpu, "minor_number")),
+    )
+
+
+def _listed(entries: Iterable[str]) -> tuple[dict[int, bool], int]:
+    """Return whether each of these processes computes, and how many MiB they have between them."""
     listed, explained = {}, 0
-    for entry in (processes or "").split("<process_info>")[1:]:
+    for entry in entries:
         if pid := re.search(r"<pid>\s*([0-9]{1,9})", entry):
             listed[int(pid[1])] = not re.search(r"<type>\s*G\s*<", entry)
             memory = re.search(r"<used_memory>\s*([0-9]{1,9})", entry)
             explained += int(memory[1]) if memory else 0
-    # Without persistence mode, the tool's own start-up shows as load on an idle card.
-    wakes_it = gpu.findtext("persistence_mode") == "Disabled" and now.memory_used_mib is not None
-    works = (now.utilization_percent or 0) >= _IDLE_PERCENT and not (listed or wakes_it)
-    # In place of a list that it may not show, the tool prints why.
-    has_list = processes is not None and (listed or processes.strip() in ("", "None"))
-    return Activity(
-        processes=listed if has_list else None,
-        busy=works or (now.memory_used_mib or 0) - explained > _IDLE_MIB,
-        minor=_whole(_number(gpu, "minor_number")),
-    )
+    return listed, explained
+
+
+def _has_list(processes: str | None) -> bool:
+    """Return False if, in place of a list that it may not show, the tool has printed why."""
+    if processes is None:
+        return False
+    return processes.strip() in ("", "None") or bool(re.search(r"<pid>\s*[0-9]", processes))
+
+
+def _mig_modes(gpu: Element) -> tuple[bool, bool] | None:
+    now, pending = (gpu.findtext(f"mig_mode/{at}_mig", "").strip() for at in ("current", "pending"))
+    return (now == "Enabled", pending == "Enabled") if now in ("Enabled", "Disabled") else None
+
+
+def _mig_devices(gpu: Element, processes: str | None) -> Iterator[MigDevice]:
+    entries = (processes or "").split("<process_info>")[1:]
+    places = [re.search(r"<gpu_instance_id>\s*([0-9]{1,9})", entry) for entry in entries]
+    for mig in gpu.findall("mig_devices/mig_device")[:MAX_PARTITIONS]:
+        tags = ("index", "gpu_instance_id", "compute_instance_id")
+        index, instance, compute = (_whole(_number(mig, tag)) for tag in tags)
+        if index is None or instance is None or compute is None:
+            continue
+        # A process whose instance is not given may be on any of them.
+        listed, explained = _listed(
+            entry
+            for entry, place in zip(entries, places, strict=True)
+            if not place or int(place[1]) == instance
+        )
+        unexplained = (_number(mig, "fb_memory_usage/used") or 0) - explained
+        yield MigDevice(
+            number=index,
+            gpu_instance=instance,
+            compute_instance=compute,
+            partition=_instance(mig),
+            activity=Activity(
+                processes=listed if _has_list(processes) else None,
+                busy=unexplained > _IDLE_INSTANCE_MIB,
+            ),
+        )
 
 
 def _instance(mig: Element) -> Partition:
