@@ -97,6 +97,11 @@ hosts = _table(
     # These two are as its agent reports them, and NULL if the agent does not.
     Column("agent_version", Name),
     Column("work_kinds", Document),
+    # With [agent] enforce: the claims whose cards it has opened, or NULL if it closes no card;
+    # whether it failed to apply its last rules; and what is wrong, which is NULL if it is off.
+    Column("open_to", Document),
+    _flag("enforcement_failed"),
+    Column("enforcement_problems", Document),
     # Its kernel's id of this boot, and the number of the last line taken from that boot's log.
     Column("boot_id", sa.String(64)),
     Column("log_sequence", sa.BigInteger),
@@ -586,6 +591,40 @@ reserved_cards = _table(
     Column("reservation_id", Id, ForeignKey(reservations.c.id), index=True),
     _required("device_uuid", Uuid, index=True),
     _required("host_id", Id),
+)
+
+# The times for which held cards were measured. What no row covers is unknown.
+busy_spans = _table(
+    "busy_spans",
+    _required("hold_id", Id, ForeignKey(holds.c.id, ondelete="CASCADE")),
+    _required("started_at", Time),
+    _required("ended_at", Time, index=True),
+    _required("busy_share", sa.Double),
+    Column("idle_since", Time),
+    sa.UniqueConstraint("hold_id", "started_at"),
+)
+
+# The claims whose owners have been told that they are idle. A job deletes the rows of ended ones.
+idle_claims = _table(
+    "idle_claims",
+    _required("claim_uuid", Uuid, unique=True),
+    _required("since", Time),
+    Column("ends_at", Time),
+)
+
+# The Unix users who were using a card at its host's last full report.
+card_users = _table(
+    "card_users",
+    _required("device_id", Id, ForeignKey(devices.c.id, ondelete="CASCADE"), index=True),
+    # NULL stands for the whole device. No foreign key: the report that drops a handle drops this.
+    Column("handle_id", Id),
+    _required("user_name", Name),
+    _required("pid", sa.Integer),
+    _required("program", Name),
+    _required("is_system", sa.Boolean),
+    # Since when they are known not to hold it, and whether they have been told.
+    Column("unclaimed_since", Time),
+    _flag("told"),
 )
 
 nova_devices = _table(

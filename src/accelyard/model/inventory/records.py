@@ -74,6 +74,11 @@ class Host(Struct, frozen=True):
     drain_reason: str | None
     drain_since: datetime | None
     drain_by: datetime | None
+    # The claims whose cards its agent has opened to their owners. None if it closes no card.
+    open_to: list[str] | None
+    enforcement_failed: bool
+    # None unless it has `[agent] enforce`.
+    enforcement_problems: list[str] | None
 
     @property
     def drain(self) -> Drain | None:
@@ -103,7 +108,8 @@ class Host(Struct, frozen=True):
     @property
     def problems(self) -> tuple[str, ...]:
         reported = (*(self.driver_failures or ()), *self.report_problems)
-        return (*reported, *filter(None, [self.publish_problem]))
+        enforcing = self.enforcement_problems or ()
+        return (*reported, *enforcing, *filter(None, [self.publish_problem]))
 
     @property
     def takes_cyborg_reports(self) -> bool:
