@@ -22,6 +22,7 @@ from accelyard.store.tables import (
     handles,
     holds,
     hosts,
+    reserved_cards,
     work,
 )
 
@@ -73,6 +74,7 @@ _STATUSES = (
         handle_type=_HANDLE_TYPE,
         part=PART,
         has_whole_device_work=_HAS_WHOLE_DEVICE_WORK,
+        reserved=sa.exists().where(reserved_cards.c.device_uuid == devices.c.uuid),
     )
     .select_from(deployables.join(devices).join(hosts))
     .order_by(deployables.c.id)

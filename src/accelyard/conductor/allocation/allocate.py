@@ -107,7 +107,8 @@ def _check_usable(kind: HolderKind, offer: DeployableStatus, rules: BindRules) -
             # If either Nova or Placement is connected, the bind comes from Nova.
             has_nova = rules.tell_nova or rules.verify_owner
             # An ARQ has no way to describe a custom handle, whoever reads it.
-            if offer.kept_from_nova and (has_nova or offer.handle_kind == HandleKind.CUSTOM):
+            never = offer.reserved or offer.handle_kind == HandleKind.CUSTOM
+            if offer.kept_from_nova and (has_nova or never):
                 raise BindFailed(
                     f"Deployable {offer.name} is not on offer: {offer.kept_from_nova}."
                 )

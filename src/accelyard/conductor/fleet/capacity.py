@@ -12,7 +12,7 @@ from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.profiles import Profile
 from accelyard.model.inventory.handle_availability import HandleAvailability
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.store import deployables, devices, work
+from accelyard.store import bookings, deployables, devices, work
 
 # What a host has, and the names of all the hosts that have the same.
 Alike = list[tuple[list[DeployableCapacity], list[str]]]
@@ -51,9 +51,12 @@ def by_host(
     offers = _without_former_shapes(offers)
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in offers])
     availability, hosts = work.handle_availability(conn, offers), defaultdict(list)
+    booked = bookings.by_device(conn, {offer.device_uuid for offer in offers if offer.reserved})
     for offer in offers:
         traits = frozenset(traits_of(attributes[offer.deployable_id]))
         deployable = _capacity_of(offer, traits, availability[offer.deployable_id])
+        if offer.device_uuid in booked:
+            deployable = replace(deployable, bookings=booked[offer.device_uuid])
         if placement and deployable.free and not offer.root_name:
             deployable = replace(deployable, free=0, state="not in Placement")
         hosts[offer.host_name].append(deployable if placement else deployable.for_claims())
@@ -80,7 +83,12 @@ def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
         profile=profile.name,
         fits=sum(fit.times * len(names) for fit, _, names in fits),
         exact=all(fit.exact for fit, _, _ in fits),
-        notes=[*warnings(profile, fleet), *_unclaimable_note(profile, fleet), ONLY_ACCELERATORS],
+        notes=[
+            *warnings(profile, fleet),
+            *_unclaimable_note(profile, fleet),
+            *_reserved_note(profile, fleet),
+            ONLY_ACCELERATORS,
+        ],
         hosts=detail if with_hosts else None,
         reasons=capacity.summary(reasons),
     )
@@ -114,6 +122,20 @@ def _unclaimable_note(profile: Profile, fleet: Alike) -> list[str]:
         if deployable.offer.host_driver_problem and any(map(deployable.may_serve, profile.groups))
     )
     note = f"Of the free cards, {count} cannot be claimed: the host's driver does not work."
+    return [note] if count else []
+
+
+def _reserved_note(profile: Profile, fleet: Alike) -> list[str]:
+    count = sum(
+        deployable.free * len(names)
+        for capacities, names in fleet
+        for deployable in capacities
+        if deployable.bookings and any(map(deployable.may_serve, profile.groups))
+    )
+    note = (
+        f"Of the free cards, {count} are reserved: no VM can have them, and another project's "
+        "claim only if it ends before the reservation starts."
+    )
     return [note] if count else []
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from accelyard.model.allocation import packing
+from accelyard.model.allocation.bookings import Booking
 from accelyard.model.allocation.needs import facts_of
 from accelyard.model.allocation.packing import Fit, Need
 from accelyard.model.allocation.profiles import Group, amounts, bitstream_requests, ignored_keys
@@ -20,6 +21,7 @@ from accelyard.model.names import as_uuid
 # The most lines of advice, and the most reasons in a summary.
 MAX_LINES = 5
 _NO_DRIVER = "no_driver"
+RESERVED = "reserved"
 # What a state is called when it is the reason for a refusal.
 _STATE_WORDS = {
     "allocated": "held",
@@ -30,6 +32,7 @@ _STATE_WORDS = {
     "disabled": "quarantined",
     "draining": "on a host that is draining",
     "not_offered": "left to Nova",
+    RESERVED: "reserved for another project",
     _NO_DRIVER: "without a working driver on the host",
 }
 
@@ -43,6 +46,7 @@ class DeployableCapacity(Struct, frozen=True):
     held: int
     # Why the rest of it is not free.
     state: str
+    bookings: tuple[Booking, ...] = ()
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -51,7 +55,7 @@ class DeployableCapacity(Struct, frozen=True):
         region = (offer.programmable, offer.bitstream_id, offer.function_id)
         use = (self.free, self.held, self.state, bool(offer.host_driver_problem))
         kind = (offer.resource_class, offer.total, self.traits, facts_of(offer))
-        return *kind, offer.numa_node, *region, *use
+        return *kind, offer.numa_node, *region, *use, self.bookings
 
     def for_claims(self) -> "DeployableCapacity":
         """Return it as a claim sees it: not free, if the host has no working driver for it.

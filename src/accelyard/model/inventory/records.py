@@ -285,6 +285,8 @@ class DeployableStatus(Struct, frozen=True):
     handle_type: str
     # Work on its whole device has not ended.
     has_whole_device_work: bool
+    # Its device is promised to a reservation, or still has a claim from when it was.
+    reserved: bool
     nova_version: int | None
     root_attaches_mdev: bool
     # Set if it is one partition of its card.
@@ -302,6 +304,8 @@ class DeployableStatus(Struct, frozen=True):
     @property
     def kept_from_nova(self) -> str | None:
         """Why no instance may have it, though a claim may."""
+        if self.reserved:
+            return "it is kept from VMs for a reservation"
         match kind := self.handle_kind:
             case HandleKind.PCI | HandleKind.TEST_PCI | HandleKind.SHARED:
                 return None

@@ -40,10 +40,12 @@ _WORDS = {
 
 
 def zone(name: str | None) -> tzinfo:
-    """Return the time zone of that name, or UTC for none."""
+    """Return the time zone of that name or offset, or UTC for none."""
     if not name or name.strip().upper() == "UTC":
         return UTC
     try:
+        if name.startswith(("+", "-")):
+            return datetime.strptime(name, "%z").tzinfo or UTC
         return ZoneInfo(name.strip())
     except (KeyError, ValueError, OSError):
         raise Invalid(f"{quoted(name)} is no time zone. Name one like Europe/Paris.") from None
