@@ -11,10 +11,12 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from accelyard.api.claim_polls import ClaimPolls
 from accelyard.api.long_poll import LongPolls
 from accelyard.auth.gate import Gate
 from accelyard.auth.logins import Logins
 from accelyard.auth.proxies import Proxies
+from accelyard.conductor.claims import waiting
 from accelyard.conductor.service import Conductor
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.model.caller import Caller
@@ -87,6 +89,17 @@ class ApiContext:
     @cached_property
     def long_polls(self) -> LongPolls:
         return LongPolls(partial(self.conductor.db.read, work_lifecycle.with_agents))
+
+    @cached_property
+    def claim_polls(self) -> ClaimPolls:
+        polls = ClaimPolls(lambda ids: self.conductor.db.read(waiting.versions, ids))
+        self.conductor.queue.on_change = polls.poke
+        return polls
+
+    def end_waits(self) -> None:
+        """End every long poll. Call this from the event loop, when the server stops."""
+        self.long_polls.close()
+        self.claim_polls.close()
 
 
 class ApiRequest(WebRequest):

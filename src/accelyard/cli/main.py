@@ -28,7 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.sharing import claim, login, user
+from accelyard.cli.commands.sharing import claim, login, queue, user
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
@@ -49,6 +49,7 @@ app.add_typer(device.app, name="device")
 app.add_typer(host.app, name="host")
 app.add_typer(profile.app, name="profile")
 app.add_typer(claim.app, name="claim")
+app.add_typer(queue.app)
 app.add_typer(user.app, name="user")
 app.add_typer(login.app)
 app.add_typer(fault.app, name="fault")
@@ -68,6 +69,7 @@ CLIENTS = {
     "host",
     "profile",
     "claim",
+    "queue",
     "user",
     "login",
     "logout",

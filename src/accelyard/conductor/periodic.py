@@ -51,6 +51,7 @@ class JobName(StrEnum):
     OWNERS = "owners"
     PLACEMENT = "placement"
     PRUNING = "pruning"
+    QUEUE = "queue"
     READINGS = "readings"
     RECOVERY = "recovery"
     REMINDERS = "reminders"
@@ -58,6 +59,7 @@ class JobName(StrEnum):
     SAMPLES = "samples"
     SHARED_DEVICES = "shared devices"
     TELEMETRY = "telemetry"
+    WAITERS = "waiters"
     WORK = "work"
 
 

@@ -30,6 +30,7 @@ from accelyard.conductor.notify.notifier import Notifier
 from accelyard.conductor.openstack_sync import nova_devices, nova_events
 from accelyard.conductor.people.writes import UserWrites
 from accelyard.conductor.periodic import JobName, PeriodicJobs
+from accelyard.conductor.queue.service import Queue
 from accelyard.conductor.reporting.device_series import DeviceSeries
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.conductor.work import operator_actions
@@ -112,6 +113,14 @@ class Conductor:
         )
         # Whoever builds the server adds the jobs.
         self.periodic_jobs = PeriodicJobs(db)
+        self.queue = self._claim_creator.turns = Queue(
+            db,
+            self.fleet_cache,
+            self._claim_creator,
+            self.claim_allocations,
+            self.periodic_jobs,
+            placement=self.has_placement,
+        )
         self.profiles = ProfileWrites(db)
         self.uploads = UploadWrites(db)
         self.hosts = HostWrites(db, self.periodic_jobs)
@@ -198,9 +207,9 @@ class Conductor:
         """Create a claim. This may wait for Placement and Glance."""
         try:
             with self._timing("claim"):
-                return self._claim_creator.create(
-                    caller, token, owners.on_callers_host(caller, new)
-                )
+                new = owners.on_callers_host(caller, new)
+                made = self._claim_creator.create(caller, token, new)
+                return self.queue.hand_over(caller, made) if new.queue else made
         finally:
             self.periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
 
@@ -297,9 +306,11 @@ class Conductor:
         self.periodic_jobs.wake(JobName.PLACEMENT)
         with suppress(AccelyardError):
             self.claim_allocations.free(claim_uuid)
+        self.queue.wake()
 
     def _after_work(self) -> None:
         self.periodic_jobs.wake(JobName.NOVA, JobName.ALLOCATIONS, JobName.PLACEMENT)
+        self.queue.wake()
 
     @contextmanager
     def _timing(self, kind: str) -> Iterator[None]:

@@ -25,6 +25,7 @@ class Action(StrEnum):
     CLAIM_CREATE = "claim.create"
     CLAIM_EXTEND = "claim.extend"
     CLAIM_FAILED = "claim.failed"
+    CLAIM_QUEUE = "claim.queue"
     CLAIM_REFUSED = "claim.refused"
     CLAIM_RELEASE = "claim.release"
     CLEAN_DONE = "clean.done"

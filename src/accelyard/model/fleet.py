@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -79,6 +80,17 @@ class HostEquivalenceClass:
     def __init__(self, deployables: list[DeployableCapacity]) -> None:
         self.deployables = deployables
 
+    @cached_property
+    def _shapes(self) -> list[tuple[object, ...]]:
+        return [deployable.shape for deployable in self.deployables]
+
+    def ids_of(self, host: list[DeployableCapacity]) -> tuple[int, ...]:
+        """Return the ids of a member's deployables, each where the class has one of its shape."""
+        by_shape = defaultdict(list)
+        for deployable in reversed(host):
+            by_shape[deployable.shape].append(deployable.offer.deployable_id)
+        return tuple(by_shape[shape].pop() for shape in self._shapes)
+
 
 class HostView(Struct, frozen=True, kw_only=True):
     """A host of any platform, with its devices and the sums over them."""
@@ -104,6 +116,8 @@ class HostView(Struct, frozen=True, kw_only=True):
     quarantine: str | None
     drain: Drain | None
     labels: dict[str, str]
+    # Its own deployables, in the order of those of its equivalence class.
+    deployable_ids: tuple[int, ...] = ()
 
     @property
     def is_retired(self) -> bool:
@@ -141,7 +155,10 @@ def load_of(card: DeviceView) -> Load:
 
 
 def host_view(
-    host: HostFacts, cards: list[DeviceView], equivalence_class: HostEquivalenceClass | None = None
+    host: HostFacts,
+    cards: list[DeviceView],
+    equivalence_class: HostEquivalenceClass | None = None,
+    deployable_ids: tuple[int, ...] = (),
 ) -> HostView:
     """Sum up a host's cards. A card that another platform counts is listed, and not added."""
     loads: dict[str, list[Load]] = defaultdict(list)
@@ -171,6 +188,7 @@ def host_view(
         quarantine=host.quarantine,
         drain=host.drain,
         labels=host.labels,
+        deployable_ids=deployable_ids,
     )
 
 

@@ -30,6 +30,7 @@ class NoticeKind(StrEnum):
     HELD_HOST_DRAINING = "holder.host_draining"
     HELD_HOST_DRAIN_ENDED = "holder.drain_ended"
     CLAIM_ENDING = "holder.claim_ending"
+    CLAIM_STARTED = "holder.claim_started"
     TEST = "test"
 
 

@@ -23,6 +23,7 @@ _HEADLINES = {
     NoticeKind.HELD_HOST_DRAINING: ("a host is being drained", "{} holders' hosts are draining"),
     NoticeKind.HELD_HOST_DRAIN_ENDED: ("a drain has ended", "drains have ended for {} holders"),
     NoticeKind.CLAIM_ENDING: ("a claim ends soon", "{} claims end soon"),
+    NoticeKind.CLAIM_STARTED: ("a queued claim has started", "{} queued claims have started"),
     NoticeKind.TEST: ("a test message", "{} test messages"),
 }
 

@@ -127,7 +127,7 @@ class Service:
             simulator=self.simulator,
         )
         self.ready = context.ready
-        self.end_waits = context.long_polls.close
+        self.end_waits = context.end_waits
         self._api = Api(context)
         api: ASGIApp = self._api
         if settings.cors_origins:

@@ -627,6 +627,30 @@ card_users = _table(
     _flag("told"),
 )
 
+# A claim has a row here from when it is queued until its owner knows that it has started.
+waiters = _table(
+    "waiters",
+    _required("claim_id", Id, ForeignKey(claims.c.id, ondelete="CASCADE"), unique=True),
+    # The uptime at which its client last asked, and how often it has. NULL if it has no client.
+    Column("heard_uptime", sa.Double),
+    _required("polls", sa.BigInteger, default=0),
+    _flag("told"),
+    # Since when it has been the first of its user's waiters.
+    Column("first_since", Time),
+    Column("tried_at", Time),
+    # Where its profile's images are.
+    Column("sources", Document),
+    # The waiter whose cards it was lent, and when that needs them. The row stays while that waits.
+    Column("passed_id", Id),
+    Column("leave_by", Time),
+)
+
+queue_places = _table(
+    "queue_places",
+    _required("part", sa.Integer, unique=True),
+    _required("places", sa.Text().with_variant(mysql.LONGTEXT(), "mysql")),
+)
+
 nova_devices = _table(
     "nova_devices",
     _required("uuid", Uuid, unique=True),

@@ -24,7 +24,7 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
-from accelyard.api.v1.sharing import claims, people_routes
+from accelyard.api.v1.sharing import claims, people_routes, queue
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.conductor.fleet.capacity import Capacity
 from accelyard.conductor.fleet.devices import Filter
@@ -36,6 +36,7 @@ from accelyard.conductor.reporting.events import EventQuery
 from accelyard.conductor.reporting.usage import Usage, UsageQuery
 from accelyard.model.allocation.claims import ClaimView, NewClaim
 from accelyard.model.allocation.profiles import NewProfile
+from accelyard.model.allocation.queue_status import Wait
 from accelyard.model.findings import DoctorRun
 from accelyard.model.health.demo_faults import NewDemoFault
 from accelyard.model.health.faults import Breaker, FaultView
@@ -148,6 +149,10 @@ _TABLE = (
     Route("POST", "/claims/{claim}/extend", claims.extend, "accelyard:claim:update",
           operation_id="claims_extend", query=Mode,
           takes=claims.Extension, gives=ClaimView),
+    Route("POST", "/claims/{claim}/wait", queue.wait, "accelyard:claim:get",
+          operation_id="claims_wait", takes=Wait, gives=ClaimView),
+    Route("GET", "/queue", queue.index, "accelyard:claim:get",
+          operation_id="queue_index", gives=queue.QueuePage),
     Route("DELETE", "/claims/{claim}", claims.release, "accelyard:claim:delete",
           operation_id="claims_release", query=Mode,
           gives=ClaimView),

@@ -15,7 +15,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims, people_routes
+from accelyard.api.v1.sharing import claims, people_routes, queue
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history
@@ -24,13 +24,12 @@ from accelyard.conductor.reporting import card_report, events, holds, usage
 from accelyard.model import device_view, findings, hardware, notices, protocol, readings, tally
 from accelyard.model import work as work_model
 from accelyard.model.allocation import claims as claims_model
-from accelyard.model.allocation import needs
+from accelyard.model.allocation import needs, queue_status
 from accelyard.model.allocation import profiles as profiles_model
 from accelyard.model.hardware import parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
-from accelyard.model.queue import status as queue_status
 
 SCHEMA_NAMES: dict[type, str] = {
     **people_routes.SCHEMA_NAMES,
@@ -120,6 +119,8 @@ SCHEMA_NAMES: dict[type, str] = {
     protocol.Receipt: "Receipt",
     protocol.Report: "Report",
     readings.Readings: "Readings",
+    queue.QueuePage: "QueuePage",
+    queue_status.Wait: "Wait",
     schemas.Allocated: "Allocated",
     schemas.ClaimPage: "ClaimPage",
     schemas.Cleanings: "Cleanings",

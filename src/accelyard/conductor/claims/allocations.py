@@ -6,15 +6,17 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
-from accelyard.model.allocation.claims import HOLDING, OPEN, Claim
+from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
 from accelyard.store import claims, current_holds, deployables
 from accelyard.store.database import Database
+from accelyard.store.queue import waiters
 
 # How long after a deletion Placement may still carry out an allocation that was sent before it.
 LATE_ALLOCATION_S = 10
+TAKING = (ClaimState.PLACING, *HOLDING)
 
 
 class ClaimAllocations:
@@ -48,16 +50,16 @@ class ClaimAllocations:
                 self._placement.deallocate(claim.uuid)
 
     def free(self, uuid: str) -> None:
-        """Delete the allocation of one claim that has ended, if it still has one."""
+        """Delete the allocation of one claim that has ended or is queued, if it still has one."""
         claim = self._db.read(claims.get, uuid) if self._placement else None
-        if self._placement and claim and claim.allocated and claim.state not in OPEN:
+        if self._placement and claim and claim.allocated and claim.state not in TAKING:
             self._delete(self._placement, claim, force=False)
 
     def reconcile(self, force: bool = False) -> None:
         """Delete the allocations of claims that have ended, and make those that claims lack."""
         if not self._placement:
             return
-        pending, freed_at = self._db.read(claims.out_of_step), self._freed_at
+        pending, freed_at = self._db.read(_out_of_step), self._freed_at
         self._freed_at = {
             claim.uuid: freed_at[claim.uuid] for claim in pending if claim.uuid in freed_at
         }
@@ -85,6 +87,10 @@ class ClaimAllocations:
             self._db.write(claims.note_allocated, claim, allocated=False)
         else:
             self._freed_at[claim.uuid] = time.monotonic()
+
+
+def _out_of_step(conn: Connection) -> list[Claim]:
+    return claims.out_of_step(conn) + waiters.left_allocated(conn)
 
 
 def _held_amounts(conn: Connection, uuid: str) -> list[tuple[DeployableStatus, int]]:

@@ -15,7 +15,7 @@ from accelyard.conductor.allocation import profiles, projects
 from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import admission, lifecycle
+from accelyard.conductor.claims import admission, lifecycle, waiting
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.scheduler import (
     NoCapacity,
@@ -54,6 +54,7 @@ from accelyard.model.errors import (
 from accelyard.model.events import Action
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import new_uuid
+from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota
 from accelyard.model.work import Source
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
@@ -61,6 +62,8 @@ from accelyard.store import claims, current_holds, deployables, events, hosts, w
 from accelyard.store.database import Database, utcnow
 
 MAX_TRIES = 40
+# Each of these plans the whole queue.
+TRIES_BEHIND_WAITERS = 5
 # How long a repeated call waits for the first call with its key.
 REPEAT_WAIT_S = 30
 
@@ -82,6 +85,8 @@ class ClaimCreator:
         self._images = images
         self._rules = rules
         self._choices = PendingChoices()
+        # The queue needs this object, so it is set afterwards.
+        self.turns: waiting.Turns
         # The key of each call that is under way -> the end of that call.
         self._keys_in_use: dict[str, threading.Event] = {}
 
@@ -95,10 +100,16 @@ class ClaimCreator:
         wanted = new.need or self._db.read(profiles.find, (new.profile or "").strip())
         scheduler = self.scheduler(wanted, new.host, new.selector)
         with self._after_earlier_call(new.key_in(project_id)):
-            placement = bool(self._placement)
-            claim, fresh = self._db.write(_begin, caller, project_id, wanted, new, placement)
-            if fresh:
-                self._place_or_fail(caller, token, claim, wanted, scheduler)
+            if new.queue:
+                sources = self._check_may_wait(caller, token, project_id, wanted, scheduler)
+                claim, fresh = self._db.write(_enqueue, caller, project_id, wanted, new, sources)
+                if fresh:
+                    self.turns.welcome(claim)
+            else:
+                placement = bool(self._placement)
+                claim, fresh = self._db.write(_begin, caller, project_id, wanted, new, placement)
+                if fresh:
+                    self._place_or_fail(caller, token, claim, wanted, scheduler)
         return self._db.read(lifecycle.show, caller, claim.uuid)
 
     def scheduler(
@@ -113,6 +124,7 @@ class ClaimCreator:
         host_id: int,
         units: Mapping[int, int],
         sources: Mapping[BitstreamRequest, Source],
+        by: Caller | None = None,
     ) -> None:
         """Give a stored claim its cards, from these units (by deployable id) of one host.
 
@@ -124,7 +136,8 @@ class ClaimCreator:
         among = {host_id: self._db.read(hosts.get, host_id).name}
         scheduler = Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
         scheduler.only_units = units
-        self._place(owner, claim, wanted, scheduler, sources)
+        scheduler.keep_within_quotas(claim.project_id, claim.user_id)
+        self._place(by or owner, claim, wanted, scheduler, sources)
 
     @contextmanager
     def _after_earlier_call(self, key: str | None) -> Iterator[None]:
@@ -148,17 +161,53 @@ class ClaimCreator:
         try:
             scheduler.check_could_fit()
             scheduler.keep_within_quotas(claim.project_id, claim.user_id)
-            images = {
-                image for group in groups_for(wanted, []) for image in bitstream_requests(group)
-            }
-            sources = {
-                image: self._images.resolve(image, token, claim.project_id) for image in images
-            }
-            self._place(caller, claim, wanted, scheduler, sources)
+            sources = self._sources(token, claim.project_id, wanted)
+            if not self._place_behind_waiters(caller, claim, sources):
+                self._place(caller, claim, wanted, scheduler, sources)
         except AccelyardError as error:
             refused = not isinstance(error, Unavailable | Refused)
             self._db.write(_give_up, caller, claim, str(error), refused=refused)
             raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
+
+    def _place_behind_waiters(
+        self, caller: Caller, claim: Claim, sources: Mapping[BitstreamRequest, Source]
+    ) -> bool:
+        """Give a claim only cards that no waiter wants. Return False if nobody waits."""
+        tries = 0
+        while room := self.turns.room_left(claim):
+            try:
+                self.place_on(claim, *room, sources, caller)
+            except NoCapacity:
+                if (tries := tries + 1) == TRIES_BEHIND_WAITERS:
+                    raise
+            else:
+                return True
+        return False
+
+    def _check_may_wait(
+        self,
+        caller: Caller,
+        token: str,
+        project_id: str,
+        wanted: Profile | Need,
+        scheduler: Scheduler,
+    ) -> dict[BitstreamRequest, Source]:
+        """Refuse what no wait would help. Find the images now, since the token will not last."""
+        scheduler.check_could_fit()
+        if isinstance(wanted, Profile):
+            waiting.check_could_fit(wanted, scheduler.kinds_of_host(current=True))
+        try:
+            scheduler.keep_within_quotas(project_id, caller.user_id)
+        except OverQuota as error:
+            if isinstance(error, NeverWithinQuota):
+                raise
+        return self._sources(token, project_id, wanted)
+
+    def _sources(
+        self, token: str, project_id: str, wanted: Profile | Need
+    ) -> dict[BitstreamRequest, Source]:
+        images = {image for group in groups_for(wanted, []) for image in bitstream_requests(group)}
+        return {image: self._images.resolve(image, token, project_id) for image in images}
 
     def _place(
         self,
@@ -338,6 +387,20 @@ def _begin(
     return lifecycle.find(conn, caller, uuid), True
 
 
+def _enqueue(
+    conn: Connection,
+    caller: Caller,
+    project_id: str,
+    wanted: Profile | Need,
+    new: NewClaim,
+    sources: Mapping[BitstreamRequest, Source],
+) -> tuple[Claim, bool]:
+    claim, fresh = _begin(conn, caller, project_id, wanted, new, placement=False)
+    if fresh:
+        waiting.join(conn, caller, claim, sources, attended=new.attended)
+    return claim, fresh
+
+
 def _bind(
     conn: Connection,
     caller: Caller,
@@ -352,7 +415,8 @@ def _bind(
     """Hold the chosen cards for a claim, unless it has ended meanwhile."""
     hosts.lock(conn, chosen[0].host_id)
     claim = lifecycle.find(conn, caller, begun.uuid)
-    if claim.state != ClaimState.PLACING:  # It was ended meanwhile, perhaps before we allocated.
+    # It was ended meanwhile, perhaps before we allocated, or another pass has placed it.
+    if claim.state != ClaimState.PLACING or claim.host_name:
         claims.note_allocated(conn, claim, allocated=begun.allocated)
         return
     if isinstance(wanted, Profile) and profiles.find(conn, wanted.uuid) != wanted:
@@ -369,9 +433,9 @@ def _confirm(conn: Connection, caller: Caller, uuid: str, chosen: list[Deployabl
     """
     hosts.lock(conn, chosen[0].host_id)
     claim = lifecycle.find(conn, caller, uuid)
-    if claim.state == ClaimState.PLACING:
-        waiting = any(hold.waiting for hold in current_holds.of_consumer(conn, uuid))
-        claims.update(conn, claim, state=ClaimState.WAITING if waiting else ClaimState.ACTIVE)
+    if claim.state == ClaimState.PLACING and claim.host_name:
+        unready = any(hold.waiting for hold in current_holds.of_consumer(conn, uuid))
+        claims.update(conn, claim, state=ClaimState.WAITING if unready else ClaimState.ACTIVE)
     if claim.host_name:
         cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
         detail = f"{claim.profile_name} on {claim.host_name}: {cards}"

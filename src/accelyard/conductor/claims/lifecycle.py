@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import release as release_holds
-from accelyard.conductor.claims import owners
+from accelyard.conductor.claims import owners, waiting
+from accelyard.model.allocation import queue_status
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
@@ -74,6 +75,7 @@ def page(
 def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
     cards, now = claims.cards(conn, [claim.uuid for claim in claim_rows]), utcnow()
     drains = hosts.drains(conn, {claim.host_name for claim in claim_rows if claim.host_name})
+    places = waiting.places_of(conn, claim_rows)
     return [
         ClaimView(
             uuid=claim.uuid,
@@ -94,6 +96,12 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
             cards=cards[claim.uuid],
             card_failed=any(card.failure for card in cards[claim.uuid]),
             drain=drains.get(claim.host_name or "") if claim.state in HOLDING else None,
+            queue=(
+                queue_status.status_of(places.get(claim.id))
+                if claim.state == ClaimState.QUEUED
+                else None
+            ),
+            version=queue_status.version(claim.state, claim.expires_at, places.get(claim.id)),
         )
         for claim in claim_rows
     ]
@@ -107,12 +115,15 @@ def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimV
     """
     claim, now = find_to_change(conn, caller, name), utcnow()
     until = expiry(now, duration)
+    if claim.state == ClaimState.QUEUED:
+        raise Conflict(f"Claim {claim.uuid} is queued, and its time counts from its start.")
     if claim.state not in HOLDING:
         raise Conflict(f"Claim {claim.uuid} is {claim.state}: make a new one.")
     if claim.expires_at is None or until < claim.expires_at:
         expiry_text = f"runs until {utc(claim.expires_at)}" if claim.expires_at else "never expires"
         raise Conflict(f"Claim {claim.uuid} already {expiry_text}, and a duration counts from now.")
     until = _capped(conn, claim, until, now)
+    waiting.check_extension(conn, claim, until)
     claims.update(conn, claim, expires_at=until)
     events.record(
         conn, caller, Action.CLAIM_EXTEND, claim.uuid, f"until {utc(until)}", claim.project_id
@@ -136,7 +147,7 @@ def _capped(conn: Connection, claim: Claim, until: datetime, now: datetime) -> d
 
 def release(conn: Connection, caller: Caller, name: str) -> ClaimView:
     """Release a claim. A second release changes nothing."""
-    _end(conn, caller, (claim := find_to_change(conn, caller, name)).uuid)
+    end(conn, caller, (claim := find_to_change(conn, caller, name)).uuid)
     return show(conn, caller, claim.uuid)
 
 
@@ -144,11 +155,12 @@ def release_open(conn: Connection, caller: Caller, name: str) -> str:
     """Release a claim and return its UUID, but refuse one that has already ended."""
     if (claim := find_to_change(conn, caller, name)).state not in OPEN:
         raise Conflict(f"Claim {claim.uuid} has already ended: it is {claim.state}.")
-    _end(conn, caller, claim.uuid)
+    end(conn, caller, claim.uuid)
     return claim.uuid
 
 
-def _end(conn: Connection, by: Caller | None, uuid: str, reason: str | None = None) -> None:
+def end(conn: Connection, by: Caller | None, uuid: str, reason: str | None = None) -> None:
+    """Release a claim, if it is still open."""
     _lock_host(conn, uuid)
     if (claim := claims.get(conn, uuid)) and claim.state in OPEN:
         claims.end(conn, claim, ClaimState.RELEASED, reason, now := utcnow())
@@ -163,7 +175,8 @@ def supervise(db: Database) -> None:
         if claim.release_on_expiry:
             db.write(_expire, claim.uuid)
     for claim in db.read(claims.abandoned, now - ABANDONED_AFTER):
-        db.write(abandon, None, claim, "the server stopped while it was choosing a host")
+        if not db.read(waiting.is_waiter, claim):
+            db.write(abandon, None, claim, "the server stopped while it was choosing a host")
 
 
 def abandon(
@@ -200,7 +213,7 @@ def _expire(conn: Connection, uuid: str) -> None:
         _lock_host(conn, uuid)
         # This write starts the transaction again if the claim has just been extended.
         claims.update(conn, claim, reason=None)
-        _end(conn, None, uuid, "it expired")
+        end(conn, None, uuid, "it expired")
 
 
 def _lock_host(conn: Connection, uuid: str) -> None:

@@ -46,8 +46,11 @@ def read(
     for record in hosts.with_ids(conn, ids):
         host = agent_devices.host_facts(record)
         cards = [device.for_cache(host.place) for device in by_host[record.id]]
-        on_host = capacities.get(record.name)
-        views[record.id] = host_view(host, cards, classify(on_host) if on_host else None)
+        if on_host := capacities.get(record.name):
+            alike = classify(on_host)
+            views[record.id] = host_view(host, cards, alike, alike.ids_of(on_host))
+        else:
+            views[record.id] = host_view(host, cards)
     for host_id, host in cluster_devices.nodes(conn, ids).items():
         cards = [device.for_cache(host.place) for device in by_host[host_id]]
         views[host_id] = host_view(host, cards + pooled.get(host_id, []))

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from accelyard.model import names, times
 from accelyard.model.allocation.needs import Need
+from accelyard.model.allocation.queue_status import QueueStatus
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.drains import Drain
-from accelyard.model.queue.status import QueueStatus
 
 MAX_DURATION = timedelta(days=3650)
 

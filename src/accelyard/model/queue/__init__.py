@@ -1,1 +1,1 @@
-"""The queue for cards: its order, its plan, and what a waiter is told."""
+"""The queue for cards: its order and its plan."""

@@ -18,9 +18,10 @@ from accelyard.cli.commands.sharing.need_options import (
     Vendor,
     need_body,
 )
+from accelyard.cli.commands.sharing.queue import describe, wait_turn
 from accelyard.cli.options import Format, OutputFormat, ServerState, connect, segment
 from accelyard.cli.output import detail, say, section, show
-from accelyard.model.errors import Conflict, Unavailable
+from accelyard.model.errors import Conflict, Invalid, Unavailable
 
 if TYPE_CHECKING:
     from accelyard.cli.client import Client
@@ -79,6 +80,12 @@ def create(
     key: Annotated[
         str | None, typer.Option(help="Run again with the same key, it gives the same claim.")
     ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="If there is no room, wait for a turn in the queue.")
+    ] = False,
+    queue: Annotated[
+        bool, typer.Option("--queue", help="If there is no room, leave it in the queue and return.")
+    ] = False,
     form: Print = None,
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
@@ -87,6 +94,9 @@ def create(
 
     Example: eval "$(accelyard claim create --count 2 --model h100 --for 4h --print env)"
     """
+    if queue and (wait or form):
+        other = "--wait" if wait else "--print"
+        raise Invalid(f"--queue may return before there are cards, so it cannot go with {other}.")
     body = need_body(
         count=count,
         models=models,
@@ -103,10 +113,17 @@ def create(
         "release_on_expiry": release_on_expiry,
         "key": key or str(uuid.uuid4()),
         **({"new_project": True} if new_project else {}),
+        **({"queue": True, "attended": wait} if wait or queue else {}),
     }
     client = connect(state_dir)
     errors: list[Unavailable] = []
     claim = _retry(client, "POST", "/claims", body, errors)
+    unstarted = claim["state"] in ("queued", "placing", "waiting")
+    if wait and unstarted:
+        claim = wait_turn(client, claim)
+    elif claim["state"] == "queued" or (queue and unstarted):
+        _show(claim, form, output)
+        return
     announced = False
     give_up_at = time.monotonic() + PLACING_S
     while claim["state"] in ("placing", "waiting"):
@@ -240,6 +257,8 @@ def _retry(
 
 
 def _show(claim: dict[str, Any], form: Form | None, output: Format) -> None:
+    if claim["queue"] and output == Format.TABLE:
+        say(describe(claim))
     if drain := claim["drain"]:
         limit = f" Leave by {drain['by']}: no extension goes past that." if drain["by"] else ""
         say(f"warning: host {claim['host']} is draining ({drain['reason']}).{limit}")

@@ -1,0 +1,217 @@
+"""Run the queue's pass: plan, start those whose turn it is, and store the others' places.
+
+Any replica may run a pass, so the one that learns of a free card need tell no other. Passes that
+overlap come to the same plan, and the database lets only one of them start each waiter.
+"""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, timedelta
+
+from accelyard.conductor.claims import lifecycle
+from accelyard.conductor.claims.allocations import ClaimAllocations
+from accelyard.conductor.claims.create import ClaimCreator
+from accelyard.conductor.claims.scheduler import NoCapacity
+from accelyard.conductor.fleet.cache import FleetCache
+from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
+from accelyard.conductor.queue import steps
+from accelyard.conductor.queue.survey import Survey, Surveyor
+from accelyard.model.allocation.claims import Claim, ClaimState, ClaimView
+from accelyard.model.allocation.queue_status import GONE_AFTER_S, Place, WaitCause, why
+from accelyard.model.caller import Caller
+from accelyard.model.errors import AccelyardError, Unavailable
+from accelyard.model.queue.terms import NEVER, Start
+from accelyard.model.quotas.limits import OverQuota
+from accelyard.openstack.peer import Refused
+from accelyard.store.database import Database
+from accelyard.store.queue import places, waiters
+from accelyard.store.queue.waiters import Queued
+
+LOG = logging.getLogger(__name__)
+
+# With more waiters than this, a new one is left to the next pass, and not planned for at once.
+FEW_WAITERS = 200
+# A plan is made again after so many of its starts.
+MAX_STARTS = 100
+# A waiter that has twice failed to start on a host avoids it for so long.
+AVOID_S = 10
+# Passes that nothing has asked for take no more than this share of a core.
+DUTY = 0.05
+# Without Placement, placing a waiter waits for nothing but the database.
+STUCK_AFTER = timedelta(seconds=5)
+_BATCH = 500
+
+
+class Queue:
+    def __init__(
+        self,
+        db: Database,
+        fleet_cache: FleetCache,
+        creator: ClaimCreator,
+        allocations: ClaimAllocations,
+        periodic_jobs: PeriodicJobs,
+        *,
+        placement: bool,
+    ) -> None:
+        self._db = db
+        self._creator = creator
+        self._allocations = allocations
+        self._periodic_jobs = periodic_jobs
+        self._placement = placement
+        self._surveyor = Surveyor(db, fleet_cache)
+        # A waiter and a host -> how often it has failed there, when last, and why.
+        self._failures: dict[tuple[int, int], tuple[int, float, str]] = {}
+        self._resting_until = -math.inf
+        # Called when a claim may have changed, so that this replica's long polls look at once.
+        self.on_change: Callable[[], None] = lambda: None
+
+    def jobs(self) -> Iterator[Job]:
+        yield Job(name=JobName.WAITERS, step=lambda _: self._look_after_waiters(), interval=1)
+        # It runs when it is woken, which the job above does for as long as anybody waits.
+        yield Job(
+            name=JobName.QUEUE, step=lambda _: self.run_pass(), interval=3600, every_replica=True
+        )
+
+    def wake(self) -> None:
+        """Have a pass run soon, because a card may have become free or a claim has changed."""
+        self._periodic_jobs.wake(JobName.QUEUE)
+        self.on_change()
+
+    def run_pass(self) -> bool:
+        """Start the waiters whose turn it is. Return whether another pass should follow at once."""
+        if not self._db.read(waiters.any_wait):
+            return False
+        began = time.thread_time()
+        survey = self._survey()
+        for claim_id in survey.without_profile:
+            self._db.write(steps.fail, claim_id, "its device profile has been deleted")
+        again = False
+        for start in survey.plan.starts[:MAX_STARTS]:
+            outcome = self._start(survey, start)
+            again |= outcome is not None
+            if outcome is False:  # The rest of the plan counted on it.
+                return True
+        self._save(survey)
+        self._resting_until = time.monotonic() + (time.thread_time() - began) / DUTY
+        return again and len(survey.plan.starts) > MAX_STARTS
+
+    def welcome(self, claim: Claim) -> None:
+        """Start a claim that has just joined, if it is its turn, or else give it a place."""
+        try:
+            with suppress(Unavailable, Refused):  # It is in the queue, so the call has succeeded.
+                if self._db.read(waiters.count) > FEW_WAITERS:
+                    return
+                survey = self._survey()
+                for start in survey.plan.starts:
+                    if start.waiter.id == claim.id:
+                        self._start(survey, start)
+                self._save(survey)
+        finally:
+            self.wake()
+
+    def room_left(self, claim: Claim) -> tuple[int, dict[int, int]] | None:
+        """Find a host, and units on it, that no waiter wants. Return None if nobody waits."""
+        if not self._db.read(waiters.any_wait):
+            return None
+        survey = self._survey(waiters.as_queued(claim))
+        for start in survey.plan.starts:
+            if start.waiter.id == claim.id:
+                if start.passes:  # It is held to its end, as a waiter that passes is.
+                    self._db.write(steps.note_passing, claim, survey.passing(start))
+                return start.host, survey.room(start)
+        stay = next((stay for stay in survey.plan.stays if stay.waiter.id == claim.id), None)
+        if stay and stay.cause is WaitCause.QUOTA:
+            raise OverQuota(stay.detail)
+        cause = why(stay.cause, None) if stay else ""
+        raise NoCapacity(
+            f"There is no room for {claim.profile_name} that the queue leaves. {cause} "
+            "To take a turn in it, add --wait or --queue."
+        )
+
+    def hear(self, caller: Caller, claim: Claim) -> int | None:
+        """Note that a waiter's client is there. Number its poll, if the queue listens for it."""
+        row = self._db.read(waiters.get, claim.id) if caller.user_id == claim.user_id else None
+        if not row or row.told or row.heard_uptime is None:
+            return None
+        return self._db.write(steps.hear, claim.id)
+
+    def hand_over(self, caller: Caller, view: ClaimView) -> ClaimView:
+        """Return the claim as it may be shown. If it has started, its owner now knows that."""
+        if view.state != ClaimState.ACTIVE or caller.user_id != view.user_id:
+            return view
+        if not self._db.read(waiters.is_untold, view.uuid):
+            # Or its row has gone because it has just been given up.
+            return self._db.read(lifecycle.show, caller, view.uuid)
+        return self._db.write(steps.hand_over, caller, view.uuid)
+
+    def hang_up(self, claim: Claim, poll: int) -> None:
+        """Note that the connection of a client that was waiting has been cut."""
+        self._db.write(steps.hang_up, claim.id, poll)
+
+    def _look_after_waiters(self) -> None:
+        if (due := self._db.read(waiters.due, GONE_AFTER_S)) is None:
+            return
+        stuck_after = lifecycle.ABANDONED_AFTER if self._placement else STUCK_AFTER
+        for claim_id in due:
+            self._db.write(steps.attend, claim_id, stuck_after)
+        if due:
+            self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
+        if due or time.monotonic() >= self._resting_until:
+            self.wake()
+
+    def _survey(self, last: Queued | None = None) -> Survey:
+        since = time.monotonic() - AVOID_S
+        failures = {key: each for key, each in list(self._failures.items()) if each[1] > since}
+        self._failures, failed_on = failures, defaultdict(set)
+        for (claim_id, host_id), (times, _, _) in list(failures.items()):
+            if times > 1:  # One failure is most likely a race that was lost.
+                failed_on[claim_id].add(host_id)
+        return self._surveyor.survey(dict(failed_on), last)
+
+    def _start(self, survey: Survey, start: Start) -> bool | None:
+        """Give a waiter its cards, and return whether that worked. None if it no longer waits."""
+        claim_id, passing = start.waiter.id, survey.passing(start)
+        claim = self._db.write(steps.begin_placing, claim_id, passing, placement=self._placement)
+        if not claim:
+            return None
+        try:
+            sources = {} if claim.need else self._db.read(waiters.sources, claim_id)
+            self._creator.place_on(claim, start.host, survey.room(start), sources)
+        except AccelyardError as error:
+            self._db.write(steps.put_back, claim)
+            if isinstance(error, Unavailable):
+                raise
+            LOG.info("Claim %s stays in the queue. %s", claim.uuid, error)
+            times = self._failures.get((claim_id, start.host), (0,))[0]
+            self._failures[claim_id, start.host] = (times + 1, time.monotonic(), str(error))
+            with suppress(AccelyardError):
+                self._allocations.free(claim.uuid)
+            return False
+        finally:
+            self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
+            self.on_change()
+        return True
+
+    def _save(self, survey: Survey) -> None:
+        """Store the places of those that go on waiting."""
+        now = survey.now.replace(tzinfo=UTC).timestamp()
+        failures = {key: reason for (key, _), (_, _, reason) in list(self._failures.items())}
+        planned = {}
+        for number, stay in enumerate(survey.plan.stays, 1):
+            cause, detail = stay.cause, stay.detail
+            if failure := failures.get(stay.waiter.id):
+                cause, detail = WaitCause.BUSY, f"It has just failed to start: {failure}"
+            # Rounding up to the minute keeps the time the same from one pass to the next.
+            start = None if stay.start == NEVER else math.ceil(round(now + stay.start, 3) / 60) * 60
+            others = [survey.hosts[key][0].place.name for key in stay.other_hosts]
+            planned[stay.waiter.id] = Place(number, cause, start, detail, others)
+        if documents := self._db.read(places.changes, planned):
+            self._db.write(places.save, documents)
+            self.on_change()
+        for first in range(0, len(survey.newly_first), _BATCH):
+            ids = survey.newly_first[first : first + _BATCH]
+            self._db.write(waiters.note_first, ids, survey.now)

@@ -1,0 +1,253 @@
+"""Read the waiters, the hosts and their holders, and put them in the planner's terms."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from accelyard.conductor.fleet.cache import FleetCache
+from accelyard.conductor.queue.recent_use import RecentUse
+from accelyard.model.allocation.needs import Need
+from accelyard.model.fleet import HostEquivalenceClass, HostView
+from accelyard.model.inventory import labels
+from accelyard.model.queue import fair_share, planner
+from accelyard.model.queue.fair_share import Account
+from accelyard.model.queue.layouts import Layout, Wanted, size_of
+from accelyard.model.queue.quota_use import Held, QuotaUse
+from accelyard.model.queue.terms import (
+    NEVER,
+    Demand,
+    Host,
+    HostKind,
+    Plan,
+    Start,
+    Units,
+    Waiter,
+    Way,
+)
+from accelyard.store import profiles, quotas
+from accelyard.store.database import Database, utcnow
+from accelyard.store.queue import holdings, waiters
+from accelyard.store.queue.waiters import Queued
+
+# A card that is being checked or cleaned is expected back in so long.
+SETTLING_S = 1.0
+# The id of a host that has gone.
+_NO_HOST = -1
+
+
+class _Site(NamedTuple):
+    """What a demand is told of a kind of host."""
+
+    layout: Layout
+    # Those of the waiters' selectors that it matches.
+    selectors: frozenset[str]
+    # The waiters that have just failed to start on it.
+    failed: frozenset[int]
+
+
+@dataclass
+class Survey:
+    """A plan, and what is needed to act on it."""
+
+    now: datetime
+    plan: Plan
+    hosts: dict[int, tuple[HostView, Layout]]
+    # Waiters whose device profile has been deleted.
+    without_profile: list[int]
+    # Waiters that have just become the first of their users'.
+    newly_first: list[int]
+
+    def room(self, start: Start) -> dict[int, int]:
+        """Return the units that a waiter may be given, by the ids of their deployables."""
+        view, layout = self.hosts[start.host]
+        return dict(zip(view.deployable_ids, layout.amounts(start.room), strict=True))
+
+    def passing(self, start: Start) -> tuple[int, datetime] | None:
+        """Return the id of the waiter that a start passes, and when that needs the cards."""
+        return start.passes and (start.passes[0], self.now + timedelta(seconds=start.passes[1]))
+
+
+class Surveyor:
+    def __init__(self, db: Database, fleet_cache: FleetCache) -> None:
+        self._db = db
+        self._fleet_cache = fleet_cache
+        self._recent_use = RecentUse()
+        self._layouts = WeakKeyDictionary[HostEquivalenceClass, Layout]()
+
+    def survey(
+        self, failed_on: Mapping[int, Collection[int]], last: Queued | None = None
+    ) -> Survey:
+        """Plan the queue. `failed_on` has, for some waiters, the hosts that they must avoid.
+
+        `last` is a claim that does not wait, and so may have only what no waiter wants. Unlike a
+        waiter it may be given a card that is still being checked or cleaned.
+        """
+        # The waiters come first: one that starts meanwhile is then seen twice, and not missed.
+        rows = self._db.read(waiters.queued)
+        hosts = {
+            view.place.id: (view, self._layout(view.equivalence_class))
+            for view in self._fleet_cache.hosts(watching=False)
+            if view.equivalence_class and view.place.id is not None
+        }
+        survey = Survey(utcnow(), Plan(), hosts, without_profile=[], newly_first=[])
+        use = self._db.read(self._recent_use.read, survey.now)
+        asking = [*rows, last] if last else rows
+        taken = _Taken(survey, use, *self._db.read(holdings.current))
+        fleet = _hosts(survey, taken, asking, failed_on, wait_to_settle=not last)
+        line = self._db.read(_waiters, survey, asking, failed_on)
+        behind = [line.pop()] if last and line and line[-1].id == last.id else []
+        limits = self._db.read(quotas.every)
+        survey.plan = planner.plan(
+            fair_share.in_order(line, use) + behind,
+            fleet,
+            QuotaUse(limits, taken.by_project) if limits else None,
+        )
+        return survey
+
+    def _layout(self, hosts_alike: HostEquivalenceClass) -> Layout:
+        if (layout := self._layouts.get(hosts_alike)) is None:
+            layout = self._layouts[hosts_alike] = Layout(hosts_alike.deployables)
+        return layout
+
+
+class _Taken:
+    """The holds, by host and by project. It adds those of claims to `use`."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        use: defaultdict[Account, float],
+        held: Sequence[holdings.Holding],
+        holders: Sequence[holdings.Holder],
+    ) -> None:
+        # By host: when units should be free, which of those surely will, and which VMs have.
+        self.ends: dict[int, dict[float, Units]] = defaultdict(lambda: defaultdict(int))
+        self.firm: dict[int, Units] = defaultdict(int)
+        self.of_vms: dict[int, Units] = defaultdict(int)
+        self.by_project: dict[str, list[Held]] = defaultdict(list)
+        places = {
+            deployable_id: (host_id, units, facts)
+            for host_id, (view, layout) in survey.hosts.items()
+            for deployable_id, units, facts in zip(
+                view.deployable_ids, layout.held, layout.facts, strict=True
+            )
+        }
+        claims = {}
+        for claim_id, project, user, start, expiry, firm in holders:
+            # Nobody knows when a claim that is overdue will end.
+            end = (expiry - survey.now).total_seconds() if expiry else NEVER
+            end = end if end > 0 else SETTLING_S if firm else NEVER
+            hours = fair_share.running_use(1, (survey.now - start).total_seconds())
+            claims[claim_id] = ((project, user), end, firm, hours)
+        for deployable_id, share, holder_id in held:
+            if not (place := places.get(deployable_id)):
+                continue
+            host_id, units, facts = place
+            unit = units & -units
+            if units != unit:
+                places[deployable_id] = (host_id, units ^ unit, facts)
+            if holder_id is None:
+                self.of_vms[host_id] |= unit
+            elif claim := claims.get(holder_id):
+                account, end, firm, hours = claim
+                use[account] += share * hours
+                self.by_project[account[0]].append((account[1], facts, share, end))
+                self.ends[host_id][end] |= unit
+                if firm:
+                    self.firm[host_id] |= unit
+
+
+def _hosts(
+    survey: Survey,
+    taken: _Taken,
+    rows: list[Queued],
+    failed_on: Mapping[int, Collection[int]],
+    *,
+    wait_to_settle: bool,
+) -> list[Host]:
+    selectors = {text: labels.selector(text) for text in {r.asked_selector for r in rows} if text}
+    failed = defaultdict[int, frozenset[int]](frozenset)
+    for waiter_id, host_ids in failed_on.items():
+        for host_id in host_ids:
+            failed[host_id] |= {waiter_id}
+
+    @cache
+    def matching(host_labels: tuple[tuple[str, str], ...]) -> frozenset[str]:
+        given = dict(host_labels)
+        return frozenset(text for text, selector in selectors.items() if selector.matches(given))
+
+    @cache
+    def kind(layout: Layout, matched: frozenset[str], off: frozenset[int], vms: Units) -> HostKind:
+        # A VM stays for months and Nova does not queue, so no waiter counts on a VM's cards.
+        usable = layout.usable & ~vms
+        return HostKind(_Site(layout, matched, off), usable)
+
+    hosts = []
+    for host_id, (view, layout) in survey.hosts.items():
+        busy, unknown = [], layout.occupied
+        for end, units in taken.ends[host_id].items():
+            busy.append((units, end))
+            unknown &= ~units
+        if unknown:
+            busy.append((unknown, NEVER))
+        if layout.settling and wait_to_settle:
+            busy.append((layout.settling, SETTLING_S))
+        matched = matching(tuple(view.labels.items()) if selectors else ())
+        alike = kind(layout, matched, failed[host_id], taken.of_vms[host_id])
+        advisory = (layout.occupied | layout.settling) & ~taken.firm[host_id]
+        hosts.append(Host(host_id, alike, busy, advisory))
+    return hosts
+
+
+def _waiters(
+    conn: Connection, survey: Survey, rows: list[Queued], failed_on: Collection[int]
+) -> list[Waiter]:
+    host_ids = {view.place.name.lower(): key for key, (view, _) in survey.hosts.items()}
+    decode_need = msgspec.json.Decoder(Need).decode
+    demand = cache(_demand)
+
+    @cache
+    def wanted(need: str | None, profile_name: str) -> Wanted | None:
+        if need:
+            return replace(decode_need(need), host=None, selector=None)
+        profile = profiles.by_name(conn, profile_name)
+        return tuple(tuple(group.items()) for group in profile.groups) if profile else None
+
+    line, seen = [], set[Account]()
+    for key, _, project, user, name, need, host, selector, duration, firm, first_since in rows:
+        if (asked := wanted(need, name)) is None:
+            survey.without_profile.append(key)
+            continue
+        if (project, user) not in seen and first_since is None:
+            survey.newly_first.append(key)
+        seen.add((project, user))
+        line.append(
+            Waiter(
+                id=key,
+                project=project,
+                user=user,
+                demand=demand(asked, selector, key if key in failed_on else None),
+                host=host_ids.get(host.lower(), _NO_HOST) if host else None,
+                duration=duration or NEVER,
+                firm=firm,
+                first_for=(survey.now - first_since).total_seconds() if first_since else 0,
+            )
+        )
+    return line
+
+
+def _demand(wanted: Wanted, selector: str | None, failed_id: int | None) -> Demand:
+    def ways(layout: Hashable) -> Sequence[Way]:
+        site = cast(_Site, layout)
+        allowed = (not selector or selector in site.selectors) and failed_id not in site.failed
+        return site.layout.ways(wanted) if allowed else ()
+
+    return Demand(ways=ways, size=size_of(wanted))

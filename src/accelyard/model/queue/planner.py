@@ -1,0 +1,300 @@
+"""Decide which waiters start now and where, and why and how long the others wait.
+
+Waiters are taken in order. One that cannot start books the cards on which it should start first.
+If that start hangs on an end that is advisory or unknown, any other suitable cards may turn out to
+be free first, so all of them are kept for it. A later waiter gets a booked or kept card only if it
+is sure to have been released by then. So nobody is delayed by a waiter behind them.
+"""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from accelyard.model.allocation.queue_status import WaitCause
+from accelyard.model.queue.calendar import Calendar, reserved_against, reserved_for
+from accelyard.model.queue.quota_use import QuotaUse
+from accelyard.model.queue.terms import (
+    NEVER,
+    Charge,
+    Demand,
+    Host,
+    HostKind,
+    Plan,
+    Start,
+    Stay,
+    Units,
+    Waiter,
+    Way,
+)
+
+# The search for starting times ends after so much work. Those further back are then treated as if
+# their start were unknown, which delays none of them.
+MAX_STEPS = 150_000
+MAX_OTHER_HOSTS = 3
+
+_Ways = dict[HostKind, list[Way]]
+
+
+class _Ask(NamedTuple):
+    """What decides where a waiter may go, apart from its length."""
+
+    demand: Demand
+    host: int | None
+    # What its quotas forbid for now.
+    barred: frozenset[Charge]
+    # Its project, if that has a reservation.
+    project: str | None
+
+
+class _Room(NamedTuple):
+    host: Host
+    way: Way
+    units: Units
+
+
+def plan(waiters: Iterable[Waiter], hosts: Iterable[Host], quotas: QuotaUse | None = None) -> Plan:
+    """Plan for waiters that are in the order of the queue."""
+    return _Planner(Calendar(hosts), quotas).run(waiters)
+
+
+class _Planner:
+    def __init__(self, calendar: Calendar, quotas: QuotaUse | None) -> None:
+        self._calendar = calendar
+        self._quotas = quotas
+        self._plan = Plan()
+        self._reserving = {window.project for kind in calendar.of_kind for window in kind.reserved}
+        self._ways = cache(self._find_ways)
+        self._ranked = cache(self._rank_ways)
+        self._charges = cache(self._find_charges)
+        self._soonest = cache(self._find_soonest)
+        # Room only shrinks in a plan, so what has found none need not look again, unless shorter.
+        self._no_room: dict[_Ask, tuple[float, float, WaitCause]] = {}
+        self._heaps: dict[tuple[_Ask, float, float], list[tuple[float, int, int]]] = {}
+        self._kept_from_now: set[tuple[_Ask, float]] = set()
+
+    def run(self, waiters: Iterable[Waiter]) -> Plan:
+        tied = []
+        for waiter in waiters:
+            if stay := self._consider(waiter):
+                self._plan.stays.append(stay)
+                if waiter.host is not None and stay.cause is not WaitCause.QUOTA:
+                    tied.append(stay)
+        self._find_other_hosts(tied)
+        return self._plan
+
+    def _consider(self, waiter: Waiter) -> Stay | None:
+        host = None if waiter.host is None else self._calendar.hosts.get(waiter.host)
+        charges = self._charges(waiter.demand, host and host.kind)
+        if not charges or (waiter.host is not None and not host):
+            return Stay(waiter, WaitCause.OUT_OF_SERVICE)
+        quotas, project = self._quotas, self._reserving_project(waiter)
+        refusals = quotas.refusals(waiter, charges) if quotas else {}
+        if quotas and len(refusals) == len(charges):
+            # It keeps no cards from others, since it could not have them.
+            start = quotas.room_at(waiter, charges[0])
+            if start < NEVER:
+                ask = _Ask(waiter.demand, waiter.host, frozenset(), project)
+                start = max(start, self._first_start(waiter, ask)[0])
+            quotas.take(waiter, charges[0], start)
+            return Stay(waiter, WaitCause.QUOTA, start, refusals[charges[0]])
+        ask = _Ask(waiter.demand, waiter.host, frozenset(refusals), project)
+        if (cause := self._try_to_start(waiter, ask)) is None:
+            return None
+        start, charge = self._book(waiter, ask)
+        if quotas:
+            charge = charge or next(each for each in charges if each not in refusals)
+            quotas.take(waiter, charge, start)
+        return Stay(waiter, cause, start)
+
+    def _reserving_project(self, waiter: Waiter) -> str | None:
+        return waiter.project if waiter.project in self._reserving else None
+
+    def _try_to_start(self, waiter: Waiter, ask: _Ask) -> WaitCause | None:
+        """Start the waiter if it may start now, and otherwise return why not."""
+        duration = self._stated(waiter)
+        if (failed := self._no_room.get(ask)) and (
+            waiter.longest >= failed[0] and duration >= failed[1]
+        ):
+            return failed[2]
+        causes: set[WaitCause] = set()
+        # A project draws on its reservation before it takes what others could have.
+        room = next(self._rooms(waiter, ask, causes, own=True), None) if ask.project else None
+        if not (room := room or next(self._rooms(waiter, ask, causes), None)):
+            telling = (WaitCause.BEHIND, WaitCause.RESERVED)
+            cause = next((cause for cause in telling if cause in causes), WaitCause.BUSY)
+            self._no_room[ask] = (waiter.longest, duration, cause)
+            return cause
+        host, units = room.host, room.way.pick(room.units)
+        ahead = [*self._calendar.ahead(host.kind), *self._calendar.ahead(host.id)]
+        if passed := [(each.start, each.waiter_id) for each in ahead if each.units & units]:
+            needed_at, passed_id = min(passed)
+            start = Start(waiter, host.id, units, units, (passed_id, needed_at))
+        else:
+            unwanted = room.units
+            for booking in ahead:
+                unwanted &= ~booking.units
+            start = Start(waiter, host.id, units, unwanted)
+        self._plan.starts.append(start)
+        self._calendar.start(host, units, waiter)
+        if self._quotas:
+            self._quotas.take(waiter, room.way.charge, 0)
+        return None
+
+    def _rooms(
+        self, waiter: Waiter, ask: _Ask, causes: set[WaitCause], *, own: bool = False
+    ) -> Iterator[_Room]:
+        """Yield where the waiter could start now, the best place first, and note what hinders.
+
+        With `own` it looks only at what its project has reserved.
+        """
+        calendar = self._calendar
+        if ask.host is None:
+            ranked = self._ranked(ask.demand, ask.barred)
+        else:
+            only = calendar.hosts[ask.host]
+            ranked = [(only.kind, way) for way in self._ways_of(ask)[only.kind]]
+        for kind, way in ranked:
+            groups = calendar.with_room[kind]
+            if ask.host is not None:
+                groups = {calendar.free[only.id]: {only.id: only}}
+            for free in sorted(groups, key=int.bit_count) if groups else ():
+                if not way.fits(units := free & reserved_for(kind, waiter) if own else free):
+                    continue
+                if not way.fits(units := units & way.among & ~reserved_against(kind, waiter)):
+                    causes.add(WaitCause.RESERVED)
+                    continue
+                causes.add(WaitCause.BEHIND)
+                if way.fits(units := units & ~calendar.spoken_for(kind, waiter.longest)):
+                    for host in groups[free].values():
+                        if way.fits(left := units & ~calendar.spoken_for(host.id, waiter.longest)):
+                            yield _Room(host, way, left)
+
+    def _book(self, waiter: Waiter, ask: _Ask) -> tuple[float, Charge | None]:
+        """Set cards aside for a waiter that cannot start. Return when it should, and on what."""
+        calendar = self._calendar
+        start, room = self._first_start(waiter, ask)
+        if room is None:
+            if (key := (ask, self._stated(waiter))) not in self._kept_from_now:
+                self._kept_from_now.add(key)
+                self._keep(waiter, ask, NEVER)
+            return NEVER, None
+        units = room.way.pick(room.units)
+        if not calendar.is_certain(room.host, units):
+            self._keep(waiter, ask, start)
+        calendar.book(room.host, units, waiter, start)
+        return start, room.way.charge
+
+    def _keep(self, waiter: Waiter, ask: _Ask, start: float) -> None:
+        for kind, ways in self._ways_of(ask).items():
+            self._calendar.steps += 10
+            units = kind.usable & ~reserved_against(kind, waiter, 0 if start == NEVER else start)
+            for way in ways:
+                if way.fits(units):
+                    self._calendar.keep(kind, units & way.among, waiter, start)
+
+    def _first_start(self, waiter: Waiter, ask: _Ask) -> tuple[float, _Room | None]:
+        """Find where the waiter can start first, by the ends that claims have stated.
+
+        The heap holds a time for each host before which it cannot. Bookings only put such a time
+        off, so a host is looked at again only when it comes to the top.
+        """
+        calendar, ways = self._calendar, self._ways(ask.demand, ask.barred)
+        if calendar.steps > MAX_STEPS:
+            return NEVER, None
+        if (heap := self._heaps.get(key := (ask, waiter.longest, self._stated(waiter)))) is None:
+            heap = self._heaps[key] = self._new_heap(ask)
+        while heap and calendar.steps <= MAX_STEPS:
+            not_before, host_id, index = heap[0]
+            host = calendar.hosts[host_id]
+            way = ways[host.kind][index]
+            start, units = calendar.first_opening(host, way, waiter, not_before)
+            if start == not_before:
+                return start, _Room(host, way, units)
+            heapq.heappop(heap)
+            if start < NEVER:
+                heapq.heappush(heap, (start, host_id, index))
+        return NEVER, None
+
+    def _new_heap(self, ask: _Ask) -> list[tuple[float, int, int]]:
+        heap: list[tuple[float, int, int]] = []
+        for kind, ways in self._ways_of(ask).items():
+            for index, way in enumerate(ways):
+                if ask.host is None:
+                    heap += self._soonest(kind, way.among, way.count, index)
+                else:
+                    heap.append((0, ask.host, index))
+        self._calendar.steps += len(heap) // 2
+        heapq.heapify(heap)
+        return heap
+
+    def _find_soonest(
+        self, kind: HostKind, among: Units, count: int, index: int
+    ) -> list[tuple[float, int, int]]:
+        """For each host of a kind, return when its holders will have left so many of the units."""
+        soonest, spare = [], (kind.usable & among).bit_count() - count
+        for host in self._calendar.of_kind[kind]:
+            time, held = 0.0, 0
+            for units, end in sorted(host.busy, key=_end, reverse=True):
+                if (held := held + (units & among).bit_count()) > spare:
+                    time = end
+                    break
+            if time < NEVER:
+                soonest.append((time, host.id, index))
+        return soonest
+
+    def _find_other_hosts(self, tied: list[Stay]) -> None:
+        """Tell those that are tied to a host where else they could start, and delay nobody."""
+        found: dict[tuple[_Ask, float, float], list[int]] = {}
+        for stay in tied:
+            waiter = stay.waiter
+            ask = _Ask(waiter.demand, None, frozenset(), self._reserving_project(waiter))
+            if (key := (ask, waiter.longest, self._stated(waiter))) not in found:
+                rooms = islice(self._rooms(waiter, ask, set()), MAX_OTHER_HOSTS + 1)
+                found[key] = list(dict.fromkeys(room.host.id for room in rooms))
+            if hosts := found[key]:
+                stay.other_hosts = [key for key in hosts if key != waiter.host][:MAX_OTHER_HOSTS]
+
+    def _stated(self, waiter: Waiter) -> float:
+        """Return the waiter's duration, if any reservation makes that matter."""
+        return waiter.duration if self._reserving else NEVER
+
+    def _ways_of(self, ask: _Ask) -> _Ways:
+        ways = self._ways(ask.demand, ask.barred)
+        if ask.host is None:
+            return ways
+        kind = self._calendar.hosts[ask.host].kind
+        return {kind: ways[kind]}
+
+    def _find_ways(self, demand: Demand, barred: frozenset[Charge]) -> _Ways:
+        """Return the ways in which each kind of host could meet the demand once claims end."""
+        ways = {
+            kind: [
+                way
+                for way in sorted(demand.ways(kind.layout), key=lambda way: way.rank)
+                if way.charge not in barred and way.fits(kind.usable)
+            ]
+            for kind in self._calendar.of_kind
+        }
+        return {kind: usable for kind, usable in ways.items() if usable}
+
+    def _rank_ways(self, demand: Demand, barred: frozenset[Charge]) -> list[tuple[HostKind, Way]]:
+        """Order the ways by what the demand likes, and then so that idle hosts are left whole."""
+
+        def rank(option: tuple[HostKind, Way]) -> tuple[tuple[int, ...], int]:
+            free = map(int.bit_count, self._calendar.with_room[option[0]])
+            return option[1].rank, min(free, default=0)
+
+        ways = self._ways(demand, barred)
+        return sorted(((kind, way) for kind in ways for way in ways[kind]), key=rank)
+
+    def _find_charges(self, demand: Demand, kind: HostKind | None) -> list[Charge]:
+        """Return what the demand may cost on one kind of host, or on any."""
+        ways = self._ways(demand, frozenset())
+        chosen = [ways.get(kind, [])] if kind else ways.values()
+        return list(dict.fromkeys(way.charge for each in chosen for way in each))
+
+
+def _end(busy: tuple[Units, float]) -> float:
+    return busy[1]

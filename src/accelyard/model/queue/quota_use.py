@@ -1,0 +1,107 @@
+"""What counts against each quota while a plan is being made.
+
+Waiters count as well as holders, so a large one is not kept out by its project's small ones.
+"""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from accelyard.model.allocation.needs import CardFacts
+from accelyard.model.queue.terms import NEVER, Charge, Waiter
+from accelyard.model.quotas.limits import Limit, Quotas, number
+
+# A claim's hold: its user, its card, its share of that, and when it should end.
+Held = tuple[str, CardFacts, float, float]
+
+
+@dataclass
+class _Meter:
+    limit: Limit
+    # What is held or starts now, and that together with what the waiters so far ask for.
+    held: float
+    wanted: float
+    # The forecast has come as far as `time`, when `level` is in use. The ends after it are a heap.
+    level: float
+    ends: list[tuple[float, float]]
+    time: float = 0
+
+
+class QuotaUse:
+    def __init__(self, quotas: Quotas, held: Mapping[str, Sequence[Held]]) -> None:
+        """`held` has the holds of each project's claims."""
+        self._quotas = quotas
+        self._held = held
+        self._meter = cache(self._new_meter)
+        self._meters = cache(self._meters_of)
+        self._counts = cache(_count)
+        self._is_called = cache(CardFacts.is_called)
+
+    def refusals(self, waiter: Waiter, charges: Sequence[Charge]) -> dict[Charge, str]:
+        """Return the charges that the waiter may not add now, each with the reason."""
+        refusals: dict[Charge, str] = {}
+        for meter in self._meters(waiter.project, waiter.user):
+            limit = meter.limit
+            for charge in charges:
+                more = self._counts(charge, limit.model)
+                if charge not in refusals and not limit.allows(meter.wanted, more):
+                    refusals[charge] = limit.refusal(meter.held, more)
+                    if limit.allows(meter.held, more):
+                        ahead = number(meter.wanted - meter.held)
+                        refusals[charge] += f" Claims that are ahead of it wait for {ahead}."
+        return refusals
+
+    def room_at(self, waiter: Waiter, charge: Charge) -> float:
+        """Return when enough should have ended for a charge that was refused."""
+        time = 0.0
+        for meter, more in self._counting(waiter, charge):
+            while meter.ends and not meter.limit.allows(meter.level, more):
+                meter.time, less = heapq.heappop(meter.ends)
+                meter.level -= less
+            time = max(time, meter.time if meter.limit.allows(meter.level, more) else NEVER)
+        return time if self._counting(waiter, charge) else NEVER
+
+    def take(self, waiter: Waiter, charge: Charge, start: float) -> None:
+        """Count a waiter that starts now, or at a later time."""
+        for meter, more in self._counting(waiter, charge):
+            meter.held += 0 if start else more
+            meter.wanted += more
+            meter.level += more
+            if start + waiter.duration < NEVER:
+                heapq.heappush(meter.ends, (start + waiter.duration, more))
+
+    def _counting(self, waiter: Waiter, charge: Charge) -> list[tuple[_Meter, float]]:
+        """Return the meters on which a waiter counts, and for how much.
+
+        One that is over a quota by itself counts on none, and one that its user's own quota holds
+        back takes no room from the rest of its project.
+        """
+        counting, own_only = [], False
+        for meter in self._meters(waiter.project, waiter.user):
+            limit = meter.limit
+            if more := self._counts(charge, limit.model):
+                if not limit.allows(meter.wanted, more):
+                    if not limit.allows(0, more):
+                        return []
+                    own_only |= bool(limit.user_id)
+                counting.append((meter, more))
+        return [pair for pair in counting if pair[0].limit.user_id] if own_only else counting
+
+    def _meters_of(self, project: str, user: str) -> list[_Meter]:
+        limits = sorted(self._quotas.limits(project, user), key=lambda limit: not limit.user_id)
+        return list(map(self._meter, limits))
+
+    def _new_meter(self, limit: Limit) -> _Meter:
+        ends = sorted(
+            (end, share)
+            for user, card, share, end in self._held.get(limit.project_id, ())
+            if limit.user_id in (None, user)
+            and (not limit.model or self._is_called(card, limit.model))
+        )
+        held = sum(share for _, share in ends)
+        return _Meter(limit, held, held, held, [pair for pair in ends if pair[0] < NEVER])
+
+
+def _count(charge: Charge, model: str | None) -> float:
+    return Limit(project_id="", user_id=None, model=model, cards=0).counts(charge.cards)

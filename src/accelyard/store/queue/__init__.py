@@ -1,0 +1,1 @@
+"""The queue's tables, and what its pass reads."""
