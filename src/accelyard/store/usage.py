@@ -11,7 +11,7 @@ from accelyard.model.allocation.holds import HolderKind
 from accelyard.model.inventory.card_history import Stay
 from accelyard.store import events
 from accelyard.store import holds as stored_holds
-from accelyard.store.tables import Time, devices, holds
+from accelyard.store.tables import Time, busy_spans, devices, holds
 
 Row = sa.Row[*tuple[Any, ...]]
 
@@ -24,6 +24,38 @@ def hours_held(
     `by` is "project", "user", "host" or "model", and a name may take several columns. Pods that run
     inside one of our own holders are left out, since that holder's hold counts their card already.
     """
+    start, end = (sa.literal(bound, Time) for bound in (since, until))
+    began, ended = holds.c.started_at, holds.c.ended_at
+    first = sa.case((began > start, began), else_=start)
+    hours = _hours(conn, first, sa.case((ended < end, ended), else_=end))
+    statement = _by_name(
+        by,
+        project_id,
+        sa.func.sum(hours * holds.c.fraction).label("weighted"),
+        sa.func.sum(sa.case((holds.c.fraction.is_(None), hours))).label("unweighted"),
+    ).where(
+        began < until,
+        # One pass over the table is three times quicker than looking a month's rows up by index.
+        sa.func.coalesce(ended, end) > first,
+    )
+    return list(conn.execute(statement))
+
+
+def hours_busy(
+    conn: Connection, since: datetime, until: datetime, project_id: str | None, by: str
+) -> list[Row]:
+    """Sum the hours for which held devices were measured, and were busy, named as those held."""
+    start, end = (sa.literal(bound, Time) for bound in (since, until))
+    began, ended = busy_spans.c.started_at, busy_spans.c.ended_at
+    first = sa.case((began > start, began), else_=start)
+    hours = _hours(conn, first, sa.case((ended < end, ended), else_=end)) * holds.c.fraction
+    sums = (sa.func.sum(hours), sa.func.sum(hours * busy_spans.c.busy_share))
+    statement = _by_name(by, project_id, *sums).join(busy_spans)
+    return list(conn.execute(statement.where(began < until, ended > since)))
+
+
+def _by_name(by: str, project_id: str | None, *sums: Any) -> sa.Select[*tuple[Any, ...]]:
+    """Select the kind of holder, the columns of the name and the sums, over a project's holds."""
     # Holds from before a card's plain name was known have its long one.
     plain = sa.select(devices.c.model_name).where(
         devices.c.uuid == holds.c.device_uuid, devices.c.model == holds.c.model
@@ -36,25 +68,17 @@ def hours_held(
         "host": holds.c["cluster", "host_name"],
         "model": [sa.func.coalesce(renamed, holds.c.model).label("shown")],
     }[by]
-    start, end = (sa.literal(bound, Time) for bound in (since, until))
-    began, ended = holds.c.started_at, holds.c.ended_at
     # MySQL does not see that two copies of an expression with a subquery are the same.
     groups = [sa.literal_column("shown")] if by == "model" else name
-    first = sa.case((began > start, began), else_=start)
-    hours = _hours(conn, first, sa.case((ended < end, ended), else_=end))
-    statement = sa.select(
-        holds.c.kind,
-        *name,
-        sa.func.sum(hours * holds.c.fraction).label("weighted"),
-        sa.func.sum(sa.case((holds.c.fraction.is_(None), hours))).label("unweighted"),
-    ).where(
-        began < until,
-        # One pass over the table is three times quicker than looking a month's rows up by index.
-        sa.func.coalesce(ended, end) > first,
-        holds.c.within_uuid.is_(None),
-        *([] if project_id is None else [holds.c.project_id == project_id]),
+    statement = (
+        sa.select(holds.c.kind, *name, *sums)
+        .select_from(holds)
+        .where(
+            holds.c.within_uuid.is_(None),
+            *([] if project_id is None else [holds.c.project_id == project_id]),
+        )
     )
-    return list(conn.execute(statement.group_by(holds.c.kind, *groups)))
+    return statement.group_by(holds.c.kind, *groups)
 
 
 def _hours(conn: Connection, start: Any, end: Any) -> Any:

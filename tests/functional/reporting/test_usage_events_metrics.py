@@ -51,7 +51,7 @@ def test_usage_is_weighted_by_share_and_clipped_to_the_period(follow):
     }
     assert set(hours(cloud.admin, f"{DAY}&by=host")) == {"a", "a/k"}
     assert hours(cloud.admin, "since=2025-01-01&until=2025-06-01T00:00%2B02:00") == {}
-    for query in ("since=01/02/2026", "since=1h&until=2h", "by=user", "until=0001-01-01"):
+    for query in ("since=01/02/2026", "since=1h&until=2h", "by=colour", "until=0001-01-01"):
         assert cloud.admin.call("GET", f"/api/v1/usage?{query}").status_code == 400
 
 

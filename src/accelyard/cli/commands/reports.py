@@ -21,7 +21,15 @@ LATEST = 50
 Since = Annotated[str | None, typer.Option(help="A time in UTC (2026-01-31), or an age (7d).")]
 Until = Annotated[str | None, typer.Option(help="Likewise. Default: now.")]
 _MODELS = ("model", "platform", "total", "free", "held", "out_of_service", "free_slots")
-_HOURS = ("hours", "vm_hours", "claim_hours", "pod_hours", "unweighted_hours")
+_HOURS = (
+    "hours",
+    "vm_hours",
+    "claim_hours",
+    "pod_hours",
+    "unweighted_hours",
+    "measured_hours",
+    "busy_hours",
+)
 _FINDING = ("kind", "subject", "problem", "remedy", "fixable", "fixed")
 
 
@@ -85,6 +93,7 @@ def usage(
 ) -> None:
     """Add up device-hours for VMs, claims and pods. A share of a card counts as that share.
 
+    Busy hours are a part of the measured hours, and unknown where there are none.
     Without --since, the period is 30 days.
 
     Example: accelyard usage --since 2026-01-01 --until 2026-02-01 --format csv

@@ -14,7 +14,7 @@ from accelyard.model.hardware.models import merged_names
 from accelyard.model.inventory.records import HoldKind
 from accelyard.model.times import moment, utc
 from accelyard.store.database import utcnow
-from accelyard.store.usage import hours_held
+from accelyard.store.usage import Row, hours_busy, hours_held
 
 DEFAULT_PERIOD = timedelta(days=30)
 # Pods have no user, and nor have the VMs that Nova gives cards by itself.
@@ -38,6 +38,10 @@ class UsageRow(Struct, frozen=True):
     pod_hours: float = 0
     # Hours for which pods held a share of unknown size. They are not in `hours`.
     unweighted_hours: float = 0
+    # The part of `hours` for which the cards' load is known, and the part of that in which they
+    # were busy. That is None, and not 0, if nothing was measured.
+    measured_hours: float = 0
+    busy_hours: float | None = None
 
 
 class Usage(Struct, frozen=True):
@@ -54,6 +58,8 @@ class _Hours(Struct):
     claims: float = 0.0
     pods: float = 0.0
     unweighted: float = 0.0
+    measured: float = 0.0
+    busy: float = 0.0
 
     def add(self, kind: HoldKind, weighted: float, unweighted: float) -> None:
         self.unweighted += unweighted
@@ -75,6 +81,8 @@ class _Hours(Struct):
             claim_hours=round(self.claims, 4),
             pod_hours=round(self.pods, 4),
             unweighted_hours=round(self.unweighted, 4),
+            measured_hours=round(self.measured, 4),
+            busy_hours=round(self.busy, 4) if self.measured else None,
         )
 
 
@@ -88,13 +96,19 @@ def sum_usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
     end = min(until, now)
     held = hours_held(conn, since, end, caller.scope, query.by) if since < end else []
     model_names = merged_names(row[1] or "" for row in held) if query.by == "model" else {}
+
+    def name_of(row: Row) -> str:
+        name = project_of(row) if query.by == "project" else "/".join(filter(None, row[1:-2]))
+        nameless = NO_USER if query.by == "user" else "unknown"
+        return model_names.get(name or "", name) or nameless
+
     totals: dict[str, _Hours] = defaultdict(_Hours)
     for row in held:
-        kind, *parts, weighted, unweighted = row
-        name = project_of(row) if query.by == "project" else "/".join(filter(None, parts))
-        nameless = NO_USER if query.by == "user" else "unknown"
-        name = model_names.get(name or "", name) or nameless
-        totals[name].add(kind, float(weighted or 0), float(unweighted or 0))
+        totals[name_of(row)].add(row.kind, float(row.weighted or 0), float(row.unweighted or 0))
+    for row in hours_busy(conn, since, end, caller.scope, query.by) if held else ():
+        if total := totals.get(name_of(row)):
+            total.measured += float(row[-2] or 0)
+            total.busy += float(row[-1] or 0)
     rows = [hours.as_row(name) for name, hours in totals.items()]
     rows.sort(key=lambda row: (-row.hours, row.name))
     return Usage(since=utc(since), until=utc(until), by=query.by, usage=rows)
