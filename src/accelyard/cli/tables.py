@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from accelyard.cli.options import Format
-from accelyard.cli.output import say, show
+from accelyard.cli.output import say, section, show
 
 Item = dict[str, Any]
 
@@ -49,6 +49,16 @@ def show_devices(
         columns = (*DEVICE, *_MORE_IN_CSV, "card_uuid", *_OF_CARD)
     view = device_summary if summarise and output == Format.TABLE else device
     show(devices, columns, output, view=view, empty="No device matches.")
+
+
+def show_free_partitions(rows: list[Item], columns: tuple[str, ...], output: Format) -> None:
+    """Print, below a table of cards, the partitions that are free on them."""
+    free = (
+        row | {"partition": name, "free": count}
+        for row in rows
+        for name, count in sorted(row["free_partitions"].items())
+    )
+    section("Free partitions", free, (*columns, "partition", "free"), output)
 
 
 def show_affected(answer: Item, output: Format) -> None:

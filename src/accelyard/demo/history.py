@@ -83,10 +83,11 @@ class _History:
                     self.events.append(_event(start, who, Action.ARQ_BIND, request, detail))
                     detail = f"of VM {holder}"
                     self.events.append(_event(end, who, Action.ARQ_RELEASE, request, detail))
+                share = card.part.share if card.part else 1 / card.total
                 copied = ("device_uuid", "address", "vendor", "resource_class")
                 self.holds.append(
                     {**hold, **common, **{name: getattr(card, name) for name in copied}}
-                    | {"model": card.model_name or card.model, "fraction": 1 / card.total}
+                    | {"model": card.model_name or card.model, "fraction": share}
                     | {"handle_uuid": "", "started_at": moment(start), "ended_at": moment(end)}
                 )
 

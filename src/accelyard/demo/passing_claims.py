@@ -20,7 +20,7 @@ PLACES = (
     ("t4-x1", "demo-infer-1"),
     ("t4-x1", "demo-infer-3"),
     ("l40s-x1", "demo-infer-3"),
-    ("mi308x-x1", "demo-amd-1"),
+    ("mi308x-quarter", "demo-amd-1"),
     ("gaudi2-x1", "demo-npu-1"),
     ("ascend-x1", "demo-npu-1"),
 )

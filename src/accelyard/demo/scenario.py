@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from accelyard.demo.load_model import DAY, HOUR, activity
+from accelyard.model.hardware.parts import PARTITION_CLASS
 
 # How long the fleet has been in service when the demo first starts.
 AGE_S = 31 * DAY
@@ -63,6 +64,12 @@ PROFILES = {
     ),
     "mi308x-x1": ProfileSpec(
         cards=1, resource_class="PGPU", trait="CUSTOM_AMD_74A2", description="One Instinct MI308X"
+    ),
+    "mi308x-quarter": ProfileSpec(
+        cards=1,
+        resource_class=PARTITION_CLASS,
+        trait="CUSTOM_AMD_74A2",
+        description="One of the four partitions of an Instinct MI308X",
     ),
     "gaudi2-x1": ProfileSpec(
         cards=1,
@@ -151,7 +158,7 @@ BOOKINGS = (
     Booking("demo-vdi-1", 0, "t4-desktop", "vm", "design-studio", age=33),
     Booking("demo-vdi-1", 0, "t4-desktop", "vm", "vision", age=77),
     Booking("demo-amd-1", 0, "mi308x-x1", "claim", "foundation-models", age=26, duration=240),
-    Booking("demo-amd-1", 1, "mi308x-x1", "claim", "platform-ci"),
+    Booking("demo-amd-1", 1, "mi308x-quarter", "claim", "platform-ci"),
     Booking("demo-npu-1", 1, "ascend-x1", "vm", "speech", age=150),
     Booking("demo-npu-1", 2, "gaudi2-x1", "claim", "foundation-models", age=9, duration=120),
     Booking("demo-npu-1", 5, "gaudi2-x1", "vm", "platform-ci"),

@@ -1,5 +1,6 @@
 """Cards, counted by platform and model."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
@@ -23,6 +24,10 @@ class Tally(Struct):
     out_of_service: int = 0
     slots: int = 0
     free_slots: int = 0
+    # How many cards' worth is held. A partition counts as its share of its card.
+    held_share: float = 0
+    # How many partitions of each name are free. They are part of `free_slots`.
+    free_partitions: dict[str, int] = {}
 
 
 class FreeCards(Struct, frozen=True, kw_only=True):
@@ -34,6 +39,7 @@ class FreeCards(Struct, frozen=True, kw_only=True):
     held: int
     out_of_service: int
     free_slots: int
+    free_partitions: dict[str, int]
 
 
 def free_by_host(hosts: Iterable[HostView]) -> list[FreeCards]:
@@ -49,6 +55,7 @@ def free_by_host(hosts: Iterable[HostView]) -> list[FreeCards]:
             held=row.held,
             out_of_service=row.out_of_service,
             free_slots=row.free_slots,
+            free_partitions=row.free_partitions,
         )
         for host in managed
         for row in tally([host])
@@ -58,6 +65,7 @@ def free_by_host(hosts: Iterable[HostView]) -> list[FreeCards]:
 def tally(hosts: Iterable[HostView], name: Callable[[str], str] = str) -> list[Tally]:
     """Count each card once. Models for which `name` gives the same are counted together."""
     rows: dict[tuple[Platform, str], Tally] = {}
+    hosts = list(hosts)
     cards = [card for host in hosts for card in host.cards if card.counted]
     usual = merged_names(card.model for card in cards)
     # Looked up once: an enum's members are slow to look up, and a fleet has many cards.
@@ -74,4 +82,16 @@ def tally(hosts: Iterable[HostView], name: Callable[[str], str] = str) -> list[T
             row.out_of_service += 1
         row.slots += card.slots
         row.free_slots += max(card.slots - card.held, 0) if card.state is available else 0
+        row.held_share += card.share
+    classes = Counter(host.equivalence_class for host in hosts)
+    for alike, count in classes.items():
+        for deployable in alike.deployables if alike else ():
+            offer = deployable.offer
+            if (
+                offer.part
+                and deployable.free
+                and (model := usual.get(offer.model_name or offer.model))
+            ):
+                free_now = rows[Platform.AGENT, name(model)].free_partitions
+                free_now[offer.part.model] = free_now.get(offer.part.model, 0) + count
     return [rows[key] for key in sorted(rows)]

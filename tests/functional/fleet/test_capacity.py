@@ -137,6 +137,7 @@ def test_a_tenant_sees_the_fleet_added_up(cloud):
     cloud.set_status(host, "disable", 2)
     (model,) = cloud.user("reader", "beta").get("/api/v1/capacity")["models"]
     counts = {"total": 3, "free": 1, "held": 1, "out_of_service": 1, "slots": 3, "free_slots": 1}
+    counts |= {"held_share": 1, "free_partitions": {}}
     assert model == {"platform": "agent", "model": "Tesla T4", **counts}
 
 

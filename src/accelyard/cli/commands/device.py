@@ -27,6 +27,7 @@ DeviceNames = Annotated[
     typer.Argument(metavar="DEVICE...", help="As for `device show`.", show_default=False),
 ]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Only start the work.")]
+_PARTITION = ("model", "start", "memory_mib", "share", "state", "holder", "reason")
 _DETAILS = (
     "device",
     "uuid",
@@ -115,6 +116,9 @@ def show_device(
     detail(answer, _DETAILS, output, view=tables.device)
     if answer["conditions"]:
         section("Conditions", answer["conditions"], ("kind", "since", "reason"), output)
+    section(
+        "Partitions", (part for part in answer["partitions"] if part["model"]), _PARTITION, output
+    )
     if answer["places"][1:]:
         section("Where this card has been", answer["places"], tables.PLACE, output)
     section("Holds", map(tables.hold, answer["holds"]), tables.HOLD, output)

@@ -160,6 +160,7 @@ def devices_by_id(
             iommu_group=card.iommu_group,
             kernel_driver=card.kernel_driver,
             slot_limit=slots,
+            allocated_memory_mib=_memory_held(group, by_deployable) if first.part else None,
             traits=sorted(
                 traits_of(pair for offer in current for pair in attributes[offer.deployable_id])
             ),
@@ -174,6 +175,11 @@ def devices_by_id(
         )
 
     return {key: view(group, details[key]) for key, group in by_device.items() if key in details}
+
+
+def _memory_held(group: list[DeployableStatus], holds: Mapping[int, list[HoldSummary]]) -> int:
+    parts = (offer.part for offer in group if holds.get(offer.deployable_id))
+    return sum(part.memory_mib or 0 for part in parts if part)
 
 
 def _slots_held(offer: DeployableStatus, holds: list[HoldSummary]) -> int:

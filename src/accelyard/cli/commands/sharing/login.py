@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from accelyard.cli import tables
 from accelyard.cli.options import Format, OutputFormat, ServerState, connect
 from accelyard.cli.output import detail, say, show
 from accelyard.model.errors import Invalid, Unauthenticated
@@ -98,4 +99,6 @@ def dashboard(state_dir: ServerState = None, output: OutputFormat = Format.TABLE
 def free(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
     """Say how many cards of each model are free on each host. It names no holder."""
     columns = ("host", "model", "free", "held", "out_of_service", "free_slots")
-    show(connect(state_dir).items("free_cards"), columns, output, empty="There is no card yet.")
+    rows = list(connect(state_dir).items("free_cards"))
+    show(rows, columns, output, empty="There is no card yet.")
+    tables.show_free_partitions(rows, ("host", "model"), output)
