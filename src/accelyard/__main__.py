@@ -1,3 +1,3 @@
-from accelyard.cli.main import main
+from accelyard.cli.start import main
 
 main()

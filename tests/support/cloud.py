@@ -4,7 +4,7 @@ import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 import requests
@@ -201,6 +201,14 @@ class Cloud:
     def restart(self):
         self._stop()
         self.start()
+
+    @contextmanager
+    def outage(self):
+        self._stop()
+        try:
+            yield
+        finally:
+            self.start()
 
     def settle(self):
         self.service.conductor.periodic_jobs.settle()

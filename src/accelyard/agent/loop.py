@@ -6,13 +6,17 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
 from tenacity import RetryCallState, retry_if_exception_type
 
 from accelyard.agent import backoff
 from accelyard.agent.discovery import Discovery
 from accelyard.agent.health.drive_warnings import DriveWarnings
 from accelyard.agent.health.monitor import Monitor
+from accelyard.agent.sharing.programs import ProgramWatch
+from accelyard.client.processes import boot_id
 from accelyard.model.errors import AccelyardError
+from accelyard.model.programs import ProgramFates
 from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.readings import Readings
 
@@ -51,6 +55,7 @@ class Agent:
         self._monitor = Monitor(discovery.context.root)
         self._newest: tuple[Inventory, str] | None = None
         self._drives = DriveWarnings(discovery)
+        self._programs = ProgramWatch()
 
     def report(self, checks: Sequence[str] = ()) -> bool:
         """Run discovery, report the result, and return whether the host has changed.
@@ -92,12 +97,13 @@ class Agent:
     def report_faults(self) -> bool:
         """Report what is new in the kernel log and of fatal PCIe errors, without running a driver.
 
-        Return whether there was anything to report.
+        Also report the programs that have ended. Return whether there was anything to report.
         """
+        fates = self._programs.look()
         with self._sending:
-            if self._newest is None or not self._monitor.look():
+            if self._newest is None or not (self._monitor.look() or fates):
                 return False
-            self._deliver(*self._newest, readings=None, checks=())
+            self._deliver(*self._newest, readings=None, checks=(), fates=fates)
             return True
 
     def wants_pass(self) -> bool:
@@ -107,7 +113,8 @@ class Agent:
     def _report(self, checks: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Send one report, and return whether the host changed and which checks are still due."""
         result = self._discovery.discover()
-        inventory, readings, digest = result.inventory, result.readings, result.inventory.digest()
+        inventory = replace(result.inventory, runs_on=boot_id())
+        readings, digest = result.readings, inventory.digest()
         # An empty set of readings is sent once, so that the last ones are dropped.
         new_readings = readings if readings or self._had_readings else None
         self._drives.update(result)
@@ -130,6 +137,7 @@ class Agent:
         *,
         readings: dict[str, Readings] | None,
         checks: tuple[str, ...],
+        fates: ProgramFates | None = None,
     ) -> Receipt:
         """Send the digest, and the inventory too if there are checks or the server asks for it."""
         for in_full in (bool(checks), True):
@@ -139,9 +147,11 @@ class Agent:
                 readings=readings,
                 checks=checks,
                 health=self._monitor.health(even_if_unchanged=in_full),
+                programs=fates,
             )
             if not (receipt := self._send(report)).send_inventory:
                 self._monitor.delivered(report.health)
+                self._programs.follow(receipt.programs)
                 break
         return receipt
 

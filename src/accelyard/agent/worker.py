@@ -22,6 +22,7 @@ from accelyard.agent.journal import Journal
 from accelyard.agent.programming import begun_write, program
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, NotFound, quoted
+from accelyard.model.programs import WATCH
 from accelyard.model.work import (
     CHECK,
     MAX_ATTEMPTS,
@@ -72,10 +73,10 @@ class Worker:
         """Start the new orders. After a restart the server gives all unfinished ones again."""
         new = [order for order in orders if order.uuid not in self._threads]
         del new[MAX_ATTEMPTS - len(self._threads) :]
-        if checks := [order.uuid for order in new if order.kind == CHECK]:
+        if checks := [order.uuid for order in new if order.kind in (CHECK, WATCH)]:
             self._start(checks, partial(self._check, checks))
         for order in new:
-            if order.kind != CHECK:
+            if order.kind not in (CHECK, WATCH):
                 self._start([order.uuid], partial(self._carry_out_or_refuse, order))
         if self._is_first_poll:
             self._is_first_poll = False

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from accelyard.cli import arguments, claim_shell
+from accelyard.cli import arguments, claim_shell, exits
 from accelyard.cli.commands import (
     authority,
     breaker,
@@ -29,15 +29,10 @@ from accelyard.cli.commands import (
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
 from accelyard.cli.commands.sharing import claim, login, queue, user
+from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
-    Conflict,
-    Forbidden,
-    Invalid,
-    NotFound,
-    Unauthenticated,
-    Unavailable,
 )
 
 app = typer.Typer(
@@ -52,6 +47,7 @@ app.add_typer(claim.app, name="claim")
 app.add_typer(queue.app)
 app.add_typer(user.app, name="user")
 app.add_typer(login.app)
+app.add_typer(run_command.app)
 app.add_typer(fault.app, name="fault")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(reports.app)
@@ -69,6 +65,7 @@ CLIENTS = {
     "host",
     "profile",
     "claim",
+    "run",
     "queue",
     "user",
     "login",
@@ -86,7 +83,6 @@ CLIENTS = {
     "notify",
     "demo",
 }
-_EXITS = {Invalid: 2, NotFound: 3, Unauthenticated: 4, Forbidden: 4, Conflict: 5, Unavailable: 6}
 
 
 def _show_version(asked: bool) -> None:
@@ -194,7 +190,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A reason may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     words, code = sys.argv[1:], 1
-    if for_eval := claim_shell.is_expected(words):
+    if for_eval := words[:1] != ["run"] and claim_shell.is_expected(words):
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         code = _run(words)
@@ -211,7 +207,7 @@ def _run(words: list[str]) -> int:
     command = typer.main.get_command(app)
     try:
         try:
-            if is_client or words[0] == "token":
+            if (is_client and words[:1] != ["run"]) or words[0] == "token":
                 arguments.refuse_repeats(command, words)
             command(words, prog_name="accelyard")
         finally:
@@ -220,7 +216,7 @@ def _run(words: list[str]) -> int:
         return int(ended.code or 0)
     except AccelyardError as error:
         print(f"error: {error}", file=sys.stderr)
-        return _EXITS.get(type(error), 1) if is_client else 1
+        return exits.code_for(error) if is_client else 1
     except OSError as error:
         if not isinstance(error, BrokenPipeError):  # A broken pipe is normal, as after `| head`.
             print(f"error: {_explained(error)}", file=sys.stderr)

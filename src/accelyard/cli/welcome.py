@@ -18,6 +18,7 @@ Try this in another terminal:
   . {env_file}
   accelyard capacity
   accelyard device list --free
+  accelyard run --count 2 -- printenv ACCELYARD_HOST ACCELYARD_ADDRESSES
   accelyard profile create gpu --class PGPU
   accelyard claim create gpu --for 4h
   accelyard demo fault

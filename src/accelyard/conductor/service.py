@@ -14,8 +14,8 @@ from prometheus_client import Histogram
 from accelyard.conductor.allocation import arqs, binding
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
+from accelyard.conductor.claims import for_programs, owners, programs
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
-from accelyard.conductor.claims import owners
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.create import ClaimCreator
 from accelyard.conductor.cyborg import agent_work
@@ -208,10 +208,14 @@ class Conductor:
         try:
             with self._timing("claim"):
                 new = owners.on_callers_host(caller, new)
-                made = self._claim_creator.create(caller, token, new)
+                made = for_programs.create(self.db, self._claim_creator, caller, token, new)
                 return self.queue.hand_over(caller, made) if new.queue else made
         finally:
             self.periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
+
+    def hear_program(self, claim_uuid: str) -> None:
+        """Note that a claim's client is alive."""
+        programs.hear(self.db, claim_uuid)
 
     def extend_claim(self, caller: Caller, name: str, duration: str) -> ClaimView:
         """Let a claim run for `duration` from now."""
@@ -270,6 +274,9 @@ class Conductor:
     def receive(self, host: Host, report: Report) -> Receipt:
         """Take in an agent's report, and return what the agent must know or do next."""
         checks: list[str] = []
+        watched, ended = programs.take_report(self.db, host.id, report)
+        if ended:
+            self._after_work()
         if report.inventory is not None:
             host, checks = self.db.write(
                 reports.receive, host.id, report, self.rules, self.health.policy
@@ -284,7 +291,7 @@ class Conductor:
             self.readings.add(host.id, report.readings)
         if self.liveness.note_heartbeat(host) or report.inventory is not None:
             self.periodic_jobs.wake(JobName.PLACEMENT)
-        return Receipt(notices=host.problems, checks=tuple(checks[:MAX_ATTEMPTS]))
+        return Receipt(notices=host.problems, checks=tuple(checks[:MAX_ATTEMPTS]), programs=watched)
 
     def receive_local(self, host_name: str, report: Report) -> Receipt:
         """Take in the report of an agent inside the server, which needs no credential."""

@@ -10,6 +10,7 @@ from accelyard.model import names
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import Device, Skipped, device_address, require_distinct
 from accelyard.model.health.observations import Health
+from accelyard.model.programs import BootId, Program, ProgramFates
 from accelyard.model.readings import Readings
 from accelyard.model.work import MAX_ATTEMPTS, Uuid
 
@@ -88,6 +89,8 @@ class Inventory(Struct, frozen=True):
     work_kinds: Annotated[tuple[str, ...], Meta(max_length=MAX_WORK_KINDS)] | None = None
     # The addresses at which a card that the server has never seen must pass the host's check.
     check_if_new: Annotated[tuple[str, ...], Meta(max_length=MAX_DEVICES)] = ()
+    # The boot id of the kernel that the agent runs on. None if it watches no programs.
+    runs_on: BootId | None = None
 
     def __post_init__(self) -> None:
         for name in (self.fqdn, self.provider_name):
@@ -123,6 +126,7 @@ class Report(Struct, frozen=True):
     # It comes with every inventory, and otherwise only if it has changed. It counts as delivered
     # once a receipt does not ask for the inventory.
     health: Health | None = None
+    programs: ProgramFates | None = None
 
     def __post_init__(self) -> None:
         for address in self.readings or ():
@@ -137,3 +141,5 @@ class Receipt(Struct, frozen=True):
     notices: tuple[str, ...] = ()
     # Checks that this report came too early to answer.
     checks: tuple[str, ...] = ()
+    # All the programs that the agent is to watch, by their claims' UUIDs.
+    programs: dict[str, Program] = field(default_factory=dict)

@@ -100,7 +100,8 @@ def end(
     conn: Connection, claim: Claim, state: ClaimState, reason: str | None, now: datetime
 ) -> None:
     """Mark a claim as released or failed, after which its profile may be deleted."""
-    update(conn, claim, state=state, reason=reason, ended_at=now, profile_id=None)
+    unlinked = {"profile_id": None, "watcher_id": None, "tell_watcher_at": None}
+    update(conn, claim, state=state, reason=reason, ended_at=now, **unlinked)
 
 
 def note_allocated(conn: Connection, claim: Claim, *, allocated: bool) -> None:

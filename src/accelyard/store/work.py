@@ -29,6 +29,7 @@ from accelyard.model.work import (
     WorkState,
     supported_kinds,
 )
+from accelyard.store import programs
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, Lookup, one_of, select_record
 from accelyard.store.tables import deployables, devices, handles, holds, hosts, work
@@ -54,13 +55,14 @@ _HANDLES_AND_HOSTS = handles.join(deployables).join(devices).join(hosts)
 # Unlike IS NOT NULL, the comparison with "" is sure to use the index.
 _TO_CHECK = (handles.c.check_uuid > "") & hosts.c.answers_checks & hosts.c.revoked_at.is_(None)
 _WORK_AND_HOSTS = work.join(devices, devices.c.uuid == work.c.device_uuid).join(hosts)
-_WITH_AGENTS = sa.union_all(
+_WITH_AGENTS: sa.CompoundSelect[*tuple[Any, ...]] = sa.union_all(
     sa.select(work.c.host_id, work.c.uuid, work.c.kind, hosts.c.work_kinds)
     .select_from(_WORK_AND_HOSTS)
     .where(one_of(work.c.state, WITH_AGENT), _HAS_OUR_DRIVER),
     sa.select(devices.c.host_id, handles.c.check_uuid, sa.null(), sa.null())
     .select_from(_HANDLES_AND_HOSTS)
     .where(_TO_CHECK),
+    programs.UNTOLD.add_columns(sa.null(), sa.null()),
 )
 _WITH_REPORTED_KINDS = (
     _ALL.add_columns(hosts.c.work_kinds)
@@ -175,7 +177,7 @@ def overdue(conn: Connection, now: datetime) -> list[Work]:
 def with_agents(conn: Connection) -> dict[int, set[str]]:
     """Return, by host id, the UUIDs of the attempts and checks that its agent should have."""
     by_host: dict[int, set[str]] = {}
-    for host_id, uuid, kind, reported_kinds in conn.execute(_WITH_AGENTS):
+    for host_id, uuid, kind, reported_kinds in conn.execute(_WITH_AGENTS, {"now": utcnow()}):
         if kind is None or kind in supported_kinds(reported_kinds):
             by_host.setdefault(host_id, set()).add(uuid)
     return by_host

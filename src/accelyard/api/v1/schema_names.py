@@ -21,7 +21,16 @@ from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history
 from accelyard.conductor.notify import notifier
 from accelyard.conductor.reporting import card_report, events, holds, usage
-from accelyard.model import device_view, findings, hardware, notices, protocol, readings, tally
+from accelyard.model import (
+    device_view,
+    findings,
+    hardware,
+    notices,
+    programs,
+    protocol,
+    readings,
+    tally,
+)
 from accelyard.model import work as work_model
 from accelyard.model.allocation import claims as claims_model
 from accelyard.model.allocation import needs, queue_status
@@ -46,6 +55,9 @@ SCHEMA_NAMES: dict[type, str] = {
     claims_model.ClaimView: "ClaimView",
     claims_model.ClaimedCard: "ClaimedCard",
     claims_model.NewClaim: "NewClaim",
+    programs.Process: "Process",
+    programs.Program: "Program",
+    programs.ProgramFates: "ProgramFates",
     needs.Need: "Need",
     queue_status.QueueStatus: "QueueStatus",
     queue_status.WaitCause: "WaitCause",

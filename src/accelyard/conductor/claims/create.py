@@ -15,7 +15,7 @@ from accelyard.conductor.allocation import profiles, projects
 from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import admission, lifecycle, waiting
+from accelyard.conductor.claims import admission, lifecycle, programs, waiting
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.scheduler import (
     NoCapacity,
@@ -383,6 +383,7 @@ def _begin(
         expires_at=expires_at,
         release_on_expiry=new.release_on_expiry,
         allocated=placement,
+        **programs.columns(conn, new, now),
     )
     return lifecycle.find(conn, caller, uuid), True
 

@@ -6,15 +6,16 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import release as release_holds
 from accelyard.conductor.claims import owners, waiting
-from accelyard.model.allocation import queue_status
+from accelyard.model.allocation import claim_forms, queue_status
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.events import Action
 from accelyard.model.inventory import labels
 from accelyard.model.names import as_uuid
+from accelyard.model.programs import SILENT_AFTER_S
 from accelyard.model.times import spoken, utc
-from accelyard.store import claims, current_holds, events, holds, hosts
+from accelyard.store import claims, current_holds, events, holds, hosts, programs
 from accelyard.store.database import Database, utcnow
 
 MIN_PREFIX = 6
@@ -76,7 +77,7 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
     cards, now = claims.cards(conn, [claim.uuid for claim in claim_rows]), utcnow()
     drains = hosts.drains(conn, {claim.host_name for claim in claim_rows if claim.host_name})
     places = waiting.places_of(conn, claim_rows)
-    return [
+    shown = [
         ClaimView(
             uuid=claim.uuid,
             state=ClaimState(claim.state),
@@ -105,6 +106,7 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
         )
         for claim in claim_rows
     ]
+    return [*map(claim_forms.for_programs, shown)]
 
 
 def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimView:
@@ -169,11 +171,13 @@ def end(conn: Connection, by: Caller | None, uuid: str, reason: str | None = Non
 
 
 def supervise(db: Database) -> None:
-    """Release the claims that have expired, and fail those that a stopped server was placing."""
+    """Release the claims that have expired or lost their client, and fail those left half made."""
     now = utcnow()
     for claim in db.read(claims.expired, now):
         if claim.release_on_expiry:
             db.write(_expire, claim.uuid)
+    for uuid in db.read(programs.silent, SILENT_AFTER_S):
+        db.write(end, None, uuid, f"its client was silent for {SILENT_AFTER_S // 60} minutes")
     for claim in db.read(claims.abandoned, now - ABANDONED_AFTER):
         if not db.read(waiting.is_waiter, claim):
             db.write(abandon, None, claim, "the server stopped while it was choosing a host")

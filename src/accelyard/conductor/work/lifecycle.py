@@ -14,11 +14,12 @@ from accelyard.model.errors import NotFound, quoted
 from accelyard.model.events import actions_of_work
 from accelyard.model.health.faults import HealthPolicy
 from accelyard.model.names import as_uuid, printable
+from accelyard.model.programs import WATCH
 from accelyard.model.work import (
     ACTIVE,
     STARTED,
     WITH_AGENT,
-    Order,
+    OrderHeader,
     Progress,
     ProgressReply,
     Result,
@@ -27,7 +28,16 @@ from accelyard.model.work import (
     WorkKind,
     WorkState,
 )
-from accelyard.store import current_holds, deployables, drives, events, hosts, recoveries, work
+from accelyard.store import (
+    current_holds,
+    deployables,
+    drives,
+    events,
+    hosts,
+    programs,
+    recoveries,
+    work,
+)
 from accelyard.store.database import Database, utcnow
 
 KEPT_FOR = timedelta(days=30)
@@ -48,12 +58,14 @@ def with_agents(conn: Connection) -> dict[int, set[str]]:
     return work.with_agents(conn)
 
 
-def new_orders(conn: Connection, host_id: int, known: Collection[str]) -> list[Order]:
+def new_orders(conn: Connection, host_id: int, known: Collection[str]) -> list[OrderHeader]:
     """Return the host's orders that its agent does not have yet.
 
     An order is repeated until the agent says that it has it, so a lost answer loses nothing.
     """
-    return [order for order in work.orders(conn, host_id) if order.uuid not in known]
+    untold = programs.untold(conn, host_id, utcnow())
+    orders = [*work.orders(conn, host_id), *(OrderHeader(uuid=uuid, kind=WATCH) for uuid in untold)]
+    return [order for order in orders if order.uuid not in known]
 
 
 def source_of(conn: Connection, host_id: int, uuid: str) -> Source:

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import assert_never
 
-from accelyard.model.allocation.claims import ClaimedCard, ClaimView
+from msgspec.structs import replace
+
+from accelyard.model.allocation.claims import ClaimedCard, ClaimState, ClaimView
 from accelyard.model.allocation.runtimes import (
     ASCEND,
     CUDA,
@@ -52,6 +54,16 @@ def shell(claim: ClaimView) -> str:
         f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
         for name, value in variables(claim).items()
     )
+
+
+def for_programs(claim: ClaimView) -> ClaimView:
+    """Add `env` and `notes` to an active claim."""
+    if claim.state != ClaimState.ACTIVE or not all(card.type for card in claim.cards):
+        return claim
+    try:
+        return replace(claim, env=variables(claim), notes=notes(claim))
+    except Conflict:
+        return replace(claim, notes=["No known runtime's variable can select one of its handles."])
 
 
 def variables(claim: ClaimView) -> dict[str, str | None]:

@@ -14,6 +14,7 @@ from accelyard.model.allocation.queue_status import QueueStatus
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.drains import Drain
+from accelyard.model.programs import Program
 
 MAX_DURATION = timedelta(days=3650)
 
@@ -64,6 +65,8 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
     queue: bool = False
     # Its client keeps asking while it is queued. If the client stops, it leaves the queue.
     attended: bool = False
+    # The claim ends when these processes have.
+    program: Program | None = None
 
     def __post_init__(self) -> None:
         for name in ("profile", "host", "project_id", "key"):
@@ -176,6 +179,11 @@ class ClaimView(Struct, frozen=True):
     queue: QueueStatus | None = None
     # It changes with whatever a waiting client must hear of.
     version: str = ""
+    # While it is active: the variables that give a program its cards, of which null means unset.
+    # It is null if no variable can select one of the cards.
+    env: dict[str, str | None] | None = None
+    # What its holder must do or know before using the cards.
+    notes: list[str] = []
 
 
 def expiry(now: datetime, duration: str) -> datetime:

@@ -35,6 +35,8 @@ def wait(request: ApiRequest) -> Response | Awaitable[Response]:
     request.query()
     asked, queue = request.json(Wait), request.conductor.queue
     claim = request.db.read(lifecycle.find, request.caller, request.path["claim"])
+    if request.caller.user_id == claim.user_id:
+        request.conductor.hear_program(claim.uuid)
     (view,) = request.db.read(lifecycle.views, [claim])
     started = view.state == ClaimState.ACTIVE
     poll = None if started else queue.hear(request.caller, claim)
