@@ -1,6 +1,8 @@
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from accelyard.client.processes import boot_id
 from accelyard.model.errors import Unavailable
 from accelyard.model.protocol import ENROL_PATH, REPORT_PATH, DriverResult, Inventory, Report
 from tests.support.cloud import User
@@ -14,7 +16,7 @@ def cloud(make_cloud):
 
 def test_an_unchanged_host_sends_only_a_digest(cloud):
     host = cloud.add_host(gpus=1)
-    digest = host.discovery.run().digest()
+    digest = replace(host.discovery.run(), runs_on=boot_id()).digest()
 
     assert not host.link.send(Report(digest)).send_inventory
     assert host.link.send(Report("0" * 64)).send_inventory
