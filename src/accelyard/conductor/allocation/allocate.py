@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.handle_selection import BindFailed, HandleSelection
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.allocation.release import schedule_cleaning
+from accelyard.conductor.allocation.release import request_open_check, schedule_cleaning
 from accelyard.model.allocation.holds import HandleRequest, Holder, HolderKind
 from accelyard.model.allocation.profiles import BitstreamRequest, Group, amounts, bitstream_requests
 from accelyard.model.hardware import HandleKind
@@ -60,6 +60,10 @@ def allocate(
             waiting = True  # It waits for its mediated device: see cyborg/agent_work.py.
             if not handle.dirty:
                 schedule_cleaning(conn, request.offer, handle.id)
+    if holder.kind.runs_on_host and not waiting:
+        waiting = _ask_to_open(
+            conn, [(request.offer.host_id, handle.id) for request, handle in taken]
+        )
     fractions = _fractions(conn, requests, targets)
     for request, handle in taken:
         fraction = fractions[request.offer.deployable_id]
@@ -95,6 +99,20 @@ def bitstream_for(
             f"A group of the profile {profile_name} names both a bitstream and a function."
         )
     return next(iter(wanted), None)
+
+
+def _ask_to_open(conn: Connection, handles: list[tuple[int, int]]) -> bool:
+    """Have the hosts that keep cards closed open these. Return whether any host does.
+
+    Each handle is given as its host's id and its own. An agent asks who holds its cards before it
+    answers a check.
+    """
+    on_hosts = hosts.with_ids(conn, {host_id for host_id, _ in handles})
+    closing = {host.id for host in on_hosts if host.open_to is not None}
+    for host_id, handle_id in handles:
+        if host_id in closing:
+            request_open_check(conn, host_id, handle_id)
+    return bool(closing)
 
 
 def _check_usable(kind: HolderKind, offer: DeployableStatus, rules: BindRules) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, assert_never
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.handle_selection import private_image_message
-from accelyard.conductor.allocation.release import release
+from accelyard.conductor.allocation.release import release, request_open_check
 from accelyard.model.allocation.arqs import ArqState
 from accelyard.model.allocation.claims import ClaimState
 from accelyard.model.allocation.holds import Hold, HolderKind
@@ -47,6 +47,8 @@ class BindRules(NamedTuple):
 class Verdict(NamedTuple):
     failure: str | None = None
     waiting: bool = False
+    # The handles are ready, but their host has yet to open them to the claim's owner.
+    still_closed: bool = False
 
 
 def judge(conn: Connection, waiting: list[Hold], rules: BindRules) -> Verdict:
@@ -78,7 +80,18 @@ def judge(conn: Connection, waiting: list[Hold], rules: BindRules) -> Verdict:
             verdict = Verdict(waiting=True)
         elif offer.hides_image_from(hold.project_id) and not hold.needs_programming:
             return Verdict(private_image_message(offer))
-    return verdict
+    return verdict if verdict.waiting else _judge_access(conn, waiting, rules)
+
+
+def _judge_access(conn: Connection, waiting: list[Hold], rules: BindRules) -> Verdict:
+    """Keep a claim from becoming active until its host has opened the cards to its owner."""
+    hold = next((hold for hold in waiting if hold.kind.runs_on_host), None)
+    host = hosts.get(conn, hold.host_id) if hold else None
+    if not (hold and host) or host.open_to is None or hold.consumer_uuid in host.open_to:
+        return Verdict()
+    if host.enforcement_failed or utcnow() - hold.started_at > rules.timeout:
+        return Verdict(f"{host.name} could not open the cards to the claim's owner")
+    return Verdict(still_closed=True)
 
 
 def holds_of(conn: Connection, consumer_uuid: str) -> list[Hold]:
@@ -95,7 +108,9 @@ def resolve(
         return
     hosts.lock(conn, *(hold.host_id for hold in waiting))
     verdict = Verdict(failure=failure) if failure else judge(conn, waiting, rules)
-    if verdict.waiting:
+    for hold in waiting if verdict.still_closed else ():
+        request_open_check(conn, hold.host_id, hold.handle_id)
+    if verdict.waiting or verdict.still_closed:
         return
     now = utcnow()
     # The holds come first: if another transaction has changed one, this one starts again.

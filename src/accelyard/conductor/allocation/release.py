@@ -56,8 +56,12 @@ def _end_and_prepare_handle(conn: Connection, hold: Hold, now: datetime) -> None
     if hold.waiting or hold.handle_missing or offer.waits_after_release:
         hosts.mark_changed(conn, offer.host_id)
     # A claim's program may have started since the last report, and may outlive the claim.
-    if hold.guest or (hold.kind.runs_on_host and not hold.waiting):
-        _request_open_check(conn, offer.host_id, hold.handle_id)
+    # A host that enforces claims may have opened the card to one that was still waiting.
+    if hold.guest or (
+        hold.kind.runs_on_host
+        and (not hold.waiting or hosts.get(conn, offer.host_id).open_to is not None)
+    ):
+        request_open_check(conn, offer.host_id, hold.handle_id)
     if hold.waiting:
         _abandon_programming(conn, hold, offer)
     elif offer.bitstream_id and not offer.has_private_image and hold.needs_programming:
@@ -89,7 +93,7 @@ def _may_keep_data(hold: Hold) -> bool:
     return hold.keeps_data or hold.device_type in DRIVE_TYPES
 
 
-def _request_open_check(conn: Connection, host_id: int, handle_id: int) -> None:
+def request_open_check(conn: Connection, host_id: int, handle_id: int) -> None:
     """Keep the handle from its next holder until a fresh report shows who has it open."""
     if hosts.get(conn, host_id).sees_guests:
         work.update_handle(conn, handle_id, check_uuid=new_uuid())
