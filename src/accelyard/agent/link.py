@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 import requests
 
+from accelyard.agent.sharing import hang_ups
 from accelyard.agent.sharing.local_socket import Answer, Call
 from accelyard.client.channel import Channel
 from accelyard.config.secret_files import AUTHORITY_FILE, read_secret, write_secret
@@ -123,9 +124,14 @@ class HttpLink:
             HEADER: user.as_header(),
         }
         try:
-            answer = channel.request(
-                call.method, call.target, data=call.body, headers=headers, timeout=FORWARD_TIMEOUT_S
-            )
+            with hang_ups.watching(call.waiter):
+                answer = channel.request(
+                    call.method,
+                    call.target,
+                    data=call.body,
+                    headers=headers,
+                    timeout=FORWARD_TIMEOUT_S,
+                )
         except OSError as error:
             raise channel.unreachable(error) from None
         if answer.status_code == 401:  # That is no fault of the user's, and may pass.
@@ -202,7 +208,9 @@ class HttpLink:
 
     def _connect(self) -> Channel:
         url, fingerprint = self._find_server(), self._fingerprint()
-        return Channel(url, self._verify, fingerprint, self._authority_file, keep=True)
+        return Channel(
+            url, self._verify, fingerprint, self._authority_file, keep=True, pools=hang_ups.POOLS
+        )
 
 
 def _refusal(answer: requests.Response, url: str, path: str) -> AccelyardError:

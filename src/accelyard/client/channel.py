@@ -7,6 +7,7 @@ servers, so the name does not matter then, and any address or load balancer will
 
 import ssl
 import urllib.request
+from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -38,11 +39,13 @@ class Channel:
         authority_file: Path | None = None,
         *,
         keep: bool = False,
+        pools: Mapping[str, type] | None = None,
     ) -> None:
         """Prepare a connection to the server at `url`.
 
         `authority_file` holds the server's certificate authority, for when the token is gone. With
-        `keep`, an authority that is fetched is saved there.
+        `keep`, an authority that is fetched is saved there. `pools` replaces urllib3's classes, by
+        scheme.
         """
         # A catalog's URL ends in /v2, and people paste it as it is.
         self.url = url.strip().rstrip("/").removesuffix("/v2")
@@ -57,7 +60,8 @@ class Channel:
         self._fingerprint = fingerprint
         self._authority_file = authority_file
         self._keep = keep
-        self._session = requests.Session()
+        self._pools = pools
+        self._session = self._new_session(HTTPAdapter())
 
     def request(self, method: str, path: str, **more: Any) -> requests.Response:
         """Send a request, without following redirects.
@@ -75,8 +79,7 @@ class Channel:
             # The handshake failed, so nothing has been sent.
             if not (_is_distrust(error) and (authority := self._authority())):
                 raise
-        pinned = requests.Session()
-        pinned.mount("https://", _PinnedAdapter(authority))
+        pinned = self._new_session(_PinnedAdapter(authority))
         answer = send(pinned)
         self._session = pinned
         return answer
@@ -112,6 +115,14 @@ class Channel:
 
     def close(self) -> None:
         self._session.close()
+
+    def _new_session(self, adapter: HTTPAdapter) -> requests.Session:
+        if self._pools:
+            adapter.poolmanager.pool_classes_by_scheme = self._pools
+        session = requests.Session()
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, adapter)
+        return session
 
     def _authority(self) -> str | None:
         """Return the certificate authority to trust: the saved one, or else the server's.

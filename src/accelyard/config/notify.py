@@ -48,10 +48,6 @@ class NotifySettings:
             ask = config.flag("notify", "keystone_addresses")
             if ask and has_login(config, "keystone_authtoken"):
                 login = service_login(config, "keystone_authtoken")
-            if not (users or projects or login):
-                raise BadConfiguration(
-                    "[notify] holder_url needs user_addresses, project_addresses or Keystone."
-                )
         return cls(
             urls=_urls(config),
             webhook_url=webhook_url,

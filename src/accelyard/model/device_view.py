@@ -89,6 +89,8 @@ class Holding(Struct, frozen=True, kw_only=True, gc=False):
     since: datetime
     # How much of the device it has. None is unknown.
     fraction: float | None
+    # Whose claim it is.
+    owner: str | None = None
 
 
 class HolderView(Struct, frozen=True, kw_only=True, gc=False):
@@ -98,6 +100,7 @@ class HolderView(Struct, frozen=True, kw_only=True, gc=False):
     uuid: str
     instance_uuid: str | None = None
     project_id: str | None = None
+    owner: str | None = None
     since: datetime
     # What a cluster gave the container, and what the container uses of that.
     share: Share | None = None

@@ -1,15 +1,20 @@
 """Hand the calls of an embedded agent's local socket straight to the API. It has no credential."""
 
 import asyncio
+import concurrent.futures
 from urllib.parse import unquote, urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp, Message
 
+from accelyard.agent.sharing import hang_ups
 from accelyard.agent.sharing.local_socket import Answer, Call
 from accelyard.api.request import EMBEDDED_AGENT
 from accelyard.model.errors import Unavailable
 from accelyard.model.people.local_calls import HEADER, UnixUser
+
+# How often a call that waits looks whether its client is still there.
+HANG_UP_S = 0.25
 
 
 class InProcess:
@@ -25,9 +30,16 @@ class InProcess:
             raise Unavailable("The server is starting or stopping. Try again.")
         # Calls that wait are woken on the server's own event loop.
         loop = self._server.servers[0].get_loop()
-        return asyncio.run_coroutine_threadsafe(self._call(call, user), loop).result()
+        received: asyncio.Queue[Message] = asyncio.Queue()
+        received.put_nowait({"type": "http.request", "body": call.body})
+        answer = asyncio.run_coroutine_threadsafe(self._call(call, user, received), loop)
+        while call.waiter and not concurrent.futures.wait([answer], HANG_UP_S).done:
+            if hang_ups.has_gone(call.waiter):
+                loop.call_soon_threadsafe(received.put_nowait, {"type": "http.disconnect"})
+                break
+        return answer.result()
 
-    async def _call(self, call: Call, user: UnixUser) -> Answer:
+    async def _call(self, call: Call, user: UnixUser, received: asyncio.Queue[Message]) -> Answer:
         path, _, query = call.target.partition("?")
         headers = {HEADER: user.as_header(), "content-length": str(len(call.body))}
         scope = {
@@ -41,8 +53,6 @@ class InProcess:
             "server": (self._url.hostname, self._url.port),
             EMBEDDED_AGENT: self._host,
         }
-        received: asyncio.Queue[Message] = asyncio.Queue()
-        received.put_nowait({"type": "http.request", "body": call.body})
         sent: list[Message] = []
 
         async def send(message: Message) -> None:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.claims import HOLDING
+from accelyard.model.allocation.holds import HolderKind
 from accelyard.model.inventory.records import HoldSummary
 from accelyard.store.rows import select_record
 from accelyard.store.tables import arqs, claims, handles, holds
@@ -24,6 +25,7 @@ _HOLDERS = select_record(
     deployable_id=handles.c.deployable_id,
     uuid=holds.c.holder_uuid,
     since=holds.c.started_at,
+    owner=sa.case((holds.c.kind == HolderKind.CLAIM, holds.c.user_id)),
 ).join_from(holds, handles)
 
 

@@ -119,7 +119,6 @@ def test_a_key_on_a_line_of_its_own_is_not_taken_for_an_options_name(tmp_path):
         ("webhook_url = http://127.0.0.1/hunter2", "needs a webhook_secret"),
         ("webhook_url = http://127.0.0.1\nwebhook_secret = hunter2é", "24 to 64 bytes"),
         (f"webhook_url = http://127.0.0.1\nwebhook_secret = {KEY}\nwebhook_ca_file = x", "PEM"),
-        (f"holder_url = {MAIL}", "needs user_addresses"),
         (f"holder_url = {MAIL}\nuser_addresses = ann", "is not like"),
         (f"holder_url = {MAIL}\nuser_addresses = a:a@x.org, a:b@x.org", "two addresses"),
         (f"holder_url = {MAIL}&bcc=c@x.org\nuser_addresses = a:a@x.org", "no recipient"),

@@ -2,10 +2,12 @@
 
 import os
 import pwd
-from contextlib import ExitStack
+import socket
+from contextlib import ExitStack, closing
 
 import pytest
 
+from accelyard.agent.link import HttpLink
 from accelyard.agent.sharing import local_socket, user_limits
 from accelyard.api.routes import ROUTES
 from accelyard.model.people.local_calls import HEADER, LOCAL_CALLS, UnixUser
@@ -134,3 +136,16 @@ def test_a_server_with_an_agent_vouches_for_its_own_machines_users(commands, tmp
 
         assert "is in no project" in call_socket(path, "GET", WHOAMI)[1]["error"]["message"]
         assert path.stat().st_mode & 0o777 == 0o666
+
+
+def test_the_agent_hangs_up_on_the_server_when_a_client_that_waits_has_gone(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket_file() as path:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        link = HttpLink("a", tmp_path, server_url=lambda: url, enrolment_token=str)
+        with closing(link), local_socket.serving(path, link.forward):
+            with connect(path) as client:
+                client.sendall(f"POST {CLAIMS}/abcdef/wait HTTP/1.0\r\n\r\n".encode())
+                upstream, _ = server.accept()
+            upstream.settimeout(60)
+            with upstream, upstream.makefile("rb") as until_closed:
+                assert until_closed.read().startswith(b"POST /api/v1/claims/abcdef/wait")

@@ -8,6 +8,7 @@ import fcntl
 import logging
 import os
 import re
+import resource
 import socket
 import socketserver
 import threading
@@ -22,15 +23,24 @@ import httptools
 import msgspec
 
 from accelyard.agent.sharing.peers import Peer, peer_of
-from accelyard.agent.sharing.user_limits import UserLimits
+from accelyard.agent.sharing.user_limits import MAX_IN_ALL, UserLimits
 from accelyard.model.errors import AccelyardError
-from accelyard.model.people.local_calls import NEW_CLAIM, SOCKET_VARIABLE, UnixUser, local_call
+from accelyard.model.people.local_calls import (
+    NEW_CLAIM,
+    SOCKET_VARIABLE,
+    UnixUser,
+    local_call,
+)
 
 LOG = logging.getLogger(__name__)
 # For a whole request, with its headers.
 MAX_REQUEST = 16 << 10
 # The time that a client has to send its request, and again to read the answer.
 CLIENT_S = 10
+# Each call under way has up to three files open, and the agent's own work needs its share.
+OPEN_FILES = 3 * MAX_IN_ALL + 1024
+# The server holds this call open, and takes its end for the end of its client.
+WAIT = ("POST", "/api/v1/claims/{claim}/wait")
 _TARGET = re.compile(rb"/[!-\"$-~]*")
 
 
@@ -39,6 +49,8 @@ class Call(NamedTuple):
     # The path and the query.
     target: str
     body: bytes
+    # For a call that waits, the client's connection. If that closes, the call must be broken off.
+    waiter: socket.socket | None = None
 
 
 class Answer(NamedTuple):
@@ -84,6 +96,8 @@ def serving(
 
 @contextmanager
 def _listening(path: Path, forward: Forward, on_claim: Sequence[OnClaim]) -> Iterator[None]:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True)
         path.parent.chmod(0o755)
@@ -128,7 +142,7 @@ class LocalSocket(socketserver.UnixStreamServer):
 
     def _serve(self, connection: socket.socket, peer: Peer, user: UnixUser) -> None:
         try:
-            answer = self._answer(_read(connection), peer, user)
+            answer = self._answer(connection, peer, user)
         except _Refused as refused:
             answer = refused.answer
         except AccelyardError as error:
@@ -139,11 +153,12 @@ class LocalSocket(socketserver.UnixStreamServer):
         _reply(connection, answer)
         self._limits.leave(peer.uid)
 
-    def _answer(self, call: Call, peer: Peer, user: UnixUser) -> Answer:
+    def _answer(self, connection: socket.socket, peer: Peer, user: UnixUser) -> Answer:
+        call = _read(connection)
         if not (known := local_call(call.method, call.target.partition("?")[0])):
             message = "The agent does not vouch for that call. It needs a token: accelyard login"
             raise _Refused(403, "forbidden", message)
-        answer = self._forward(call, user)
+        answer = self._forward(call._replace(waiter=connection) if known == WAIT else call, user)
         if known == NEW_CLAIM and answer.status < HTTPStatus.MULTIPLE_CHOICES:
             for listener in self._on_claim:
                 listener(peer, msgspec.json.decode(answer.body, type=_Claim).uuid)

@@ -157,6 +157,7 @@ def _holder(view: HolderView, *, with_readings: bool) -> schemas.Holder:
         uuid=view.uuid,
         instance_uuid=view.instance_uuid,
         project_id=view.project_id,
+        owner=view.owner,
         since=utc(view.since),
     )
     if not (share := view.share):

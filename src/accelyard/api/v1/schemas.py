@@ -46,6 +46,8 @@ class Holder(Struct, kw_only=True):
     uuid: str
     instance_uuid: str | None
     project_id: str | None
+    # Whose claim it is.
+    owner: str | None
     since: datetime
     namespace: str | UnsetType = UNSET
     pod: str | UnsetType | None = UNSET

@@ -18,6 +18,7 @@ def visible_holders(caller: Caller, holders: Sequence[HoldSummary]) -> list[Hold
             uuid=holder.uuid,
             instance_uuid=holder.instance_uuid if _workload_kind(holder.kind) == "server" else None,
             project_id=holder.project_id,
+            owner=holder.owner,
             since=holder.since,
         )
         for holder in holders
@@ -46,6 +47,7 @@ def holdings_of(
             name=None,
             project_id=holder.project_id,
             project=holder.project_id,
+            owner=holder.owner,
             since=holder.since,
             fraction=(shares or {}).get(holder.deployable_id, fraction),
         )

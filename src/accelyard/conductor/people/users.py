@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation import projects
@@ -18,6 +18,7 @@ from accelyard.model.events import Action
 from accelyard.model.people.users import Entry, Role, User, UserChange
 from accelyard.model.times import utc
 from accelyard.store import current_holds, events, hosts, leases, tokens, users
+from accelyard.store import projects as stored_projects
 from accelyard.store.database import utcnow
 
 _DETAILS = ("project_id", "role", "full_name", "email")
@@ -128,7 +129,7 @@ def import_list(conn: Connection, caller: Caller, entries: Sequence[Entry]) -> l
         raise Invalid(f"{twice[0]} is on the list more than once.")
     if any(entry.role == Role.ADMIN for entry in entries):
         raise Invalid("An import makes no admin. Use: accelyard user set NAME --role admin")
-    known = users.by_name(conn, counts)
+    known, entries = users.by_name(conn, counts), _with_usual_projects(conn, entries)
     if lost := [
         entry.name for entry in entries if not entry.project_id and entry.name not in known
     ]:
@@ -190,6 +191,18 @@ def remove(conn: Connection, caller: Caller, name: str, *, release: bool = False
 def lock(conn: Connection) -> None:
     """Run alone among the transactions that change users or give them tokens."""
     leases.lock(conn, "users")
+
+
+def _with_usual_projects(conn: Connection, entries: Sequence[Entry]) -> list[Entry]:
+    """Take a new project that differs only in case from a known or an earlier one for that one."""
+    known = stored_projects.every(conn)
+    usual = {name.casefold(): name for name in sorted(known)}
+    return [
+        replace(entry, project_id=usual.setdefault(name.casefold(), name))
+        if (name := entry.project_id) and name not in known
+        else entry
+        for entry in entries
+    ]
 
 
 def _add(conn: Connection, caller: Caller, entry: Entry) -> None:

@@ -403,6 +403,8 @@ class HoldSummary(Struct, frozen=True):
     instance_uuid: str | None
     project_id: str | None
     since: datetime
+    # Whose claim it is.
+    owner: str | None = None
 
 
 class ListQuery(Struct, frozen=True):

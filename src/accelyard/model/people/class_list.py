@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import defaultdict
 from enum import Enum, auto
 from itertools import dropwhile
 from typing import NamedTuple
@@ -48,7 +48,8 @@ _LAST_RESORT = ("userid", "uid", "name")
 _HALVES = {Column.FIRST_NAME, Column.LAST_NAME}
 _SHORT = ("name", "nom", "nombre")
 _NOTHING = ("-", "--", "n/a", "#n/a", "null")
-_TOTALS = ("total", "totals", "sum", "count", "pointspossible")
+# Canvas adds the last two to its gradebook.
+_NOT_PEOPLE = ("total", "totals", "sum", "count", "pointspossible", "studenttest")
 _ROLES = {
     word: role
     for role, words in {
@@ -74,8 +75,11 @@ class _Table(NamedTuple):
 
 def read(data: bytes, project_id: str | None = None) -> ClassList:
     """Read a whole list, or name the lines that are wrong. `project_id` overrules any column."""
-    readings = list(sheets.readings(data))
-    tables = [*filter(None, map(_under_header, readings))] or [*filter(None, map(_bare, readings))]
+    tables = _tables(data, sheets.USUAL_SEPARATORS) or [
+        table
+        for table in _tables(data, sheets.RARE_SEPARATORS)
+        if not set(sheets.USUAL_SEPARATORS).intersection("".join(table.header))
+    ]
     if not tables:
         raise Invalid(
             "No column of account names or mail addresses was found. Head one `username` or "
@@ -90,7 +94,7 @@ def read(data: bytes, project_id: str | None = None) -> ClassList:
     for line, row in table.rows:
         try:
             if not (entry := _entry(table, row, project_id, line, notes)):
-                notes.append(f"Line {line} is passed over: it has no account and no mail address.")
+                notes.append(f"Line {line} is passed over: it names no account.")
                 continue
             first_line, first = entries.setdefault(entry.name, (line, entry))
             if first != entry:
@@ -103,6 +107,11 @@ def read(data: bytes, project_id: str | None = None) -> ClassList:
     if not entries:
         raise Invalid("The list has a header, but nobody under it.")
     return ClassList(entries=[entry for _, entry in entries.values()], notes=notes)
+
+
+def _tables(data: bytes, separators: str) -> list[_Table]:
+    readings = list(sheets.readings(data, separators))
+    return [*filter(None, map(_under_header, readings))] or [*filter(None, map(_bare, readings))]
 
 
 def _under_header(sheet: sheets.Sheet) -> _Table | None:
@@ -157,9 +166,14 @@ def _bare(sheet: sheets.Sheet) -> _Table | None:
 
 
 def _address_column(rows: sheets.Sheet) -> int | None:
-    """Return the first column that is mostly mail addresses."""
-    found = Counter(n for _, row in rows for n, cell in enumerate(row) if is_email(_address(cell)))
-    return min((n for n, count in found.items() if 2 * count > len(rows)), default=None)
+    """Return the first column of mail addresses that differ, unlike those of a class's teachers."""
+    found = defaultdict(list)
+    for _, row in rows:
+        for number, cell in enumerate(row):
+            if is_email(_address(cell)):
+                found[number].append(cell)
+    own = (n for n, cells in found.items() if len(rows) / 2 <= len(cells) == len(set(cells)))
+    return min(own, default=None)
 
 
 def _entry(
@@ -176,7 +190,7 @@ def _entry(
     # A total or a remark under the list is alone on its line, or begins with such a word.
     filled = [text for text in row if text]
     is_alone = len(filled) == 1 and (len(table.columns) > 1 or not table.header)
-    is_remark = _key(filled[0]) in _TOTALS or (is_alone and not is_account_name(account))
+    is_remark = _key(filled[0]) in _NOT_PEOPLE or (is_alone and not is_account_name(account))
     if not (account or email) or (is_remark and "@" not in email):
         return None
     if len(filled) > len(table.header) > 0:

@@ -19,12 +19,14 @@ MAX_COLUMNS = 500
 # Each row has the number of its line in the file, or of its row in the sheet.
 Sheet = list[tuple[int, list[str]]]
 
-_SEPARATORS = ",;\t|: "
+USUAL_SEPARATORS = ",;\t|"
+# These also stand inside headings and names, so they count only if no usual one makes a list.
+RARE_SEPARATORS = ": "
 _SAVE_AS = "Save it as CSV or as an Excel workbook (.xlsx)."
 
 
-def readings(data: bytes) -> Iterator[Sheet]:
-    """Yield each sheet of a workbook, or a text's rows once for each separator that it may have."""
+def readings(data: bytes, separators: str) -> Iterator[Sheet]:
+    """Yield each sheet of a workbook, or a text's rows once for each of these separators."""
     if len(data) > MAX_BYTES:
         raise Invalid(f"A class list may be at most {MAX_BYTES >> 20} MiB.")
     if is_workbook(data):
@@ -33,8 +35,8 @@ def readings(data: bytes) -> Iterator[Sheet]:
     text = _text(data)
     # Excel takes a first line such as `sep=;` as the name of the separator.
     named = re.match(r"sep=(.)[\r\n]", text)
-    for separator in named[1] if named else _SEPARATORS:
-        if separator in text or separator == ",":
+    for separator in named[1] if named else separators:
+        if separator in text or separator == separators[0]:
             yield _rows(text, separator)
 
 
@@ -49,16 +51,26 @@ def _text(data: bytes) -> str:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
-    if "\0" in (text := text.rstrip("\0\x1a")):
+    if "\0" in text:
         raise Invalid(f"That file is neither text nor a workbook that can be read. {_SAVE_AS}")
-    return text
+    return text.removesuffix("\x1a")
 
 
 def _rows(text: str, separator: str) -> Sheet:
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+    def numbered() -> Iterator[tuple[int, list[str]]]:
+        line = 1
+        for row in reader:
+            # A quotation mark that is never closed would swallow everyone after it.
+            if reader.line_num > line and lines.tell() == len(text) and text.count('"') % 2:
+                raise Invalid(f"Line {line}: a quotation mark is never closed.")
+            yield line, row
+            line = reader.line_num + 1
+
     try:
-        return _limited((reader.line_num, row) for row in reader)
+        return _limited(numbered())
     except csv.Error as error:
         raise Invalid(f"Line {reader.line_num} cannot be read: {error}.") from None
 
