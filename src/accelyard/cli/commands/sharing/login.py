@@ -64,7 +64,10 @@ def logout(
         bool, typer.Option("--revoke", help="Also end the token, wherever else it is saved.")
     ] = False,
 ) -> None:
-    """Forget the token that `login` saved."""
+    """Forget the token that `login` saved.
+
+    Example: accelyard logout --revoke
+    """
     from accelyard.client import finding, saved_login
     from accelyard.client.transport import Transport
 
@@ -80,13 +83,19 @@ def logout(
 
 @app.command()
 def whoami(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
-    """Say who the server takes you for. With a host, you may claim only that host's cards."""
+    """Say who the server takes you for. With a host, you may claim only that host's cards.
+
+    Example: accelyard whoami
+    """
     detail(connect(state_dir).get("/whoami"), _IDENTITY, output)
 
 
 @app.command()
 def dashboard(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
-    """Print a link that signs one browser in to the dashboard, as you. It needs no token."""
+    """Print a link that signs one browser in to the dashboard, as you. It needs no token.
+
+    Example: accelyard dashboard
+    """
     link = connect(state_dir).call("POST", "/whoami/link")
     if output == Format.TABLE:
         print(link["url"])
@@ -97,7 +106,10 @@ def dashboard(state_dir: ServerState = None, output: OutputFormat = Format.TABLE
 
 @app.command()
 def free(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
-    """Say how many cards of each model are free on each host. It names no holder."""
+    """Say how many cards of each model are free on each host. It names no holder.
+
+    Example: accelyard free
+    """
     columns = ("host", "model", "free", "held", "out_of_service", "free_slots")
     rows = list(connect(state_dir).items("free_cards"))
     show(rows, columns, output, empty="There is no card yet.")

@@ -119,7 +119,10 @@ def list_users(
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
 ) -> None:
-    """List the users. A manager sees those of their project."""
+    """List the users. A manager sees those of their project.
+
+    Example: accelyard user list --project vision
+    """
     users = connect(state_dir).every("users", project=project, all=removed_too)
     users.sort(key=lambda user: (user["project_id"], user["name"]))
     columns = (*_USER, "removed_at") if removed_too else _USER
@@ -130,7 +133,10 @@ def list_users(
 def show_user(
     name: Name, state_dir: ServerState = None, output: OutputFormat = Format.TABLE
 ) -> None:
-    """Show one user."""
+    """Show one user.
+
+    Example: accelyard user show student01
+    """
     user = connect(state_dir).get(f"/users/{segment(name)}")
     detail(user, (*_USER, "created_at", "removed_at"), output)
 
@@ -145,7 +151,10 @@ def remove(
     state_dir: ServerState = None,
     output: OutputFormat = Format.TABLE,
 ) -> None:
-    """End users' access at once, and take them out of the queue. Their history stays."""
+    """End users' access at once, and take them out of the queue. Their history stays.
+
+    Example: accelyard user remove student01 --release
+    """
     client, query = connect(state_dir), f"release={release}&dry_run={dry_run}".lower()
 
     def summary(user: dict[str, Any]) -> str:
