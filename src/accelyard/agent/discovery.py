@@ -255,6 +255,8 @@ class Discovery:
             own = deployable.cleaning and deployable.cleaning[:200]
             return replace(deployable, cleaning=", ".join(filter(None, (own, *steps))) or None)
 
+        if device.is_shared:  # The steps are for this host's own cards of that class.
+            return device
         return replace(device, deployables=tuple(map(with_steps, device.deployables)))
 
 

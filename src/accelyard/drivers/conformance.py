@@ -56,8 +56,11 @@ def check_driver(
         _require(devices, "it must find a device in the tree that it is tested on")
         _require(_discover(first) == devices, "two passes over one tree must be equal")
         elsewhere = _names(_discover(make("second-host", root)))
-        _require(not elsewhere & _names(devices), "deployables' names must differ between hosts")
-        nothing = _discover(make("first-host", empty.parents[3]))
+        shared = _names([device for device in devices if device.is_shared])
+        _require(shared <= elsewhere, "a shared device must have the same names on every host")
+        own = _names(devices) - shared
+        _require(not elsewhere & own, "deployables' names must differ between hosts")
+        nothing = _names(_discover(make("first-host", empty.parents[3]))) - shared
         _require(not nothing, "it must read under the given root, and find nothing in an empty one")
         _check_abilities(first, devices, file)
         _require(_snapshot(root) == before, "only programming and cleaning may write")

@@ -83,7 +83,7 @@ _MIXED = {
     "batch": _Kind(hosts=2, drivers="nvidia_gpu", build=_nvidia(*[m.A100] * 4)),
     "infer": _Kind(hosts=3, drivers="nvidia_gpu", build=_nvidia(m.L40S, m.L40S, m.T4, m.T4)),
     "edge": _Kind(hosts=1, drivers="nvidia_gpu pci", build=_nvidia(m.T4, m.QUICKASSIST)),
-    "fpga": _Kind(hosts=2, drivers="pci fake", build=_fpga),
+    "fpga": _Kind(hosts=2, drivers="pci fake shared", build=_fpga),
     "accel": _Kind(hosts=1, drivers="intel_fpga xilinx_fpga inspur_fpga", build=_programmable),
     "vdi": _Kind(hosts=1, drivers="nvidia_gpu mdev", build=_vdi),
     "amd": _Kind(hosts=1, drivers="amd_gpu", build=_amd),
@@ -103,6 +103,15 @@ device_spec = {{"address": "{_PLACES[1]}", "mdev_type": "i915-GVTg_V5_4"}}
 physical_device_mappings = physnet1:eth2
 [netronome]
 physical_device_mappings = physnet2:enp27s0np0
+[shared]
+devices = vault
+[shared_vault]
+endpoint = tcp://192.0.2.7:9000
+slots = 8
+resource_class = CUSTOM_CRYPTO
+type = QAT
+model = Crypto appliance
+probe_command = true
 """
 _VGPU = f"""\
 [gpu_devices]

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.events import Action
+from accelyard.model.names import SHARED_HOST
 from accelyard.store import events
 from accelyard.store import holds as stored_holds
 from accelyard.store import tables as t
@@ -27,7 +28,7 @@ def node_added_at(conn: Connection, cluster: str, node: str) -> datetime | None:
 
 def has_only(conn: Connection, hosts: Collection[str]) -> bool:
     """Return whether the database has no other hosts than these, and none of Nova's devices."""
-    others = sa.select(t.hosts.c.id).where(t.hosts.c.name.not_in(hosts))
+    others = sa.select(t.hosts.c.id).where(t.hosts.c.name.not_in([*hosts, SHARED_HOST]))
     return not _any(conn, others, sa.select(t.nova_devices.c.id))
 
 
