@@ -10,7 +10,6 @@ from functools import partial
 from sqlalchemy import Connection
 
 from accelyard.agent.discovery import Discovery
-from accelyard.conductor.inventory import shared_devices
 from accelyard.conductor.service import Conductor
 from accelyard.demo import clusters, holders, load_model, samples, scenario
 from accelyard.demo import history as demo_history
@@ -110,7 +109,6 @@ class Demo:
         if not demo.has_only(conn, [*self._machines, *(node.name for node in NODES)]):
             return False
         hosts.lock(conn, *hosts.ids(conn))
-        shared_devices.apply(conn)  # The fleet is not in until its job has done this.
         if is_new := demo.is_unused(conn):
             holders.seed(conn, seeded := int(time.time()))
             demo_history.seed(conn, seeded)

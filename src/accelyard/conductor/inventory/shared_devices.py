@@ -31,18 +31,18 @@ class SharedDevices:
         """Bring the devices up to date, if anything that they follow from has changed."""
         evidence = self._db.read(_evidence)
         if evidence is not None and (force or evidence != self._applied):
-            complete = self._db.write(apply)
+            complete = self._db.write(_apply)
             self._applied = evidence if complete else None
             self._on_change()
 
 
 def _evidence(conn: Connection) -> object:
-    """Return all that `apply` depends on, or None in a fleet that has never shared a device."""
+    """Return all that `_apply` depends on, or None in a fleet that has never shared a device."""
     said, reach = shared_devices.reports(conn), shared_devices.reach(conn)
     return (said, shared_devices.closed_hosts(conn), reach) if said or reach else None
 
 
-def apply(conn: Connection) -> bool:
+def _apply(conn: Connection) -> bool:
     """Apply the hosts' reports. Return False if a part must wait for a holder to leave."""
     if not hosts.by_name(conn, SHARED_HOST):
         hosts.add(conn, SHARED_HOST, work_kinds=[])
