@@ -25,11 +25,14 @@ systemctl start accelyard-agent
 
 
 @contextmanager
-def running(boot, hardware, folder):
-    """Starts a server and boots a machine. The agent is yet to be started."""
+def running(boot, hardware, folder, packages=None):
+    """Starts a server and boots a machine. The agent is yet to be started.
+
+    With `packages`, the machine has those in place of what guests need.
+    """
     with closing(Commands(folder)) as commands:
         host = AgentOnly(commands, folder / "state")
-        host.boot(boot, hardware)
+        host.boot(boot, hardware, packages)
         yield host
 
 
@@ -42,9 +45,13 @@ class AgentOnly(Deployment):
         self.token = (state / "admin-token").read_text().strip()
         self._port = urlsplit(self.url).port
 
-    def boot(self, boot, hardware):
+    def boot(self, boot, hardware, packages=None):
         """Boots the machine, with a way to the server and with the probe."""
-        self.machine = boot(replace(hardware, ports_out=[self._port]))
+        hardware = replace(hardware, ports_out=[self._port])
+        if packages is not None:
+            self.machine = boot(hardware, packages, guests=False)
+            return
+        self.machine = boot(hardware)
         self.machine.run(guests.PREPARE)
         self.machine.write("/srv/probe", guest.build_probe().read_bytes())
 
