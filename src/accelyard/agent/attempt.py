@@ -59,7 +59,7 @@ class NotReady(Exception):
     """The work cannot go on yet. The text says what it waits for."""
 
 
-class _InUse(NotReady):
+class InUse(NotReady):
     """A guest or a program has the device open."""
 
 
@@ -127,7 +127,11 @@ class Attempt:
         return _retrying(self.context.stop, (NotReady,), self._report_wait)(step)
 
     def find_free(self) -> LocatedDevice:
-        """Wait until a driver reports the device and nothing has it open, and return it.
+        """Wait until a driver reports the device and nothing has it open, and return it."""
+        return self.wait_for_device(self.locate_free)
+
+    def wait_for_device(self, step: Callable[[], T]) -> T:
+        """Repeat a step for as long as it raises NotReady.
 
         The wait has no limit while a guest or a program has the device open. Any other wait times
         out.
@@ -135,11 +139,11 @@ class Attempt:
         timeout = self.settings.device_wait
         give_up_at = time.monotonic() + timeout
 
-        def locate() -> LocatedDevice:
+        def locate() -> T:
             nonlocal give_up_at
             try:
-                return self.locate_free()
-            except _InUse:
+                return step()
+            except InUse:
                 give_up_at = time.monotonic() + timeout
                 raise
             except NotReady as reason:
@@ -174,10 +178,26 @@ class Attempt:
 
         The device may be changed only inside this block.
         """
-        journal, order = self.context.journal, self.order
+        order = self.order
         indivisible = located.deployable.whole or located.deployable.programmable
-        with journal.lock(region_of(located) if indivisible else order.handle_uuid) as lock:
-            kill_at = journal.entry(order.uuid).deadline or time.time() + seconds
+        with self.locked(region_of(located) if indivisible else order.handle_uuid, seconds):
+            reply = self.ask_to_begin(seconds)
+            try:
+                self.locate_free()  # The device may have been opened while the reply was awaited.
+            except NotReady as error:
+                LOG.warning("Work on %s did not begin: %s", order.address, error)
+                # A tenant may read the failure, and must not learn who else is on the host.
+                reason = "something opened it" if isinstance(error, InUse) else error
+                raise DriverError(f"just as it was to begin: {reason}") from None
+            with self.context.discovery.working_on(order.address):
+                yield reply
+
+    @contextmanager
+    def locked(self, name: str, seconds: float) -> Iterator[None]:
+        """Hold the lock of that name, which the attempt's tools inherit."""
+        journal = self.context.journal
+        with journal.lock(name) as lock:
+            kill_at = journal.entry(self.order.uuid).deadline or time.time() + seconds
 
             def take_lock() -> None:
                 if lock.take():
@@ -190,18 +210,19 @@ class Attempt:
 
             self.wait_until(take_lock)
             self._keep_open = (lock.descriptor,)
-            journal.amend(order.uuid, kind=self.kind, deadline=time.time() + seconds)
-            starting = Progress(note="starting", percent=0, begin_for_s=seconds + MARGIN_S)
-            reply = self.context.retry(lambda: self._send_progress(starting))
-            try:
-                self.locate_free()  # The device may have been opened while the reply was awaited.
-            except NotReady as error:
-                LOG.warning("Work on %s did not begin: %s", order.address, error)
-                # A tenant may read the failure, and must not learn who else is on the host.
-                reason = "something opened it" if isinstance(error, _InUse) else error
-                raise DriverError(f"just as it was to begin: {reason}") from None
-            with self.context.discovery.working_on(order.address):
-                yield reply
+            yield
+
+    def ask_to_begin(self, seconds: float) -> ProgressReply:
+        """Get the server's permission to change the device within that time, or raise Cancelled."""
+        self.context.journal.amend(self.order.uuid, kind=self.kind, deadline=time.time() + seconds)
+        starting = Progress(note="starting", percent=0, begin_for_s=seconds + MARGIN_S)
+        return self.context.retry(lambda: self._send_progress(starting))
+
+    def require_same_card(self, device: Device) -> None:
+        order = self.order
+        for known, seen in ((order.serial, device.serial), (order.card_uuid, device.card_uuid)):
+            if known and seen and known != seen:
+                raise DriverError(f"another card ({seen}) is at its address")
 
     def _report_wait(self, state: RetryCallState) -> None:
         progress = _progress(f"waiting: {backoff.last_error(state)}")
@@ -247,11 +268,11 @@ class Attempt:
 
     def _require_closed(self) -> None:
         if guest := self.open_by():
-            raise _InUse(guest)
+            raise InUse(guest)
 
     def _discover(self) -> DiscoveryResult:
         match self.kind:
-            case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE:
+            case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE | WorkKind.RESHAPE:
                 return self.context.discovery.discover()
             case WorkKind.CLEAN:
                 return self._discover_for_cleaning()
@@ -284,9 +305,7 @@ class Attempt:
         if order.address not in discovered.devices:
             raise NotReady(_why_absent(discovered, order.address))
         driver, device = discovered.devices[order.address]
-        for known, seen in ((order.serial, device.serial), (order.card_uuid, device.card_uuid)):
-            if known and seen and known != seen:
-                raise DriverError(f"another card ({seen}) is at its address")
+        self.require_same_card(device)
         reporters = (
             result.name for result in discovered.inventory.drivers if _reports_device(result, order)
         )

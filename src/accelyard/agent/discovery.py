@@ -27,7 +27,15 @@ from accelyard.agent.nova_version import NovaVersion
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
 from accelyard.config.work import Cleaning, WorkSettings
-from accelyard.drivers import Driver, DriverContext, DriverError, Observer, Telemetry, sysfs
+from accelyard.drivers import (
+    Driver,
+    DriverContext,
+    DriverError,
+    Observer,
+    Reshaper,
+    Telemetry,
+    sysfs,
+)
 from accelyard.drivers.activity import Activity, ReportsActivity
 from accelyard.drivers.plugins import registry
 from accelyard.drivers.switches import ReportsSwitchLinks, SwitchLinks
@@ -35,6 +43,7 @@ from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, Invalid
 from accelyard.model.hardware import Deployable, Device, Handle, Skipped, device_address
+from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.health.observations import MAX_OBSERVATIONS, Observation, ObservationKind
 from accelyard.model.names import check_host_name
 from accelyard.model.protocol import MAX_DEVICES, DriverResult, Inventory
@@ -54,6 +63,8 @@ class DiscoveryResult(NamedTuple):
     devices: dict[str, tuple[Driver, Device]]
     observations: list[Observation]
     switch_links: SwitchLinks
+    # Each card that can be reshaped, by address.
+    layouts: dict[str, tuple[Reshaper, CardLayouts]]
 
 
 class _DriverRun(NamedTuple):
@@ -61,6 +72,7 @@ class _DriverRun(NamedTuple):
 
     discovered: Future[list[Device | Skipped]]
     activity: Future[Mapping[str, Activity]]
+    layouts: Future[list[CardLayouts]]
     readings: Future[Mapping[str, Readings]]
     observations: Future[list[Observation]]
     switch_links: Future[SwitchLinks]
@@ -162,6 +174,7 @@ class Discovery:
         activity: dict[str, Activity] = {}
         observations: list[Observation] = []
         switch_links: SwitchLinks = {}
+        layouts: dict[str, tuple[Reshaper, CardLayouts]] = {}
         for name, current in self._runs.items():
             try:
                 if name in stuck or not current.discovered.done():
@@ -175,6 +188,13 @@ class Discovery:
                 results.append(DriverResult(name, error=explain(error)))
             with suppress(Exception):  # Without it, every program that has a card open counts.
                 activity |= current.activity.result(0)
+            with suppress(Exception):  # A card that is left out has a layout that is unknown.
+                if not results[-1].error and isinstance(driver := self._drivers[name], Reshaper):
+                    described = current.layouts.result(0)
+                    own = {c.address: c for c in described if c.address not in layouts}.values()
+                    cards = tuple(guards().screen_layouts(card) for card in own)
+                    results[-1] = replace(results[-1], layouts=cards)
+                    layouts |= {card.address: (driver, card) for card in cards}
             with suppress(Exception):  # A failure to take readings must not lose a device.
                 measured = current.readings.result(0)
                 addresses = (device.address for device in results[-1].devices)
@@ -197,6 +217,7 @@ class Discovery:
             devices=devices,
             observations=observations,
             switch_links=switch_links,
+            layouts=layouts,
         )
 
     def _inventory(
@@ -310,7 +331,7 @@ def _partitions(results: list[DriverResult]) -> dict[str, list[Handle]]:
 
 def _start(driver: Driver) -> _DriverRun:
     """Start the driver's pass in a thread of its own."""
-    current = _DriverRun(Future(), Future(), Future(), Future(), Future())
+    current = _DriverRun(Future(), Future(), Future(), Future(), Future(), Future())
 
     def settle(future: Future[T], ask: Callable[[], T]) -> None:
         try:
@@ -323,6 +344,9 @@ def _start(driver: Driver) -> _DriverRun:
         observed = driver.observations() if isinstance(driver, Observer) else ()
         return list(islice(observed, MAX_OBSERVATIONS))
 
+    def layouts() -> list[CardLayouts]:
+        return list(islice(driver.layouts() if isinstance(driver, Reshaper) else (), MAX_DEVICES))
+
     def run() -> None:
         settle(current.discovered, lambda: list(islice(driver.discover(), 2 * MAX_DEVICES + 1)))
         if error := current.discovered.exception():
@@ -330,6 +354,7 @@ def _start(driver: Driver) -> _DriverRun:
                 future.set_exception(error)
             return
         settle(current.activity, driver.activity if isinstance(driver, ReportsActivity) else dict)
+        settle(current.layouts, layouts)
         settle(current.readings, driver.readings if isinstance(driver, Telemetry) else dict)
         settle(current.observations, observations)
         links = driver.switch_links if isinstance(driver, ReportsSwitchLinks) else dict

@@ -14,6 +14,7 @@ from accelyard.drivers.storage.host_use import StorageUse
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import explain
 from accelyard.model.hardware import (
+    MAX_REASON,
     MAX_WARNINGS,
     Deployable,
     Device,
@@ -22,7 +23,9 @@ from accelyard.model.hardware import (
     Skipped,
     device_address,
 )
+from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.hardware.pci import PciAddress
+from accelyard.model.names import printable
 
 _NOT_ERASED = (
     "it is storage, and its driver does not erase it: unless cleaning steps are configured, it is "
@@ -51,6 +54,22 @@ class Guards:
         except (OSError, ValueError) as error:
             screened = [Skipped(item.address, f"it cannot be checked: {explain(error)}")]
         yield from screened
+
+    def screen_layouts(self, card: CardLayouts) -> CardLayouts:
+        """Mark a card as blocked if Nova or the host has it, or one of its virtual functions."""
+        function = self._function_at(card.address)
+        for part in (function, *function.virtual_functions()) if function else ():
+            if reason := self._why_not_reshaped(part):
+                return replace(card, blocked=printable(f"{part.address}: {reason}", MAX_REASON))
+        return card
+
+    def _why_not_reshaped(self, function: PciFunction) -> str | None:
+        if reason := self._nova.why_nova_has_it(function) or self._storage.why_in_use(function, []):
+            return reason
+        for name in function.interfaces() if function.is_virtual_function else ():
+            if function.read(f"net/{name}/operstate") == "up":
+                return f"the host uses its interface {name}, which is up"
+        return None
 
     def _screen_unread(self, skipped: Skipped) -> Skipped:
         """Check a function that its driver cannot read.

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from accelyard.config.secret_files import make_private_folder, write_secret
+from accelyard.model.hardware.layouts import Layout
 from accelyard.model.work import Result, WorkKind
 
 LOG = logging.getLogger(__name__)
@@ -38,6 +39,15 @@ class Write(Struct, frozen=True):
     new: Bitstream | None = None
 
 
+class Reshaping(Struct, frozen=True):
+    """A change of layout that may have begun."""
+
+    before: Layout
+    boot_id: str
+    # Why the new layout was given up. From then on, the old one is being put back.
+    failure: str | None = None
+
+
 class _EntryHeader(Struct, frozen=True):
     """The part of an entry that can be read even if this agent does not know its kind of work."""
 
@@ -51,6 +61,7 @@ class Entry(_EntryHeader, frozen=True):
     write: Write | None = None
     # The host's boot in which a reset or a check began.
     boot_id: str | None = None
+    reshaping: Reshaping | None = None
     result: Result | None = None
 
 

@@ -12,7 +12,7 @@ from typing import assert_never
 from msgspec.structs import replace
 from tenacity import RetryCallState, TryAgain, retry_if_exception_type
 
-from accelyard.agent import backoff
+from accelyard.agent import backoff, reshaping
 from accelyard.agent.attempt import Attempt, Cancelled, WorkContext, WorkLink
 from accelyard.agent.cleaning import clean
 from accelyard.agent.discovery import Discovery, agent_version
@@ -21,7 +21,7 @@ from accelyard.agent.image_cache import ImageCache
 from accelyard.agent.journal import Journal
 from accelyard.agent.programming import begun_write, program
 from accelyard.drivers.tools import explain
-from accelyard.model.errors import AccelyardError, NotFound, quoted
+from accelyard.model.errors import AccelyardError, NotFound, Unavailable, quoted
 from accelyard.model.programs import WATCH
 from accelyard.model.work import (
     CHECK,
@@ -126,17 +126,21 @@ class Worker:
             # A full disk must not keep the result from the server.
             with suppress(AccelyardError, OSError):
                 journal.amend(uuid, kind=attempt.kind, result=result)
-            self._context.retry(lambda: self._deliver(uuid, result))
+            self._context.retry(lambda: self._deliver(attempt, result))
         if not self._context.stop.is_set():
             journal.drop(uuid)
 
-    def _deliver(self, uuid: str, result: Result) -> None:
+    def _deliver(self, attempt: Attempt, result: Result) -> None:
         """Send a report and then the result, so that Placement has the new traits by then."""
         reported = False
-        with suppress(AccelyardError):
+        try:
             self._report(())
             reported = True
-        self._context.link.finish(uuid, result)
+        except AccelyardError as error:
+            # The result puts a reshaped card on offer, as the server last saw it.
+            if attempt.kind is WorkKind.RESHAPE and isinstance(error, Unavailable):
+                raise
+        self._context.link.finish(attempt.order.uuid, result)
         if not reported:
             with suppress(AccelyardError):
                 self._report(())
@@ -156,6 +160,8 @@ def _perform(attempt: Attempt) -> Result:
                 result = recover(attempt, reset=True)
             case WorkKind.DIAGNOSE:
                 result = recover(attempt, reset=False)
+            case WorkKind.RESHAPE:
+                result = reshaping.reshape(attempt)
             case _:
                 assert_never(attempt.kind)
     except (Cancelled, backoff.Stopping):
@@ -165,9 +171,8 @@ def _perform(attempt: Attempt) -> Result:
             LOG.exception("Work on %s failed unexpectedly.", order.address)
         # If a write may have begun, the region is unknown: nothing has read the card since.
         may_have_written = attempt.kind.writes_image and begun_write(attempt)
-        result = Result(
-            failure=explain(error), region="unknown" if may_have_written else "untouched"
-        )
+        is_unknown = may_have_written or reshaping.has_begun(attempt)
+        result = Result(failure=explain(error), region="unknown" if is_unknown else "untouched")
     if result.failure:
         LOG.warning("Could not %s %s: %s", order.kind, order.address, result.failure)
     else:

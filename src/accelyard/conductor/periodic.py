@@ -43,6 +43,7 @@ class JobName(StrEnum):
     DUPLICATES = "duplicates"
     FLEET_CACHE = "fleet cache"
     HEARTBEATS = "heartbeats"
+    LAYOUTS = "layouts"
     LEASE = "lease"
     LIVENESS = "liveness"
     NOTIFY = "notify"

@@ -44,7 +44,7 @@ class Worker:
                         self._program(order)
                     case WorkKind.CLEAN:
                         self._clean(order)
-                    case WorkKind.RESET | WorkKind.DIAGNOSE:
+                    case WorkKind.RESET | WorkKind.DIAGNOSE | WorkKind.RESHAPE:
                         failure = f"a Cyborg agent cannot do {order.kind.activity}"
                         self._conductor.finish_cyborg_work(order, Result(failure=failure))
                     case _:

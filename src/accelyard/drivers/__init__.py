@@ -8,6 +8,7 @@ from accelyard.drivers.interface import (
     Options,
     Programmer,
     Resetter,
+    Reshaper,
     Target,
     Telemetry,
 )
@@ -16,6 +17,7 @@ from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import CannotReset, DriverError, Job
 from accelyard.model.errors import BadConfiguration
 from accelyard.model.hardware import Deployable, Device, Handle, Partition, Skipped
+from accelyard.model.hardware.layouts import CardLayouts, Layout, Mode
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.hardware.shared import shared_device
 from accelyard.model.health.observations import Observation
@@ -24,6 +26,7 @@ from accelyard.model.readings import Readings
 __all__ = [
     "BadConfiguration",
     "CannotReset",
+    "CardLayouts",
     "Cleaner",
     "Deployable",
     "Device",
@@ -33,6 +36,8 @@ __all__ = [
     "Family",
     "Handle",
     "Job",
+    "Layout",
+    "Mode",
     "Observation",
     "Observer",
     "Options",
@@ -43,6 +48,7 @@ __all__ = [
     "Programmer",
     "Readings",
     "Resetter",
+    "Reshaper",
     "Skipped",
     "Target",
     "Telemetry",

@@ -20,6 +20,7 @@ from accelyard.drivers.interface import (
     DriverContext,
     Observer,
     Programmer,
+    Reshaper,
     Target,
     Telemetry,
 )
@@ -89,6 +90,8 @@ def _check_abilities(driver: Driver, devices: list[Device], not_an_image: Path) 
     for seen in driver.observations() if isinstance(driver, Observer) else ():
         _require(seen.address in cards, "an observation must have its device's address")
         _require(seen.kind != ObservationKind.EVENT, "only the kernel log has events: count them")
+    for card in driver.layouts() if isinstance(driver, Reshaper) else ():
+        _require(card.address in cards, "layouts must have the address of a device, or its parent")
     for device in devices:
         for deployable in device.deployables:
             if deployable.cleaning:

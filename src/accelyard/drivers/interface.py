@@ -1,7 +1,8 @@
 """The protocols that a driver implements, and the values that it is given.
 
 A driver is built from a context, by an entry point in the group `accelyard.drivers`. It must be a
-`Driver`, and may also be any of `Telemetry`, `Observer`, `Programmer`, `Cleaner` and `Resetter`.
+`Driver`, and may also be any of `Telemetry`, `Observer`, `Programmer`, `Cleaner`, `Resetter` and
+`Reshaper`.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from msgspec import Struct
 from accelyard.drivers.sysfs import PciBus
 from accelyard.drivers.tools import Job, Tools
 from accelyard.model.hardware import Device, Handle, Skipped
+from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.health.observations import Observation
 from accelyard.model.readings import Readings
 
@@ -128,4 +130,25 @@ class Resetter(Protocol):
         """Reset the whole device, and no other. After a crash this is called again.
 
         Raise CannotReset if there is no safe way to, and any other error if this attempt failed.
+        """
+
+
+@runtime_checkable
+class Reshaper(Protocol):
+    """A driver that can change how a card is divided.
+
+    The agent waits until nobody uses what must change, reads the card back, and on a failure asks
+    for the old layout.
+    """
+
+    def layouts(self) -> Iterable[CardLayouts]:
+        """Yield what each card is and can become. This is called just after `discover`.
+
+        Leave out a card whose layout cannot be read now.
+        """
+
+    def reshape(self, address: str, layout: Layout, job: Job) -> None:
+        """Give the card this layout, whatever state it is in, or raise.
+
+        After a crash this is called again. Leave alone what is already as it should be.
         """

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from accelyard.drivers import pci_health, pci_reset, sysfs
+from accelyard.drivers import pci_health, pci_reset, sriov, sysfs
 from accelyard.drivers.interface import DriverContext, Target
 from accelyard.drivers.sysfs import PciFunction
-from accelyard.drivers.tools import Job, explain
+from accelyard.drivers.tools import DriverError, Job, explain
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import MAX_WARNINGS, Deployable, Device, DeviceType, Skipped, models
+from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.names import OWNER_TRAIT
 
 _CLASS_NAMES = {
@@ -136,6 +137,24 @@ class PciDriver:
     def reset(self, target: Target, job: Job) -> None:
         """Have the kernel reset the card, unless the kernel driver that has it may not survive."""
         pci_reset.reset_if_safe(pci_reset.whole_card(self.context.pci, target.address), job)
+
+    def offers_virtual_functions(self, card: PciFunction) -> bool:
+        """Return whether the card's virtual functions would be offered, so that it may be split."""
+        return self.family.by_virtual_function
+
+    def layouts(self) -> Iterator[CardLayouts]:
+        for function in filter(self.family.matches, self.context.pci.functions()):
+            if self.offers_virtual_functions(function) and (card := sriov.layouts(function)):
+                yield card
+
+    def reshape(self, address: str, layout: Layout, job: Job) -> None:
+        """Set the card's count of virtual functions."""
+        sriov.set_count(self._card_at(address), layout.vfs, job)
+
+    def _card_at(self, address: str) -> PciFunction:
+        if function := self.context.pci.function(address):
+            return function
+        raise DriverError("the card has gone")
 
     def _describe_or_skip(self, function: PciFunction) -> list[Device | Skipped]:
         """Describe one card, and skip it if its files make no sense, so that the others go on."""

@@ -70,7 +70,11 @@ class Tools:
         return self.execute(argv, QUERY_S).check(str(argv[0]))
 
     def execute(
-        self, argv: Sequence[str | Path], seconds: float, keep_open: Sequence[int] = ()
+        self,
+        argv: Sequence[str | Path],
+        seconds: float,
+        keep_open: Sequence[int] = (),
+        source: int = subprocess.DEVNULL,
     ) -> ToolResult:
         program = self.find(str(argv[0]))
         if program is None:
@@ -78,7 +82,7 @@ class Tools:
         # Output goes to files, not pipes, so that a tool that is writing outlives the agent's
         # crash.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            process = start([program, *argv[1:]], subprocess.DEVNULL, output, errors, keep_open)
+            process = start([program, *argv[1:]], source, output, errors, keep_open)
             try:
                 status = process.wait(max(seconds, 0))
             except subprocess.TimeoutExpired:
@@ -119,9 +123,22 @@ class Job:
 
     def run(self, *argv: str | Path) -> str:
         """Run a tool, log what it says, and return its output. Raise DriverError if it fails."""
+        return self._run(argv, subprocess.DEVNULL, "")
+
+    def write(self, file: Path, text: str) -> None:
+        """Write to a file of the kernel's, through `tee`.
+
+        Such a write may block for good. A process can be given up at the deadline, and holds the
+        card's lock until the write has ended, even after the agent's crash.
+        """
+        with tempfile.TemporaryFile() as source:
+            os.pwrite(source.fileno(), f"{text}\n".encode(), 0)
+            self._run(("tee", file.absolute()), source.fileno(), f"echo {shlex.quote(text)} | ")
+
+    def _run(self, argv: Sequence[str | Path], source: int, shown_before: str) -> str:
         self._check_time()
-        self.log(f"$ {shlex.join(map(str, argv))}")
-        run = self._tools.execute(argv, self.seconds_left, self.keep_open)
+        self.log(f"$ {shown_before}{shlex.join(map(str, argv))}")
+        run = self._tools.execute(argv, self.seconds_left, self.keep_open, source)
         self.log(output := run.output.decode(errors="replace"))
         self.log(run.errors)
         run.check(Path(argv[0]).name)

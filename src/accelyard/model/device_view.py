@@ -28,6 +28,7 @@ CALM = frozenset(
         DeviceState.CLEANING,
         DeviceState.RESETTING,
         DeviceState.DIAGNOSING,
+        DeviceState.RESHAPING,
         DeviceState.NOT_OFFERED,
         DeviceState.CHECKING,
         DeviceState.DRAINING,

@@ -41,6 +41,7 @@ class Action(StrEnum):
     DEPLOYABLE_FORGET = "deployable.forget"
     DEVICE_ADD = "device.add"
     DEVICE_ASSUME_CLEAN = "device.assume_clean"
+    DEVICE_CANCEL_RESHAPE = "device.cancel_reshape"
     DEVICE_CHECK = "device.check"
     DEVICE_CLEAN = "device.clean"
     DEVICE_CONFLICT = "device.conflict"
@@ -50,6 +51,7 @@ class Action(StrEnum):
     DEVICE_FAULT_END = "device.fault_end"
     DEVICE_FORGET = "device.forget"
     DEVICE_FORGET_HEALTH = "device.forget_health"
+    DEVICE_FORGET_LAYOUT = "device.forget_layout"
     DEVICE_LINK = "device.link"
     DEVICE_MISSING = "device.missing"
     DEVICE_PRESENT = "device.present"
@@ -58,6 +60,7 @@ class Action(StrEnum):
     DEVICE_RECOVERED = "device.recovered"
     DEVICE_REPLACED = "device.replaced"
     DEVICE_RESET = "device.reset"
+    DEVICE_RESHAPE = "device.reshape"
     DEVICE_RESTORE = "device.restore"
     DEVICE_STALE = "device.stale"
     DEVICE_UNHEALTHY = "device.unhealthy"
@@ -90,6 +93,9 @@ class Action(StrEnum):
     RESET_DONE = "reset.done"
     RESET_FAILED = "reset.failed"
     RESET_UNKNOWN = "reset.unknown"
+    RESHAPE_DONE = "reshape.done"
+    RESHAPE_FAILED = "reshape.failed"
+    RESHAPE_UNKNOWN = "reshape.unknown"
     TOKEN_CREATE = "token.create"
     TOKEN_REVOKE = "token.revoke"
     USER_ADD = "user.add"
@@ -104,7 +110,7 @@ def _of_topics(*topics: str) -> frozenset[Action]:
 # The actions that every project may see to have happened.
 HARDWARE = _of_topics(
     "device", "deployable", "host", "program", "clean", "reset", "diagnose", "cluster", "breaker"
-)
+) | _of_topics("reshape")
 # Those whose subject is a claim.
 OF_CLAIMS = _of_topics("claim")
 FAILURES = frozenset(
@@ -116,6 +122,7 @@ FAILURES = frozenset(
         Action.CLEAN_FAILED,
         Action.PROGRAM_FAILED,
         Action.RESET_FAILED,
+        Action.RESHAPE_FAILED,
         Action.DIAGNOSE_FAILED,
     }
 )
@@ -143,6 +150,10 @@ OPEN_DETAIL = frozenset(
         Action.DEVICE_WARNING,
         Action.DEVICE_RESET,
         Action.DEVICE_CHECK,
+        Action.DEVICE_RESHAPE,
+        Action.DEVICE_CANCEL_RESHAPE,
+        Action.DEVICE_FORGET_LAYOUT,
+        Action.RESHAPE_DONE,
         Action.BREAKER_TRIP,
         Action.BREAKER_RESET,
         Action.DEVICE_DISABLE,
@@ -191,6 +202,12 @@ def actions_of_work(kind: WorkKind) -> WorkActions:
                 done=Action.DIAGNOSE_DONE,
                 failed=Action.DIAGNOSE_FAILED,
                 unknown=Action.DIAGNOSE_UNKNOWN,
+            )
+        case WorkKind.RESHAPE:
+            return WorkActions(
+                done=Action.RESHAPE_DONE,
+                failed=Action.RESHAPE_FAILED,
+                unknown=Action.RESHAPE_UNKNOWN,
             )
         case _:
             assert_never(kind)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from accelyard.model import names
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import Device, Skipped, device_address, require_distinct
+from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.health.observations import Health
 from accelyard.model.programs import BootId, Program, ProgramFates
 from accelyard.model.readings import Readings
@@ -56,6 +57,8 @@ class DriverResult(Struct, frozen=True):
     error: str | None = None
     # Those of `skipped` that it lost to another driver.
     conflicts: tuple[Skipped, ...] = ()
+    # Of each card that it can reshape.
+    layouts: Annotated[tuple[CardLayouts, ...], Meta(max_length=MAX_DEVICES)] = ()
 
     def __post_init__(self) -> None:
         names.check_text(self.name, "A driver's name")

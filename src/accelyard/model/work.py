@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from accelyard.model import names
 from accelyard.model.caller import Caller
 from accelyard.model.hardware import Handle
+from accelyard.model.hardware.layouts import Reshape
 
 POLL_PATH = "/api/v1/agent/work"
 MAX_WAIT_S = 50
@@ -39,6 +40,8 @@ class WorkKind(StrEnum):
     RESET = "reset"
     # Read a device's health, and run the check that its host's configuration names, if any.
     DIAGNOSE = "diagnose"
+    # Give a card another layout, and read it back.
+    RESHAPE = "reshape"
 
     @classmethod
     def known(cls, name: str) -> "WorkKind | None":
@@ -57,6 +60,8 @@ class WorkKind(StrEnum):
                 return "resetting"
             case WorkKind.DIAGNOSE:
                 return "checking"
+            case WorkKind.RESHAPE:
+                return "reshaping"
             case _:
                 assert_never(self)
 
@@ -72,6 +77,8 @@ class WorkKind(StrEnum):
                 return "reset"
             case WorkKind.DIAGNOSE:
                 return "checked"
+            case WorkKind.RESHAPE:
+                return "reshaped"
             case _:
                 assert_never(self)
 
@@ -81,7 +88,7 @@ class WorkKind(StrEnum):
         match self:
             case WorkKind.PROGRAM:
                 return True
-            case WorkKind.CLEAN | WorkKind.RESET | WorkKind.DIAGNOSE:
+            case WorkKind.CLEAN | WorkKind.RESET | WorkKind.DIAGNOSE | WorkKind.RESHAPE:
                 return False
             case _:
                 assert_never(self)
@@ -158,6 +165,7 @@ class Work(Struct, frozen=True):
     deadline: datetime | None
     created_at: datetime
     finished_at: datetime | None
+    reshape: Reshape | None = None
 
     @property
     def whole_device(self) -> bool:
@@ -203,6 +211,7 @@ class Order(OrderHeader, frozen=True, kw_only=True):
     rewrite: bool = False
     # Nothing on the device may be open. `handle` is then any one of those to be worked on.
     whole_device: bool = False
+    reshape: Reshape | None = None
 
 
 class Progress(Struct, frozen=True):
@@ -235,6 +244,7 @@ class Result(Struct, frozen=True, kw_only=True):
     failure: str | None = None
     log: Annotated[str, Meta(max_length=MAX_LOG)] = ""
     # What became of the programmable region. If it is `known`, the next two say what it holds.
+    # After a reshape, `unknown` means that the old layout could not be put back.
     region: Literal["untouched", "known", "unknown"] = "untouched"
     function: str | None = None
     image_uuid: Uuid | None = None

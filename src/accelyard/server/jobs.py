@@ -11,6 +11,7 @@ from accelyard.conductor.health import recovery, review
 from accelyard.conductor.inventory import drains, duplicates, purge
 from accelyard.conductor.inventory.shared_devices import SharedDevices
 from accelyard.conductor.kubernetes_sync.cluster_sync import ClusterSync, Source
+from accelyard.conductor.layouts import progress as layouts
 from accelyard.conductor.notify import history as notifications
 from accelyard.conductor.notify.delivery import Pace
 from accelyard.conductor.openstack_sync import nova_events, ownership
@@ -62,6 +63,7 @@ def periodic_jobs(
         step=lambda _: work_lifecycle.supervise(db, conductor.rules, policy),
         interval=1,
     )
+    yield Job(name=JobName.LAYOUTS, step=lambda _: layouts.supervise(db), interval=2)
     yield Job(name=JobName.RECOVERY, step=lambda _: recovery.supervise(db, policy), interval=3)
     yield Job(name=JobName.CLAIMS, step=lambda _: claim_lifecycle.supervise(db), interval=1)
     shared = SharedDevices(db, lambda: conductor.periodic_jobs.wake(JobName.PLACEMENT))

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 from accelyard.model.hardware.pci import PciAddress
-from accelyard.simulation import images
+from accelyard.simulation import compute_partitions, images, sriov
 from accelyard.simulation.machine import ALVEO_U250, QUICKASSIST, Card, Machine, write
 
 MI308X = Card(vendor="1002", product="74a2", pci_class="1200")
@@ -79,6 +79,8 @@ def kfd_card(
             facts["drm_render_minor"] = 127 + int(node.name)
         write(node / "properties", "\n".join(f"{name} {value}" for name, value in facts.items()))
         write(node / "mem_banks/0/properties", f"size_in_bytes {(gib << 30) // partitions}")
+    if card == MI308X and partitions in compute_partitions.MI308X.values():
+        compute_partitions.support(machine, address)
 
 
 def intel_fpga(
@@ -122,7 +124,9 @@ def nic(
 
 def split(machine: Machine, address: str, card: Card, count: int, **files: str) -> list[str]:
     virtual = card._replace(product=_VIRTUAL.get(card, card.product))
-    return machine.enable_virtual_functions(address, virtual, count, **files)
+    functions = machine.enable_virtual_functions(address, virtual, count, **files)
+    sriov.support(machine, address, virtual, max(count, 16), (), **files)
+    return functions
 
 
 def _unique(machine: Machine, address: str, mark: str = "") -> uuid.UUID:

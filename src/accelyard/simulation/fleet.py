@@ -32,6 +32,8 @@ def _nvidia(*models: Card) -> Callable[[Machine], None]:
 def _vdi(machine: Machine) -> None:
     cards.nvidia(machine, _PLACES[0], m.T4)
     mediated.add_type(machine, _PLACES[0], "nvidia-230", "GRID T4-4Q", 4)
+    mediated.add_type(machine, _PLACES[0], "nvidia-233", "GRID T4-8Q", 2)
+    mediated.add_type(machine, _PLACES[0], "nvidia-231", "GRID T4-2Q", 8)
     machine.plug(_PLACES[1], Card(vendor="8086", product="3e92", pci_class="0300"), driver="i915")
     mediated.add_type(machine, _PLACES[1], "i915-GVTg_V5_4", "GVTg_V5_4", 2)
 

@@ -53,7 +53,7 @@ def show_readings(machine: Machine, measure: Callable[[str, str], Readings], sic
 
 def _prepared(machine: Machine, attachment: Attachment) -> str:
     """Return the device that the guest opens, creating it first if it is a mediated device."""
-    for kind in machine.folder(attachment.address).glob("mdev_supported_types/*"):
+    for kind in sorted(machine.folder(attachment.address).glob("mdev_supported_types/*")):
         if not (machine.root / "sys/bus/mdev/devices" / attachment.uuid).is_symlink():
             mediated.create(machine, attachment.address, kind.name, attachment.uuid)
         return attachment.uuid

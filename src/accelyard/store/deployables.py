@@ -12,7 +12,7 @@ from accelyard.model.errors import NotFound
 from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.records import DeployableStatus, Presence
-from accelyard.model.work import ACTIVE
+from accelyard.model.work import ACTIVE, WorkKind
 from accelyard.store.database import utcnow
 from accelyard.store.rows import Lookup, select_record
 from accelyard.store.tables import (
@@ -22,6 +22,7 @@ from accelyard.store.tables import (
     handles,
     holds,
     hosts,
+    layouts,
     reserved_cards,
     work,
 )
@@ -92,11 +93,15 @@ _HANDLE_COUNTS = Lookup(
 )
 _HELD = sa.select(handles.c.deployable_id).join_from(handles, holds)
 # A condition on a row of `handles` and its row of `devices`: the handle is dirty, or work on it or
-# on its whole device has not ended.
-HAS_PENDING_WORK = sa.or_(
+# on its whole device has not ended. A reshape does not count, since it is there to replace handles.
+WORK_NEEDS_HANDLE = sa.or_(
     handles.c.dirty,
     handles.c.id.in_(sa.select(work.c.handle_id).where(_IS_ACTIVE, work.c.handle_id.is_not(None))),
-    _HAS_WHOLE_DEVICE_WORK,
+    _HAS_WHOLE_DEVICE_WORK.where(work.c.kind != WorkKind.RESHAPE),
+)
+# An order names a device. So a card with a wanted layout keeps one, even if it has none to offer.
+_STANDS_FOR_CARD = (devices.c.presence != Presence.PRESENT) & sa.exists().where(
+    layouts.c.device_uuid == devices.c.uuid, layouts.c.is_readable, layouts.c.wanted.is_not(None)
 )
 
 
@@ -211,7 +216,9 @@ def forgettable(
         devices.c.withheld.is_(None),
         ~_HELD.where(handles.c.deployable_id == deployables.c.id).exists(),
         ~sa.exists().where(annotated),
-        ~sa.exists().where(handles.c.deployable_id == deployables.c.id, HAS_PENDING_WORK),
+        ~sa.exists().where(handles.c.deployable_id == deployables.c.id, WORK_NEEDS_HANDLE),
+        ~_HAS_WHOLE_DEVICE_WORK,
+        ~_STANDS_FOR_CARD,
         deployables.c.fence.is_(None),
     )
     if only is not None:

@@ -15,7 +15,7 @@ from accelyard.model.inventory import changes as c
 from accelyard.model.names import new_uuid, provider_uuid
 from accelyard.model.protocol import Inventory
 from accelyard.store.database import utcnow
-from accelyard.store.deployables import HAS_PENDING_WORK
+from accelyard.store.deployables import WORK_NEEDS_HANDLE
 from accelyard.store.rows import MANY
 from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
 
@@ -32,7 +32,7 @@ _CLAIMED = holds.c.id.is_not(None) & _ON_HOST_DRIVER & ~holds.c.waiting
 _HANDLES = (
     sa.select(
         handles,
-        (holds.c.id.is_not(None) | HAS_PENDING_WORK).label("held"),
+        (holds.c.id.is_not(None) | WORK_NEEDS_HANDLE).label("held"),
         _CLAIMED.label("claimed"),
     )
     .select_from(handles.join(deployables).join(devices).outerjoin(holds))

@@ -324,6 +324,8 @@ deployables = _table(
     _flag("written_for_several"),
     Column("fence", sa.Text),
     Column("fenced_at", Time),
+    # Why it is withdrawn for a change of its card's layout. Only `layouts/progress.py` writes it.
+    Column("reshaping", sa.Text),
     Column("cleaning", Name),
     _flag("keeps_data"),
     # Which partition of its card it is, as a `Part`.
@@ -451,6 +453,7 @@ work = _table(
     # The drive that it erased. Another may take that one's slot.
     Column("erased_serial", Name),
     Column("source", Document),
+    Column("reshape", Document),
     Column("note", sa.Text),
     Column("percent", sa.Integer),
     Column("reason", sa.Text),
@@ -459,6 +462,30 @@ work = _table(
     _required("created_at", Time),
     Column("finished_at", Time),
     Index(None, "handle_id", "device_uuid"),
+)
+
+# Each card that its driver can reshape. A split card may be several devices, so it goes by address.
+# `LayoutRecord` describes the columns.
+layouts = _table(
+    "layouts",
+    _required("host_id", Id, ForeignKey(hosts.c.id, ondelete="CASCADE")),
+    _required("address", Name),
+    _required("driver", Name),
+    _required("card", sa.JSON),
+    _flag("is_readable"),
+    Column("device_uuid", Uuid, index=True),
+    Column("wanted", Document),
+    Column("applied", Document),
+    _flag("when_idle"),
+    _flag("on_demand"),
+    _required("is_pending", sa.Boolean, server_default=sa.false(), index=True),
+    Column("work_uuid", Uuid),
+    Column("note", sa.Text),
+    Column("failure", sa.Text),
+    Column("failed_at", Time),
+    _required("failures", sa.Integer, server_default="0"),
+    Column("fence", sa.Text),
+    sa.UniqueConstraint("host_id", "address"),
 )
 
 images = _table(

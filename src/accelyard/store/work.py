@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from accelyard.model.hardware import Handle
 from accelyard.model.hardware.cyborg_names import CYBORG_DRIVER
+from accelyard.model.hardware.layouts import Reshape
 from accelyard.model.inventory.handle_availability import HandleAvailability, HandleState
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import new_uuid
@@ -105,6 +106,7 @@ _CHECKS = (
         sa.null().label("source"),
         sa.null().label("project_id"),
         sa.false().label("whole_device"),
+        sa.null().label("reshape"),
         *_TARGET,
     )
     .select_from(_HANDLES_AND_HOSTS)
@@ -112,7 +114,7 @@ _CHECKS = (
 )
 _ORDERS = (
     sa.select(work.c.uuid, work.c.kind, work.c.state, work.c.source, work.c.project_id, *_TARGET)
-    .add_columns(work.c.handle_id.is_(None).label("whole_device"))
+    .add_columns(work.c.handle_id.is_(None).label("whole_device"), work.c.reshape)
     .select_from(
         work.join(handles, handles.c.id == ORDERED_HANDLE_ID)
         .join(deployables, deployables.c.id == handles.c.deployable_id)
@@ -205,6 +207,7 @@ def orders(conn: Connection, host_id: int) -> list[Order]:
             started=row.state in STARTED,
             rewrite=row.written_for_several or row.written_for not in (None, row.project_id),
             whole_device=bool(row.whole_device),
+            reshape=msgspec.convert(row.reshape, Reshape | None),
         )
         for statement in (_CHECKS, _ORDERS)
         for row in conn.execute(statement, {"host": host_id})

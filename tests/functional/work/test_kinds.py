@@ -39,7 +39,8 @@ def work(cloud, uuid):
 
 def test_a_host_shows_its_agents_version_and_kinds(cloud):
     host = cloud.add_host(gpus=1)
-    assert agent_of(cloud) == (version("accelyard"), ["program", "clean", "reset", "diagnose"])
+    kinds = ["program", "clean", "reset", "diagnose", "reshape"]
+    assert agent_of(cloud) == (version("accelyard"), kinds)
     report_as(host, "9.0", ("clean", "polish"))
     assert agent_of(cloud) == ("9.0", ["clean", "polish"])
     host.send(card("a"))  # As an agent from before they were reported.

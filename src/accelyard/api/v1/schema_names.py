@@ -35,7 +35,8 @@ from accelyard.model import work as work_model
 from accelyard.model.allocation import claims as claims_model
 from accelyard.model.allocation import needs, queue_status
 from accelyard.model.allocation import profiles as profiles_model
-from accelyard.model.hardware import parts
+from accelyard.model.hardware import layouts as layouts_model
+from accelyard.model.hardware import mig, parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
@@ -66,6 +67,13 @@ SCHEMA_NAMES: dict[type, str] = {
     device_state.DeviceState: "DeviceState",
     device_state.Platform: "Platform",
     device_view.PartitionView: "DevicePartition",
+    layouts_model.CardLayouts: "CardLayouts",
+    layouts_model.Layout: "Layout",
+    layouts_model.Mode: "PartitionMode",
+    layouts_model.Reshape: "Reshape",
+    layouts_model.VgpuType: "VgpuType",
+    mig.MigInstance: "MigInstance",
+    mig.MigProfile: "MigProfile",
     doctor.Which: "Which",
     drains.Drain: "Drain",
     drains.Occupant: "Occupant",

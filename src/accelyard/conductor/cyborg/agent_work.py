@@ -57,7 +57,7 @@ def postpone(conn: Connection, order: CyborgOrder, why: str | None) -> None:
     match attempt.kind:
         case WorkKind.CLEAN:
             work.update(conn, attempt.id, state=WorkState.QUEUED, deadline=None, reason=None)
-        case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE:
+        case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE | WorkKind.RESHAPE:
             pass
         case _:
             assert_never(attempt.kind)

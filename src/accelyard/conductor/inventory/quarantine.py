@@ -9,6 +9,7 @@ from accelyard.conductor.allocation.drives import accept_as_clean
 from accelyard.conductor.fleet.devices import Filter, ManagedDevice, find, find_managed, page
 from accelyard.conductor.health import restore
 from accelyard.conductor.inventory.devices import get_device
+from accelyard.conductor.layouts import progress as layouts
 from accelyard.model.caller import Caller
 from accelyard.model.device_view import DeviceDetailView, DeviceView
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
@@ -204,6 +205,8 @@ def _lift(
             deployables.update(conn, region.deployable_id, fence=None, fenced_at=None)
         if ConditionKind.PRIVATE_IMAGE in lifted:
             deployables.mark_written_for(conn, region.deployable_id, None)
+    if ConditionKind.FENCED in lifted:
+        layouts.lift_fence(conn, device_id)
     if lifted.keys() - {ConditionKind.UNHEALTHY}:
         details = (
             f"{kind}: {condition.reason}"

@@ -9,6 +9,7 @@ from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.health import losses, recovery
 from accelyard.conductor.health import observations as health
 from accelyard.conductor.inventory import cards, duplicates, open_handles, shared_reports
+from accelyard.conductor.layouts import progress as layouts
 from accelyard.model.cyborg.adoption import under_stored_names
 from accelyard.model.errors import Unauthenticated
 from accelyard.model.events import OF_PRESENCE, Action
@@ -74,7 +75,7 @@ def _apply(
         raise Unauthenticated("The agent's credential has been revoked.")
     shared_reports.take(conn, host_id, seen)
     diff = apply_diff(conn, host, stored, without_shared(seen))
-    losses.tell_of(conn, host, stored, diff.changes)
+    losses.tell_of(conn, host, stored, layouts.unexpected(conn, host_id, stored, diff.changes))
     failures = [f"{driver.name} failed: {driver.error}" for driver in seen.drivers if driver.error]
     failures += _host_driver_problems(seen)
     problems = [
@@ -107,6 +108,7 @@ def _apply(
     if diff.changes or host.fqdn != seen.fqdn:
         duplicates.reconcile_host(conn, host_id)
     hosts.mark_seen(conn, [host_id])
+    layouts.take_report(conn, host_id, seen)
     return hosts.get(conn, host_id), diff
 
 
@@ -133,6 +135,7 @@ def abandon(conn: Connection, host: Host) -> None:
     """
     shared_reports.take(conn, host.id, Inventory(()))
     apply_diff(conn, host, inventory.load(conn, host.id), Inventory(()))
+    layouts.take_report(conn, host.id, Inventory(()))
     hosts.update(conn, host.id, digest=None, driver_failures=None, report_problems=[])
 
 

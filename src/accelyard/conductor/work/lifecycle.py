@@ -10,6 +10,7 @@ from accelyard.conductor.allocation import pending_binds, regions
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.allocation.release import sharing_a_write
 from accelyard.conductor.health import recovery_results
+from accelyard.conductor.layouts import progress as layout_progress
 from accelyard.model.errors import NotFound, quoted
 from accelyard.model.events import actions_of_work
 from accelyard.model.health.faults import HealthPolicy
@@ -95,7 +96,7 @@ def hear_from_agent(
                 finish(conn, host_id, uuid, called_off, rules, policy)
             elif attempt.state in WITH_AGENT and progress.begin_for_s is not None:
                 recovery_results.note_begun(conn, attempt)
-        case WorkKind.PROGRAM | WorkKind.CLEAN:
+        case WorkKind.PROGRAM | WorkKind.CLEAN | WorkKind.RESHAPE:
             pass
         case _:
             assert_never(attempt.kind)
@@ -149,10 +150,14 @@ def finish(
             pass  # Its result concerns only the region.
         case WorkKind.RESET | WorkKind.DIAGNOSE:
             failure = recovery_results.settle(conn, policy, attempt, result)
+        case WorkKind.RESHAPE:
+            pass  # The card is offered again below, once its work has ended.
         case _:
             assert_never(attempt.kind)
     log = "\n".join(printable(line, len(line)) for line in result.log.splitlines())
     _end(conn, attempt, failure, rules, log)
+    if attempt.reshape:
+        layout_progress.settle(conn, attempt, result)
 
 
 def _note_cleaning(conn: Connection, attempt: Work, result: Result) -> None:
@@ -248,7 +253,8 @@ def _end(
     hosts.update(conn, attempt.host_id, digest=None)
     actions = actions_of_work(attempt.kind)
     action = actions.failed if failure else actions.done
-    detail = failure or (attempt.source.image.label if attempt.source else None)
+    made = str(attempt.reshape.layout) if attempt.reshape else None
+    detail = failure or (attempt.source.image.label if attempt.source else made)
     events.record(conn, None, action, attempt.device_uuid, detail)
     if attempt.deployable_id is None:  # No bind waits for work on a whole device.
         return

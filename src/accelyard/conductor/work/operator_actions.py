@@ -183,7 +183,7 @@ def _ends_if_assumed_clean(attempt: Work) -> bool:
     match attempt.kind:
         case WorkKind.CLEAN:
             return True
-        case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE:
+        case WorkKind.PROGRAM | WorkKind.RESET | WorkKind.DIAGNOSE | WorkKind.RESHAPE:
             return attempt.state == WorkState.UNKNOWN
         case _:
             assert_never(attempt.kind)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from accelyard.drivers import allow_list
+from accelyard.drivers import allow_list, sriov
 from accelyard.drivers.allow_list import Entry
 from accelyard.drivers.builtin.nvme import health as nvme_health
 from accelyard.drivers.builtin.nvme.health import DriveStatus
@@ -57,6 +57,10 @@ class GenericPciDriver(PciDriver):
             )
         elif self._by_name and function.pci_class.startswith(NETWORK_CLASS) and function.is_on_vfio:
             yield unreadable(function, "interface's name")
+
+    def offers_virtual_functions(self, card: PciFunction) -> bool:
+        first = sriov.first_virtual_function(card)
+        return first is not None and any(entry.matches(first) for entry in self._entries)
 
     def observations(self) -> Iterator[Observation]:
         return nvme_health.observations(self._statuses)

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from accelyard.config.options.agent import DEFAULT_NIC_TYPE
-from accelyard.drivers import allow_list
+from accelyard.drivers import allow_list, sriov
 from accelyard.drivers.interface import DriverContext, Options
 from accelyard.drivers.pci_core import Family, IntelDriver, PciDriver, unreadable
 from accelyard.drivers.sysfs import PciFunction
@@ -85,6 +85,12 @@ class NicDriver(PciDriver):
                 offered.append(self._port(function, port))
         if offered:
             yield self.device(function, *offered, warnings=tuple(_warnings(function, offered)))
+
+    def offers_virtual_functions(self, card: PciFunction) -> bool:
+        if not (port := sriov.first_virtual_function(card)):
+            return False
+        is_listed = not self._listed or bool(self._listed & {card.address, port.address})
+        return is_listed and not self._why_not(card, port)
 
     def _needs_interfaces(self, card: PciFunction) -> bool:
         both = (self._networks, self._functions)

@@ -12,6 +12,7 @@ from accelyard.drivers.plugins.rpc import Child, Message, NoSuchMethod
 from accelyard.drivers.sysfs import label
 from accelyard.drivers.tools import CannotReset, DriverError, Job, explain
 from accelyard.model.hardware import Device, Skipped
+from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.health.observations import Observation
 from accelyard.model.readings import Readings
 
@@ -51,6 +52,7 @@ class ExternalDriver:
         self._child: Child | None = None
         self._measures = True
         self._observes = True
+        self._reshapes = True
         with suppress(DriverError):  # Only bad options stop the agent. Discovery reports the rest.
             self._read("check")
 
@@ -87,6 +89,16 @@ class ExternalDriver:
             with suppress(DriverError):
                 observations.append(_typed(fields, Observation))
         return observations if observations or not answer else _typed(answer, list[Observation])
+
+    def layouts(self) -> list[CardLayouts]:
+        try:
+            return _typed(self._read("layouts") or [], list[CardLayouts]) if self._reshapes else []
+        except NoSuchMethod:
+            self._reshapes = False
+            return []
+
+    def reshape(self, address: str, layout: Layout, job: Job) -> None:
+        self._work("reshape", job, address=address, layout=layout)
 
     def inspect(self, target: Target, image: Path) -> str:
         return _typed(self._once("inspect", target=target, image=str(image)), str)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from accelyard.drivers.interface import (
     Observer,
     Programmer,
     Resetter,
+    Reshaper,
     Target,
     Telemetry,
 )
@@ -26,6 +28,7 @@ from accelyard.drivers.plugins.rpc import Fault, Message, NoSuchMethod
 from accelyard.drivers.tools import CannotReset, Job, explain
 from accelyard.model.errors import BadConfiguration
 from accelyard.model.hardware import Device, Skipped
+from accelyard.model.hardware.layouts import Layout
 
 _CODES = {
     BadConfiguration: rpc.BAD_CONFIGURATION,
@@ -67,6 +70,13 @@ class _Host:
                 return self._work(context, params, lambda job: cleaner.clean(target, job))
             case "reset", Resetter() as resetter:
                 return self._work(context, params, lambda job: resetter.reset(target, job))
+            case "layouts", Reshaper() as reshaper:
+                return list(reshaper.layouts())
+            case "reshape", Reshaper() as reshaper:
+                layout = msgspec.convert(params["layout"], Layout)
+                return self._work(
+                    context, params, partial(reshaper.reshape, params["address"], layout)
+                )
         raise NoSuchMethod(f"the driver {self._name} cannot {method}")
 
     def _work(

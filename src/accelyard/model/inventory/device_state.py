@@ -22,6 +22,7 @@ class DeviceState(StrEnum):
     CLEANING = "cleaning"
     RESETTING = "resetting"
     DIAGNOSING = "diagnosing"
+    RESHAPING = "reshaping"
     ERROR = "error"
     QUARANTINED = "quarantined"
     DISABLED = "disabled"

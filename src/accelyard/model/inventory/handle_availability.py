@@ -128,6 +128,8 @@ def _busy_with(work: Work) -> Unavailability:
             state = DeviceState.RESETTING
         case WorkKind.DIAGNOSE:
             state = DeviceState.DIAGNOSING
+        case WorkKind.RESHAPE:
+            state = DeviceState.RESHAPING
         case _:
             assert_never(work.kind)
     return Unavailability(state=state, reason=work.note or "waiting for the host's agent")

@@ -244,8 +244,10 @@ class DeployableStatus(Struct, frozen=True):
     written_for: str | None
     # It may hold the images of several projects, so it is kept from all of them.
     written_for_several: bool
-    # Why it is kept from everyone, after programming that could not be undone.
+    # Why it is kept from everyone, after work that could not be undone.
     fence: str | None
+    # Set while its card is being reshaped, or waits to be.
+    reshaping: str | None
     cleaning: str | None
     keeps_data: bool
     device_id: int
@@ -346,6 +348,8 @@ class DeployableStatus(Struct, frozen=True):
             return Unavailability(DeviceState.CONFLICT, self.in_cluster)
         if self.left_to_nova:
             return Unavailability(DeviceState.NOT_OFFERED, self.left_to_nova)
+        if self.reshaping:
+            return Unavailability(DeviceState.RESHAPING, self.reshaping)
         if self.unusable:
             return Unavailability(DeviceState.UNUSABLE, self.unusable)
         if self.withheld:

@@ -25,6 +25,7 @@ TOOLS = {
     **dict.fromkeys(("fpgaconf", "fpgasupdate", "xbmgmt", "xrt-smi"), "fpga"),
     **dict.fromkeys(("nvme", "blkdiscard", "shred"), "nvme"),
     **dict.fromkeys(("dmsetup", "mdadm"), "volumes"),
+    **dict.fromkeys(("tee", "sriov-manage"), "sysfs"),
     "amd-smi": "amd_smi",
     "mdevctl": "mdevctl",
     "nvidia-smi": "nvidia_smi",

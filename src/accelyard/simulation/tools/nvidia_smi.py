@@ -1,4 +1,7 @@
-"""Simulate `nvidia-smi -q -x`, `nvlink -R` and `--gpu-reset`. MIG is in `nvidia_mig.py`."""
+"""Simulate `nvidia-smi -q -x`, `nvlink -R`, `vgpu -s` and `--gpu-reset`.
+
+MIG is in `nvidia_mig.py`.
+"""
 
 import json
 import shlex
@@ -9,7 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from accelyard.model.readings import Readings
-from accelyard.simulation import mig
+from accelyard.simulation import mig, sriov
 from accelyard.simulation.machine import NVSWITCH, Machine, write
 from accelyard.simulation.tools import Toolbox, give_up, nvidia_mig
 
@@ -61,6 +64,11 @@ _IDLE = Readings(utilization_percent=0, memory_used_mib=0, temperature_c=34, pow
 def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
     if arguments == ["nvlink", "-R"]:
         print(_links(box.root))
+        return
+    if arguments[:3] == ["vgpu", "-s", "-i"]:
+        print(f"GPU {arguments[3].upper().zfill(16)}")
+        for _, name, _ in sriov.vgpu_types(Machine(box.root), arguments[3]):
+            print(f"    {name}")
         return
     if {"mig", "-mig", "-L", "--query-gpu"} & {word.partition("=")[0] for word in arguments}:
         nvidia_mig.run(box, arguments)

@@ -11,13 +11,14 @@ import msgspec
 from accelyard.drivers import partitions, pci_reset, sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.amd import health as amd_health
-from accelyard.drivers.builtin.amd import kfd
+from accelyard.drivers.builtin.amd import kfd, modes
 from accelyard.drivers.interface import DriverContext, Target
 from accelyard.drivers.pci_core import Family, PciDriver, board_info, in_mib
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import QUERY_S, CannotReset, DriverError, Job, last_line
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import MAX_PARTITIONS, Deployable, Device, Partition, Skipped
+from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.hardware.parts import Part
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.health.observations import Observation
@@ -273,6 +274,14 @@ class AmdDriver(KfdDriver):
         vendor_name="AMD",
         vendor_board_info=board_info("gpu"),
     )
+
+    def layouts(self) -> Iterator[CardLayouts]:
+        for function in self._cards:
+            if card := modes.layouts(function, len(self._nodes.get(function.address, ()))):
+                yield card
+
+    def reshape(self, address: str, layout: Layout, job: Job) -> None:
+        modes.set_mode(self._card_at(address), layout, job)
 
     def reset(self, target: Target, job: Job) -> None:
         card = pci_reset.whole_card(self.context.pci, target.address)

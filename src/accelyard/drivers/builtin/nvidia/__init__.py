@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from accelyard.drivers import allow_list, partitions, pci_reset, sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.mdev import MediatedParents, MediatedType
-from accelyard.drivers.builtin.nvidia import nvlink, query
+from accelyard.drivers.builtin.nvidia import nvlink, query, reshape
 from accelyard.drivers.builtin.nvidia.instances import Instances
 from accelyard.drivers.builtin.nvidia.survey import MigSurvey
+from accelyard.drivers.builtin.nvidia.vgpu import Vgpus
 from accelyard.drivers.interface import DriverContext, Options, Target
 from accelyard.drivers.pci_core import Family, board_info
 from accelyard.drivers.switches import SwitchLinks
@@ -25,6 +26,7 @@ from accelyard.drivers.tools import Job
 from accelyard.model import names
 from accelyard.model.errors import BadConfiguration
 from accelyard.model.hardware import Deployable, Device, Skipped
+from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.health.observations import Observation
 from accelyard.model.readings import Readings
@@ -56,7 +58,7 @@ class NvidiaDriver(MediatedParents):
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
-        self._vgpu_types = _vgpu_types(context.options)
+        self._vgpus = Vgpus(context, _vgpu_types(context.options))
         self._answers = query.Answers(cards={}, lost={}, unserved={})
         self._switch_links: SwitchLinks = {}
         self._mig = MigSurvey(context.tools)
@@ -67,12 +69,12 @@ class NvidiaDriver(MediatedParents):
             for function in self.context.pci.functions()
             if self.family.matches(function)
         }
-        cards = (function for function in functions.values() if not function.is_virtual_function)
+        cards = [function for function in functions.values() if not function.is_virtual_function]
         on_host = [card.address for card in cards if card.kernel_driver == "nvidia"]
         self._answers = query.ask(self.context.tools, on_host)
         self._mig.update({at: functions[at].product for at in on_host}, self._answers.cards)
-        kinds = []
-        for address, name in self._vgpu_types.items():
+        vgpu_types, kinds = self._vgpus.in_force(cards), []
+        for address, name in vgpu_types.items():
             if address not in functions:
                 yield Skipped(str(address), f"it is listed for {name}, but no NVIDIA GPU is there")
             elif kind := MediatedType.of(functions[address], name):
@@ -81,7 +83,7 @@ class NvidiaDriver(MediatedParents):
                 yield Skipped(str(address), _why_no_type(functions[address], name))
         yield from self._vgpu_parents(kinds)
         for address, function in functions.items():
-            if address not in self._vgpu_types:
+            if address not in vgpu_types:
                 yield from self._describe_or_skip(function)
 
     def describe(self, function: PciFunction) -> Iterable[Device | Skipped]:
@@ -150,6 +152,20 @@ class NvidiaDriver(MediatedParents):
             job.run("nvidia-smi", "--gpu-reset", "-i", target.address)
         else:
             super().reset(target, job)
+
+    def layouts(self) -> Iterator[CardLayouts]:
+        """Describe the cards that the tool has just read. Any other may be in MIG mode unseen."""
+        for function in filter(self.family.matches, self.context.pci.functions()):
+            address, read = function.address, self._answers.cards.get(function.address)
+            if not (read and read.details["healthy"]) or address in self._mig.problems:
+                continue
+            if card := reshape.layouts(function, self._mig.states.get(address), self._vgpus):
+                yield card
+
+    def reshape(self, address: str, layout: Layout, job: Job) -> None:
+        card = self._card_at(address)
+        has_mig = card.address in self._mig.states
+        reshape.make(card, layout, self._vgpus, self.context.tools, job, has_mig=has_mig)
 
     def readings(self) -> dict[str, Readings]:
         return {str(address): card.readings for address, card in self._answers.cards.items()}

@@ -1,0 +1,1 @@
+"""Reshaping: what is asked of each card, and the work that gives it that layout."""
