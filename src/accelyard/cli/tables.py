@@ -10,7 +10,7 @@ Item = dict[str, Any]
 
 DEVICE = ("device", "platform", "model", "state", "held", "holders", "reason")
 HOLD = ("kind", "holder", "project", "device", "model", "since", "until", "owner")
-OCCUPANT = ("kind", "uuid", "project_id", "cards", "expires_at", "note")
+OCCUPANT = ("kind", "uuid", "project_id", "owner", "cards", "expires_at", "note")
 EVENT = ("at", "user_id", "action", "subject", "detail")
 PLACE = ("host", "local_id", "since", "until")
 _OF_CARD = ("serial", "driver_version", "firmware_version", "agent_version")

@@ -214,7 +214,7 @@ def _workload(place: Place, pairs: list[tuple[Holding, DeviceView]]) -> Workload
     cards = tuple({id(card): card for _, card in pairs}.values())
     fractions = [holding.fraction for holding, _ in pairs if holding.fraction is not None]
     rates = [card.utilization for card in cards if card.utilization is not None]
-    names = (KINDS[first.kind], first.uuid, first.name, first.project, place.name)
+    names = (KINDS[first.kind], first.uuid, first.name, first.owner, first.project, place.name)
     return WorkloadView(
         holder=first,
         place=place,

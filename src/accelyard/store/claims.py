@@ -70,7 +70,9 @@ def page(
     host_names: Collection[str] | None = None,
 ) -> list[Claim]:
     states = [] if ended_too else [claims.c.state.in_(OPEN)]
-    places = [] if host_names is None else [claims.c.host_name.in_(host_names)]
+    # One that has no cards yet is of the host that it has asked for.
+    host = sa.func.coalesce(claims.c.host_name, claims.c.asked_host)
+    places = [] if host_names is None else [host.in_(host_names)]
     return _where(conn, claims.c.id > after, *states, *places, *_of(project_id), limit=limit)
 
 

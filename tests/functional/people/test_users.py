@@ -105,12 +105,20 @@ def test_only_the_owner_a_manager_or_an_admin_ends_a_claim_and_a_removal_ends_ac
     assert [user["name"] for user in stranger.get(USERS)["users"]] == ["student04"]
     assert stranger.call("GET", f"{USERS}/student01").status_code == 404
     assert manager.call("POST", f"{USERS}/student01/tokens", {}).status_code == 403
+    held = [
+        card["holders"] for card in manager.get("/api/v1/devices")["devices"] if card["holders"]
+    ]
+    assert [holders[0]["owner"] for holders in held] == ["student01"] * 2
+    assert "student01" not in json.dumps(stranger.get("/api/v1/devices"))
+    assert len(browser_of(lab, mate).read("workloads", q="student01").rows("Workloads")) == 2
     (free,) = stranger.get("/api/v1/free_cards")["free_cards"]
     assert (free["host"], free["free"], free["held"]) == ("a", 1, 2)
     assert browser_of(lab, mate).read("free").rows("Free cards")[0][2:4] == ["1", "2"]
 
     clock.skip(hours=2)
     assert manager.call("DELETE", first).json()["state"] == "released"
+    waiter = on_host.call("POST", CLAIMS, {"count": 3, "queue": True}).json()["uuid"]
+    assert waiter in json.dumps(on_host.get(CLAIMS))
     older = lab.service.db.write(local.create, None, "student01", project_id="x", roles=["reader"])
     browsers = [browser_of(lab, user) for user in (owner, on_host)]
     assert lab.admin.call("DELETE", f"{USERS}/student01").json()["claims"] == 1
@@ -118,6 +126,7 @@ def test_only_the_owner_a_manager_or_an_admin_ends_a_claim_and_a_removal_ends_ac
     assert [user.call("GET", WHOAMI).status_code for user in ways_in] == [401, 401, 403]
     assert all("sign-in" in browser.open("usage").url for browser in browsers)
     assert lab.admin.get(second)["state"] == "active"
+    assert lab.admin.get(f"{CLAIMS}/{waiter}")["state"] == "released"
     assert lab.admin.call("DELETE", f"{USERS}/student01?release=true").json()["claims"] == 0
     (used,) = mate.get("/api/v1/usage?by=user")["usage"]
     assert (used["name"], round(used["hours"])) == ("student01", 4)

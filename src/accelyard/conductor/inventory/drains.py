@@ -149,6 +149,7 @@ def _holders(
                 kind=kind,
                 uuid=uuid,
                 project_id=first.project_id,
+                owner=first.owner,
                 since=utc(first.since),
                 expires_at=utc(expiries.get(uuid)),
                 cards=cards,

@@ -37,6 +37,7 @@ class Occupant(Struct, frozen=True, kw_only=True):
     # Those of a VM or a claim, if the caller may see its project.
     uuid: str | None = None
     project_id: str | None = None
+    owner: str | None = None
     since: datetime | None = None
     expires_at: datetime | None = None
     # The addresses of its cards.
