@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from accelyard.model import names
+from accelyard.model.enforcement import CardUser, Enforcement
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware import Device, Skipped, device_address, require_distinct
 from accelyard.model.hardware.layouts import CardLayouts
@@ -21,6 +22,7 @@ MAX_DEVICES = 2048
 MAX_DRIVERS = 64
 MAX_ERROR = 1000
 MAX_WORK_KINDS = 64
+MAX_CARD_USERS = 32
 
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
@@ -92,6 +94,13 @@ class Inventory(Struct, frozen=True):
     work_kinds: Annotated[tuple[str, ...], Meta(max_length=MAX_WORK_KINDS)] | None = None
     # The addresses at which a card that the server has never seen must pass the host's check.
     check_if_new: Annotated[tuple[str, ...], Meta(max_length=MAX_DEVICES)] = ()
+    # For those of `guests` that programs of the host have open: their Unix users.
+    card_users: Annotated[
+        dict[str, Annotated[tuple[CardUser, ...], Meta(max_length=MAX_CARD_USERS)]],
+        Meta(max_length=8 * MAX_DEVICES),
+    ] = field(default_factory=dict)
+    # None unless the host has `[agent] enforce`.
+    enforcement: Enforcement | None = None
     # The boot id of the kernel that the agent runs on. None if it watches no programs.
     runs_on: BootId | None = None
 

@@ -23,6 +23,7 @@ from accelyard.conductor.notify import notifier
 from accelyard.conductor.reporting import card_report, events, holds, usage
 from accelyard.model import (
     device_view,
+    enforcement,
     findings,
     hardware,
     notices,
@@ -42,6 +43,10 @@ from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
 
 SCHEMA_NAMES: dict[type, str] = {
+    enforcement.Access: "Access",
+    enforcement.CardUser: "CardUser",
+    enforcement.Enforcement: "Enforcement",
+    enforcement.Grant: "Grant",
     **people_routes.SCHEMA_NAMES,
     parts.Part: "Part",
     capacity.Capacity: "Capacity",

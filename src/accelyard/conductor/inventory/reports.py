@@ -84,6 +84,7 @@ def _apply(
         for lost in driver.conflicts
     ]
     use_changed = open_handles.reconcile(conn, host_id, seen, checks)
+    enforcement = seen.enforcement
     hosts.update(
         conn,
         host_id,
@@ -96,6 +97,9 @@ def _apply(
         nova_version=seen.nova_version,
         agent_version=seen.agent_version,
         work_kinds=seen.work_kinds,
+        open_to=enforcement.open_to if enforcement else None,
+        enforcement_failed=bool(enforcement and enforcement.failure),
+        enforcement_problems=enforcement.problems if enforcement else None,
         driver_failures=failures[:MAX_PROBLEMS] or None,
         report_problems=[*problems, *diff.deferred][: max(MAX_PROBLEMS - len(failures), 0)],
         # With no digest to match, the agent sends it all again until all of it can be applied.

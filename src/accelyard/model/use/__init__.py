@@ -1,0 +1,1 @@
+"""Whether a card is kept busy, and whether those who use it hold it."""
