@@ -16,6 +16,7 @@ from accelyard.model.ailing import AilingCard, CardHealth
 from accelyard.model.findings import FindingKind
 from accelyard.model.fleet import HostView
 from accelyard.model.health.faults import Breaker
+from accelyard.model.reservations.records import OPEN as OPEN_RESERVATIONS
 from accelyard.model.tally import tally
 
 MAX_MODELS = 50
@@ -105,6 +106,13 @@ def _of_service(now: ServiceMetrics, *, placement: bool) -> Iterator[Metric]:
     if placement:
         text = "The age of the oldest change that Placement lacks."
         yield _gauge("placement_lag_seconds", text, "", {(): now.placement_lag})
+    promised: _Rows = {
+        (state,): sum(row.need.count for row in now.reservations if row.state == state)
+        for state in OPEN_RESERVATIONS
+    }
+    yield _gauge("reserved_cards", "Cards that reservations are promised.", "state", promised)
+    text = "Reserved cards that cannot be counted on, and have no replacement."
+    yield _gauge("reserved_cards_missing", text, "", {(): sum(r.missing for r in now.reservations)})
     undelivered: _Rows = {}
     for receiver, left in now.undelivered.items():
         undelivered |= {(receiver, "sending"): left.retrying, (receiver, "failed"): left.failed}

@@ -71,6 +71,9 @@ ACTIONS = {
         for rule, actions in _OWN_ACTIONS.items()
         for action in actions.split()
     },
+    "accelyard:reservation:get": "rule:accelyard:claim:get",
+    "accelyard:reservation:create": "rule:accelyard:claim:create",
+    "accelyard:reservation:delete": "rule:accelyard:claim:delete",
     "accelyard:agent:enrol": "rule:service_api or rule:admin_api",
 }
 

@@ -28,7 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.sharing import claim, login, queue, user
+from accelyard.cli.commands.sharing import claim, login, queue, reservation, user
 from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
@@ -44,6 +44,7 @@ app.add_typer(device.app, name="device")
 app.add_typer(host.app, name="host")
 app.add_typer(profile.app, name="profile")
 app.add_typer(claim.app, name="claim")
+app.add_typer(reservation.app, name="reservation")
 app.add_typer(queue.app)
 app.add_typer(user.app, name="user")
 app.add_typer(login.app)
@@ -66,6 +67,7 @@ CLIENTS = {
     "profile",
     "claim",
     "run",
+    "reservation",
     "queue",
     "user",
     "login",

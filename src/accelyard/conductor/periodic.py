@@ -56,6 +56,7 @@ class JobName(StrEnum):
     READINGS = "readings"
     RECOVERY = "recovery"
     REMINDERS = "reminders"
+    RESERVATIONS = "reservations"
     RETIREMENT = "retirement"
     SAMPLES = "samples"
     SHARED_DEVICES = "shared devices"

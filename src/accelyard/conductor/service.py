@@ -32,6 +32,9 @@ from accelyard.conductor.people.writes import UserWrites
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.conductor.queue.service import Queue
 from accelyard.conductor.reporting.device_series import DeviceSeries
+from accelyard.conductor.reservations.claims import InTheWay
+from accelyard.conductor.reservations.lifecycle import Rules as ReservationRules
+from accelyard.conductor.reservations.service import Reservations
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.conductor.work import operator_actions
 from accelyard.conductor.work.images import Images, project_of
@@ -76,6 +79,7 @@ class Conductor:
         bind_deadline: float,
         stuck_timeout: float,
         host_grace_period: float,
+        reservation_lapse: timedelta,
         cyborg_agents: bool = False,
         receivers: Sequence[Receiver] = (),
     ) -> None:
@@ -126,6 +130,9 @@ class Conductor:
         self.hosts = HostWrites(db, self.periodic_jobs)
         self.devices = DeviceWrites(db, self.periodic_jobs)
         self.users = UserWrites(db, self.periodic_jobs)
+        self.reservations = Reservations(
+            db, self.periodic_jobs, ReservationRules(self.has_placement, reservation_lapse)
+        )
         self.dry_run = DryRunWrites(db, self.periodic_jobs, health)
         self.health = HealthWrites(db, self.periodic_jobs, health)
         with suppress(Damaged):  # The doctor must still be able to say so.
@@ -219,6 +226,10 @@ class Conductor:
 
     def extend_claim(self, caller: Caller, name: str, duration: str) -> ClaimView:
         """Let a claim run for `duration` from now."""
+        try:
+            return self.db.write(claim_lifecycle.extend, caller, name, duration, may_move=True)
+        except InTheWay as blocked:
+            self.reservations.move_for(blocked)
         return self.db.write(claim_lifecycle.extend, caller, name, duration)
 
     def release_open_claim(self, caller: Caller, name: str) -> None:

@@ -100,6 +100,8 @@ class ServerSettings:
     stuck_timeout: int
     # 0 keeps the history for ever.
     history_retention_days: int
+    # With 0, no reservation lapses.
+    reservation_lapse_hours: int
     # The section that has the credentials for Glance, or None if Glance is not connected.
     glance_login: str | None
     image_url_prefixes: tuple[str, ...]
@@ -136,6 +138,7 @@ class ServerSettings:
             bind_deadline=config.number("conductor", "bind_deadline"),
             doctor_interval=config.number("conductor", "doctor_interval"),
             stuck_timeout=config.number("conductor", "doctor_patience"),
+            reservation_lapse_hours=config.number("conductor", "reservation_lapse_hours"),
             history_retention_days=config.number("conductor", "history_retention_days"),
             glance_login=service_login(config, "glance"),
             image_url_prefixes=tuple(config.words("images", "allowed_url_prefixes") or ()),

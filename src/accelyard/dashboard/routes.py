@@ -24,7 +24,7 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
-from accelyard.dashboard.pages.sharing import claims, people
+from accelyard.dashboard.pages.sharing import claims, people, reservations
 from accelyard.dashboard.request import PageRequest
 
 PUBLIC = "public"
@@ -89,6 +89,10 @@ ROUTES = (
     Route(_PAGE, "workloads/{uuid}", workloads.show, rules.HOLDS, pool=Pool.CHARTS),
     Route(_FORM, "workloads/{uuid}/extend", claims.extend, rules.EXTEND),
     Route(_FORM, "workloads/{uuid}/release", claims.release, rules.RELEASE, pool=Pool.UPSTREAM),
+    Route(_PAGE, "reservations", reservations.index, rules.RESERVATIONS),
+    Route(_PAGE, "reservations/{uuid}", reservations.show, rules.RESERVATIONS),
+    Route(_FORM, "reservations/{uuid}/delete", reservations.delete, rules.DELETE_RESERVATION),
+    Route(_FORM, "new-reservation", reservations.create, rules.RESERVE),
     Route(_PAGE, "profiles", profiles.index, rules.PROFILES),
     Route(_PAGE, "profiles/{name}", profiles.show, rules.PROFILE),
     Route(_FORM, "profiles/{name}/claim", claims.create, rules.CLAIM, pool=Pool.UPSTREAM),

@@ -11,7 +11,7 @@ from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.claims import create as claims_create
 from accelyard.conductor.inventory import drains, labels, quarantine
 from accelyard.conductor.people import users
-from accelyard.demo import cluster_objects, scenario
+from accelyard.demo import cluster_objects, reservations, scenario
 from accelyard.demo.clusters import Watch
 from accelyard.demo.holds import moment
 from accelyard.demo.load_model import HOUR
@@ -62,6 +62,8 @@ def seed(conn: Connection, seeded: float) -> None:
                     _claim(conn, booking, moment(seeded - booking.age * HOUR))
     with backdated((booking := scenario.FORGOTTEN_REQUEST).age or 0):
         arqs.create(conn, _caller(booking), booking.profile)
+    with backdated(6):
+        reservations.seed(conn)
     with backdated((card := scenario.QUARANTINED).hours_ago):
         quarantine.of_device(conn, _OPERATOR, f"{card.host}:{card.address}", card.reason)
     with backdated((drain := scenario.DRAIN).hours_ago):

@@ -17,6 +17,8 @@ class NoticeKind(StrEnum):
     BREAKER_TRIPPED = "breaker.tripped"
     CARD_WITHDRAWN = "card.withdrawn"
     CARD_STAYS_OUT = "card.stays_out"
+    # This and RESERVATION_WHOLE are for the reservation's project too.
+    RESERVATION_SHORT = "reservation.short"
     HOST_SILENT = "host.silent"
     CLUSTER_SILENT = "cluster.silent"
     CARD_WARNING = "card.warning"
@@ -24,6 +26,7 @@ class NoticeKind(StrEnum):
     HOST_RETURNED = "host.returned"
     CLUSTER_RETURNED = "cluster.returned"
     BREAKER_CLOSED = "breaker.closed"
+    RESERVATION_WHOLE = "reservation.whole"
     HOST_DRAINED = "host.drained"
     # These are for holders.
     HELD_CARD_FAILED = "holder.card_failed"
@@ -31,6 +34,12 @@ class NoticeKind(StrEnum):
     HELD_HOST_DRAIN_ENDED = "holder.drain_ended"
     CLAIM_ENDING = "holder.claim_ending"
     CLAIM_STARTED = "holder.claim_started"
+    CLAIM_IN_THE_WAY = "holder.claim_in_the_way"
+    RESERVATION_LAPSED = "reservation.lapsed"
+    RESERVATION_DELETED = "reservation.deleted"
+    RESERVATION_UNUSED = "reservation.unused"
+    RESERVATION_MOVED = "reservation.moved"
+    RESERVATION_STARTED = "reservation.started"
     TEST = "test"
 
 
@@ -48,7 +57,7 @@ class Holders(Struct, frozen=True, kw_only=True):
 class Holder(Struct, frozen=True, kw_only=True):
     """The VM, claim or pod that a notice is for."""
 
-    # "vm", "claim" or "pod".
+    # "vm", "claim", "pod" or "reservation".
     kind: str
     # The UUID of a VM or a claim, or a pod's name.
     id: str

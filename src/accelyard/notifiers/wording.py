@@ -5,7 +5,7 @@ from accelyard.model.notices import Digest, Notice, NoticeKind
 
 MAX_LINES = 100
 _MAX_HOST = 64
-_HOLDERS = {"vm": "VM", "claim": "Claim", "pod": "Pod"}
+_HOLDERS = {"vm": "VM", "claim": "Claim", "pod": "Pod", "reservation": "Reservation"}
 # Each kind's headline for one notice, and for several.
 _HEADLINES = {
     NoticeKind.BREAKER_TRIPPED: ("the circuit breaker has tripped", "the breaker tripped {} times"),
@@ -24,6 +24,14 @@ _HEADLINES = {
     NoticeKind.HELD_HOST_DRAIN_ENDED: ("a drain has ended", "drains have ended for {} holders"),
     NoticeKind.CLAIM_ENDING: ("a claim ends soon", "{} claims end soon"),
     NoticeKind.CLAIM_STARTED: ("a queued claim has started", "{} queued claims have started"),
+    NoticeKind.CLAIM_IN_THE_WAY: ("a claim is on a reserved card", "{} claims overstay"),
+    NoticeKind.RESERVATION_SHORT: ("a reservation lacks cards", "{} warnings about reservations"),
+    NoticeKind.RESERVATION_WHOLE: ("a reservation is whole again", "reservations are whole again"),
+    NoticeKind.RESERVATION_LAPSED: ("a reservation has lapsed", "{} reservations have lapsed"),
+    NoticeKind.RESERVATION_DELETED: ("a reservation was deleted", "{} reservations were deleted"),
+    NoticeKind.RESERVATION_UNUSED: ("a reservation is unused", "{} reservations are unused"),
+    NoticeKind.RESERVATION_MOVED: ("a reserved card was replaced", "reserved cards were replaced"),
+    NoticeKind.RESERVATION_STARTED: ("a reservation has begun", "{} reservations have begun"),
     NoticeKind.TEST: ("a test message", "{} test messages"),
 }
 

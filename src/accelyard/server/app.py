@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -101,6 +102,7 @@ class Service:
             bind_deadline=settings.bind_deadline,
             stuck_timeout=settings.stuck_timeout,
             host_grace_period=settings.host_grace_period,
+            reservation_lapse=timedelta(hours=settings.reservation_lapse_hours),
             cyborg_agents=bridge is not None,
             receivers=notified,
         )

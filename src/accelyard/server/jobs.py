@@ -69,6 +69,7 @@ def periodic_jobs(
     shared = SharedDevices(db, lambda: conductor.periodic_jobs.wake(JobName.PLACEMENT))
     yield Job(name=JobName.SHARED_DEVICES, step=shared.step, interval=2)
     yield from conductor.queue.jobs()
+    yield Job(name=JobName.RESERVATIONS, step=conductor.reservations.upkeep.step, interval=3)
     yield Job(name=JobName.DRAINS, step=lambda _: drains.announce_empty(db), interval=5)
     yield Job(
         name=JobName.PRUNING,

@@ -1,7 +1,8 @@
 """Quotas, and the cards that count against them."""
 
 from collections.abc import Collection
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
@@ -12,7 +13,7 @@ from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.quotas.ledger import Ledger
 from accelyard.model.quotas.limits import UNLIMITED, Quota, Quotas, model_key
 from accelyard.store.database import Replay
-from accelyard.store.tables import deployables, devices, holds, quotas
+from accelyard.store.tables import claims, deployables, devices, holds, quotas
 
 _LIMITS = ("cards", "cards_per_user", "longest_s")
 _STORED_UNLIMITED = -1
@@ -31,6 +32,14 @@ _HELD = (
     .outerjoin_from(holds, devices, devices.c.uuid == holds.c.device_uuid)
     .where(holds.c.ended_at.is_(None), holds.c.kind == HolderKind.CLAIM)
 )
+
+
+class HeldCard(NamedTuple):
+    claim_uuid: str
+    user_id: str
+    device_uuid: str
+    expires_at: datetime | None
+    facts: CardFacts
 
 
 def rows(conn: Connection, project_id: str | None = None) -> list[Quota]:
@@ -67,6 +76,16 @@ def kinds_of_card(conn: Connection) -> list[CardFacts]:
     return [
         CardFacts(vendor=vendor_name(vendor), model=model, memory_mib=memory_mib)
         for vendor, model, memory_mib in conn.execute(kinds)
+    ]
+
+
+def held_until(conn: Connection, project_id: str) -> list[HeldCard]:
+    """Return the cards of a project's claims, as `ledger` counts them, each with its expiry."""
+    statement = _HELD.add_columns(claims.c.uuid, holds.c.device_uuid, claims.c.expires_at)
+    statement = statement.join(claims, claims.c.uuid == holds.c.instance_uuid)
+    return [
+        HeldCard(row.uuid, row.user_id, row.device_uuid, row.expires_at, _card(row))
+        for row in conn.execute(statement.where(holds.c.project_id == project_id))
     ]
 
 

@@ -24,7 +24,7 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
-from accelyard.api.v1.sharing import claims, people_routes, queue
+from accelyard.api.v1.sharing import claims, people_routes, queue, reservations
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.conductor.fleet.capacity import Capacity
 from accelyard.conductor.fleet.devices import Filter
@@ -157,6 +157,7 @@ _TABLE = (
           operation_id="claims_release", query=Mode,
           gives=ClaimView),
     *people_routes.ROUTES,
+    *reservations.ROUTES,
     Route("GET", "/holds", history.holds, "accelyard:hold:get_all",
           operation_id="past_holds", query=Scope, gives=schemas.HoldPage),
     Route("GET", "/usage", history.usage, "accelyard:usage:get",

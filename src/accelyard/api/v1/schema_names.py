@@ -15,7 +15,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims, people_routes, queue
+from accelyard.api.v1.sharing import claims, people_routes, queue, reservations
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history
@@ -41,6 +41,7 @@ from accelyard.model.hardware import mig, parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
+from accelyard.model.reservations import records as reservations_model
 
 SCHEMA_NAMES: dict[type, str] = {
     enforcement.Access: "Access",
@@ -177,6 +178,11 @@ SCHEMA_NAMES: dict[type, str] = {
     schemas.Problem: "Problem",
     schemas.Upload: "Upload",
     schemas.Work: "Work",
+    reservations.ReservationPage: "ReservationPage",
+    reservations_model.NewReservation: "NewReservation",
+    reservations_model.ReservationState: "ReservationState",
+    reservations_model.ReservationView: "ReservationView",
+    reservations_model.ReservedCard: "ReservedCard",
     tally.Tally: "Tally",
     work.Clean: "Clean",
     work.NewImage: "NewImage",

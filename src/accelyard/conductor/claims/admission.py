@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.handle_selection import BindFailed
+from accelyard.conductor.reservations import claims as reserved
+from accelyard.conductor.reservations import quotas as reserved_quotas
 from accelyard.model import times
 from accelyard.model.allocation.claims import Claim, NewClaim
 from accelyard.model.allocation.needs import facts_of
@@ -26,6 +28,11 @@ def admit(conn: Connection, claim: Claim, cards: Sequence[DeployableStatus]) -> 
     _check_still_suitable(conn, claim, cards)
     if quotas.lock(conn, claim.project_id):
         _check_quotas(conn, claim)
+        claim = claims.get(conn, claim.uuid) or claim  # It may have been given an end.
+        reserved_quotas.check_claim(conn, claim, claim.expires_at)
+    promised = {card.device_uuid for card in cards if card.reserved}
+    if reason := reserved.why_not(conn, claim, promised):
+        raise BindFailed(reason)
 
 
 def within_longest(conn: Connection, project_id: str, user_id: str, new: NewClaim) -> NewClaim:

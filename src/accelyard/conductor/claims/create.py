@@ -8,6 +8,7 @@ until Placement has been checked after the bind, so nobody is told of cards that
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 
 from sqlalchemy import Connection
 
@@ -25,6 +26,7 @@ from accelyard.conductor.claims.scheduler import (
     groups_for,
 )
 from accelyard.conductor.fleet.cache import FleetCache
+from accelyard.conductor.reservations.moves import Mover
 from accelyard.conductor.work.images import Images
 from accelyard.model.allocation.claims import (
     Claim,
@@ -49,12 +51,14 @@ from accelyard.model.errors import (
     Conflict,
     Forbidden,
     Invalid,
+    NotFound,
     Unavailable,
 )
 from accelyard.model.events import Action
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import new_uuid
 from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota
+from accelyard.model.reservations.drawing import Tenure
 from accelyard.model.work import Source
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
@@ -139,6 +143,20 @@ class ClaimCreator:
         scheduler.keep_within_quotas(claim.project_id, claim.user_id)
         self._place(by or owner, claim, wanted, scheduler, sources)
 
+    def make_room_for(self, claim: Claim) -> bool:
+        """Move reservations off cards that a stored claim could then have. Say whether any did."""
+        with suppress(NoCapacity, NotFound, OverQuota):  # No move would help it.
+            wanted = claim.need or self._db.read(profiles.find, claim.profile_name)
+            scheduler, now = (
+                self.scheduler(wanted, claim.asked_host, claim.asked_selector),
+                utcnow(),
+            )
+            end = now + timedelta(seconds=claim.duration_s) if claim.duration_s else None
+            scheduler.tenure = Tenure(project_id=claim.project_id, start=now, end=end)
+            scheduler.keep_within_quotas(claim.project_id, claim.user_id)
+            return not scheduler.best({}) and self._make_room(scheduler)
+        return False
+
     @contextmanager
     def _after_earlier_call(self, key: str | None) -> Iterator[None]:
         """Wait for an earlier call with the same key, so that a repeat gets its outcome."""
@@ -218,11 +236,15 @@ class ClaimCreator:
         sources: Mapping[BitstreamRequest, Source],
     ) -> None:
         """Choose cards and try to take them, until that succeeds or no host has room."""
-        last_failure, races = "", 0
+        scheduler.tenure = Tenure(project_id=claim.project_id, start=utcnow(), end=claim.expires_at)
+        last_failure, races, may_move = "", 0, True
         while races < MAX_TRIES:
             limits_known = len(scheduler.limits)
             with self._choices.choose(scheduler) as choice:
                 if not choice:
+                    if may_move and self._make_room(scheduler):
+                        may_move = False
+                        continue
                     raise NoCapacity(scheduler.why_nowhere(last_failure))
                 chosen = [deployable.offer for deployable in choice]
                 failure = self._try(caller, claim, wanted, chosen, sources, scheduler)
@@ -232,6 +254,17 @@ class ClaimCreator:
             # A try that found a new limit is not counted, since there are only so many cards.
             races += len(scheduler.limits) == limits_known
         raise NoCapacity(f"Others took the cards first, {MAX_TRIES} times over. {last_failure}")
+
+    def _make_room(self, scheduler: Scheduler) -> bool:
+        """Move reservations to other cards, if that gives the claim room and keeps them too."""
+        mover, tenure, fixed = Mover(self._db, bool(self._placement)), scheduler.tenure, set[str]()
+        for _ in range(MAX_TRIES):
+            if not (devices := scheduler.reserved_in_the_way(fixed)):
+                break
+            if not (stuck := mover.clear(devices, tenure.project_id, tenure.start, tenure.end)):
+                return True
+            fixed |= stuck
+        return False
 
     def _try(
         self,
@@ -324,6 +357,8 @@ def hold_cards(
             offer and offer.host_id == earlier.host_id and offer.resource_class in amounts(group)
         ):
             raise BindFailed(f"Deployable {earlier.name} has changed since it was chosen.")
+        if earlier.reserved and not offer.reserved:  # It would lack an allocation in Placement.
+            raise BindFailed(f"The reservation of {earlier.name} has just ended.")
         bitstream = bitstream_for(claim.profile_name, group, offer)
         request = HandleRequest(
             offer=offer,

@@ -6,7 +6,10 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import release as release_holds
 from accelyard.conductor.claims import owners, waiting
+from accelyard.conductor.reservations import claims as reserved
+from accelyard.conductor.reservations import quotas as reserved_quotas
 from accelyard.model.allocation import claim_forms, queue_status
+from accelyard.model.allocation.bookings import free_until
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
@@ -15,7 +18,7 @@ from accelyard.model.inventory import labels
 from accelyard.model.names import as_uuid
 from accelyard.model.programs import SILENT_AFTER_S
 from accelyard.model.times import spoken, utc
-from accelyard.store import claims, current_holds, events, holds, hosts, programs
+from accelyard.store import bookings, claims, current_holds, events, holds, hosts, programs
 from accelyard.store.database import Database, utcnow
 
 MIN_PREFIX = 6
@@ -77,6 +80,16 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
     cards, now = claims.cards(conn, [claim.uuid for claim in claim_rows]), utcnow()
     drains = hosts.drains(conn, {claim.host_name for claim in claim_rows if claim.host_name})
     places = waiting.places_of(conn, claim_rows)
+    holding = [claim for claim in claim_rows if claim.state in HOLDING]
+    booked = bookings.by_device(conn, {card.device_uuid for c in holding for card in cards[c.uuid]})
+    leave_by = {
+        claim.uuid: free_until(
+            (booking for card in cards[claim.uuid] for booking in booked.get(card.device_uuid, ())),
+            claim.project_id,
+            now,
+        )
+        for claim in holding
+    }
     shown = [
         ClaimView(
             uuid=claim.uuid,
@@ -96,6 +109,7 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
             ended_at=utc(claim.ended_at),
             cards=cards[claim.uuid],
             card_failed=any(card.failure for card in cards[claim.uuid]),
+            leave_by=utc(leave_by.get(claim.uuid)),
             drain=drains.get(claim.host_name or "") if claim.state in HOLDING else None,
             queue=(
                 queue_status.status_of(places.get(claim.id))
@@ -109,11 +123,14 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
     return [*map(claim_forms.for_programs, shown)]
 
 
-def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimView:
+def extend(
+    conn: Connection, caller: Caller, name: str, duration: str, *, may_move: bool = False
+) -> ClaimView:
     """Let a claim run for `duration` from now.
 
     It is never shortened, and a call that is repeated adds nothing. On a host that is draining, it
-    gets no further than the drain's deadline.
+    gets no further than the drain's deadline. Nor does it get into another project's reservation,
+    for which it raises InTheWay if the caller `may_move` that.
     """
     claim, now = find_to_change(conn, caller, name), utcnow()
     until = expiry(now, duration)
@@ -126,6 +143,9 @@ def extend(conn: Connection, caller: Caller, name: str, duration: str) -> ClaimV
         raise Conflict(f"Claim {claim.uuid} already {expiry_text}, and a duration counts from now.")
     until = _capped(conn, claim, until, now)
     waiting.check_extension(conn, claim, until)
+    devices = {card.device_uuid for card in claims.cards(conn, [claim.uuid])[claim.uuid]}
+    until = reserved.capped(conn, claim, devices, until, at_once=not may_move)
+    reserved_quotas.check_claim(conn, claim, until)
     claims.update(conn, claim, expires_at=until)
     events.record(
         conn, caller, Action.CLAIM_EXTEND, claim.uuid, f"until {utc(until)}", claim.project_id

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -18,8 +18,9 @@ from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.quotas import fit as quota_fit
+from accelyard.model.reservations import drawing
 from accelyard.store import hosts, quotas
-from accelyard.store.database import Database
+from accelyard.store.database import Database, utcnow
 
 HOSTS_NAMED = 3
 
@@ -54,6 +55,8 @@ class Scheduler:
         self.only_units: Mapping[int, int] | None = None
         # Which cards may be given together.
         self.permitted: need_fit.Permitted = need_fit.always
+        # This decides which reserved cards it may have.
+        self.tenure = drawing.Tenure(project_id="", start=utcnow(), end=None)
         # By host id: what has been read from the database, and what the fleet cache expects.
         self._read: dict[int, list[DeployableCapacity]] = {}
         self._hints: dict[int, list[DeployableCapacity]] = {}
@@ -132,21 +135,24 @@ class Scheduler:
     def why_nowhere(self, last_failure: str) -> str:
         """Explain why no host has room. `last_failure` is why the last try failed, if one did."""
         if self.permitted is not need_fit.always and not last_failure:
-            kinds = dict(enumerate(host for host, _ in self._alike()))
+            kinds = dict(enumerate(host for host, _ in self._in_reach()))
             if quota_fit.choose(self._wanted, kinds, need_fit.always):
                 last_failure = "The free cards that suit it would be over a quota."
         if isinstance(profile := self._wanted, Need):
-            fleet = ((host, len(names)) for host, names in self._alike())
+            fleet = ((host, len(names)) for host, names in self._in_reach())
             causes = [last_failure] if last_failure else need_fit.why_not_now(profile, fleet)
+            causes += self._if_shorter()
             return " ".join((f"There is no room for {profile.summary}.", *causes))
         everything = [
-            deployable for host in (self._hints | self._read).values() for deployable in host
+            deployable
+            for host in (self._hints | self._read).values()
+            for deployable in self.tenure.view_of(host)
         ]
         causes = [last_failure] if last_failure else capacity.advice(profile.groups, everything)
         if self._only_host and not last_failure:
             causes = [f"On that host: {capacity.why_not(profile.groups, everything)}."]
         if not causes:
-            causes = judge(profile, self._alike(), with_hosts=False).reasons
+            causes = judge(profile, self._in_reach(), with_hosts=False).reasons
         problems = (
             deployable.offer.host_driver_problem
             for deployable in everything
@@ -154,7 +160,30 @@ class Scheduler:
         )
         if problem := next(filter(None, problems), None):
             causes.append(f"A host says: {problem.rstrip('.')}.")
-        return " ".join((f"There is no room for {profile.name}.", *causes))
+        return " ".join((f"There is no room for {profile.name}.", *causes, *self._if_shorter()))
+
+    def reserved_in_the_way(self, fixed: Collection[str]) -> set[str]:
+        """Return the devices that would give it room if their reservations moved, if any would.
+
+        `fixed` has those whose reservations cannot move.
+        """
+        if self.only_units is not None:
+            return set()
+        for host_id, host in self._fleet_cache.examples(self._read, self._among).items():
+            if any(card.free and self.tenure.is_barred_from(card) for card in host):
+                self.reread(host_id)
+        fleet = {
+            key: [self._limited(card, {}) for card in host] for key, host in self._read.items()
+        }
+        choice = drawing.choose_if_moved(fleet, self.tenure, fixed, self._choose_free)
+        return {card.offer.device_uuid for card in choice[1]} if choice else set()
+
+    def _if_shorter(self) -> list[str]:
+        kinds = dict(enumerate(host for host, _ in self._alike()))
+        return [*filter(None, [drawing.shorter_would_fit(kinds, self.tenure, self._choose_free)])]
+
+    def _in_reach(self) -> Alike:
+        return [(self.tenure.view_of(host), names) for host, names in self._alike()]
 
     def _alike(self) -> Alike:
         fleet = for_claims(self._fleet_cache.alike())
@@ -174,6 +203,9 @@ class Scheduler:
     def _choose(
         self, fleet: Mapping[int, list[DeployableCapacity]]
     ) -> tuple[int, list[DeployableCapacity]] | None:
+        return drawing.choose(fleet, self.tenure, self._choose_free)
+
+    def _choose_free(self, fleet: Mapping[int, drawing.Host]) -> drawing.Choice | None:
         return quota_fit.choose(self._wanted, fleet, self.permitted)
 
     def _best(

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, timedelta
 
+from cachetools import TTLCache
+
 from accelyard.conductor.claims import lifecycle
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.create import ClaimCreator
@@ -27,6 +29,7 @@ from accelyard.model.errors import AccelyardError, Unavailable
 from accelyard.model.queue.terms import NEVER, Start
 from accelyard.model.quotas.limits import OverQuota
 from accelyard.openstack.peer import Refused
+from accelyard.store import claims
 from accelyard.store.database import Database
 from accelyard.store.queue import places, waiters
 from accelyard.store.queue.waiters import Queued
@@ -39,6 +42,8 @@ FEW_WAITERS = 200
 MAX_STARTS = 100
 # A waiter that has twice failed to start on a host avoids it for so long.
 AVOID_S = 10
+# Moving a reservation for a waiter reads the whole fleet, so it is tried only so often.
+MOVE_S = 30
 # Passes that nothing has asked for take no more than this share of a core.
 DUTY = 0.05
 # Without Placement, placing a waiter waits for nothing but the database.
@@ -65,6 +70,8 @@ class Queue:
         self._surveyor = Surveyor(db, fleet_cache)
         # A waiter and a host -> how often it has failed there, when last, and why.
         self._failures: dict[tuple[int, int], tuple[int, float, str]] = {}
+        # The waiters for which a reservation could not be moved lately.
+        self._moves_tried = TTLCache[int, bool](FEW_WAITERS, MOVE_S, timer=lambda: time.monotonic())
         self._resting_until = -math.inf
         # Called when a claim may have changed, so that this replica's long polls look at once.
         self.on_change: Callable[[], None] = lambda: None
@@ -97,7 +104,7 @@ class Queue:
                 return True
         self._save(survey)
         self._resting_until = time.monotonic() + (time.thread_time() - began) / DUTY
-        return again and len(survey.plan.starts) > MAX_STARTS
+        return self._move_a_reservation(survey) or (again and len(survey.plan.starts) > MAX_STARTS)
 
     def welcome(self, claim: Claim) -> None:
         """Start a claim that has just joined, if it is its turn, or else give it a place."""
@@ -118,6 +125,8 @@ class Queue:
         if not self._db.read(waiters.any_wait):
             return None
         survey = self._survey(waiters.as_queued(claim))
+        if claim.id in _kept_by_reservations(survey) and self._creator.make_room_for(claim):
+            survey = self._survey(waiters.as_queued(claim))
         for start in survey.plan.starts:
             if start.waiter.id == claim.id:
                 if start.passes:  # It is held to its end, as a waiter that passes is.
@@ -162,6 +171,16 @@ class Queue:
             self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
         if due or time.monotonic() >= self._resting_until:
             self.wake()
+
+    def _move_a_reservation(self, survey: Survey) -> bool:
+        """Try to move a reservation for the first waiter that only that keeps from its cards."""
+        for claim_id in _kept_by_reservations(survey):
+            if claim_id not in self._moves_tried:
+                self._moves_tried[claim_id] = True
+                row = self._db.read(waiters.claims_by_id, [claim_id]).get(claim_id)
+                claim = row and self._db.read(claims.get, row.uuid)
+                return bool(claim and self._creator.make_room_for(claim))
+        return False
 
     def _survey(self, last: Queued | None = None) -> Survey:
         since = time.monotonic() - AVOID_S
@@ -215,3 +234,8 @@ class Queue:
         for first in range(0, len(survey.newly_first), _BATCH):
             ids = survey.newly_first[first : first + _BATCH]
             self._db.write(waiters.note_first, ids, survey.now)
+
+
+def _kept_by_reservations(survey: Survey) -> list[int]:
+    stays = (stay for stay in survey.plan.stays if stay.cause is WaitCause.RESERVED)
+    return [stay.waiter.id for stay in stays][:FEW_WAITERS]

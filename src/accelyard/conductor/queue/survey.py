@@ -31,6 +31,7 @@ from accelyard.model.queue.terms import (
     Units,
     Waiter,
     Way,
+    Window,
 )
 from accelyard.store import profiles, quotas
 from accelyard.store.database import Database, utcnow
@@ -188,7 +189,7 @@ def _hosts(
     def kind(layout: Layout, matched: frozenset[str], off: frozenset[int], vms: Units) -> HostKind:
         # A VM stays for months and Nova does not queue, so no waiter counts on a VM's cards.
         usable = layout.usable & ~vms
-        return HostKind(_Site(layout, matched, off), usable)
+        return HostKind(_Site(layout, matched, off), usable, _windows(layout, survey.now))
 
     hosts = []
     for host_id, (view, layout) in survey.hosts.items():
@@ -205,6 +206,16 @@ def _hosts(
         advisory = (layout.occupied | layout.settling) & ~taken.firm[host_id]
         hosts.append(Host(host_id, alike, busy, advisory))
     return hosts
+
+
+def _windows(layout: Layout, now: datetime) -> tuple[Window, ...]:
+    booked = defaultdict[tuple[float, float, str], Units](int)
+    for deployable, units in zip(layout.deployables, layout.units, strict=True):
+        for booking in deployable.bookings:
+            start, end = booking.starts_at - now, booking.ends_at - now
+            if booking.ends_at > now:
+                booked[start.total_seconds(), end.total_seconds(), booking.project_id] |= units
+    return tuple(Window(units, *when) for when, units in booked.items())
 
 
 def _waiters(

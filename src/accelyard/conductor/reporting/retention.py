@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from accelyard.store import card_history, claims, usage
+from accelyard.store import card_history, claims, reservations, usage
 from accelyard.store.database import Database, utcnow
 
 PRUNED_AT_ONCE = 2000
@@ -14,5 +14,6 @@ def prune_history(db: Database, retention: timedelta) -> None:
     while db.write(usage.prune, before, PRUNED_AT_ONCE):
         pass
     db.write(claims.prune, before)
+    db.write(reservations.prune, before)
     while db.write(card_history.prune, before, PRUNED_AT_ONCE):
         pass

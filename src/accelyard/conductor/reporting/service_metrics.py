@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 from accelyard.conductor.notify import history as notifications
 from accelyard.model.events import Action
 from accelyard.model.findings import DoctorRun
-from accelyard.store import doctor_runs, events, hosts
+from accelyard.model.reservations.records import Reservation
+from accelyard.store import doctor_runs, events, hosts, reservations
 from accelyard.store.database import utcnow
 from accelyard.store.notify.messages import Undelivered
 
@@ -22,6 +23,8 @@ class ServiceMetrics(NamedTuple):
     doctor_run: DoctorRun | None
     # By receiver.
     undelivered: dict[str, Undelivered]
+    # Those that are not over.
+    reservations: list[Reservation]
 
 
 def read(conn: Connection) -> ServiceMetrics:
@@ -39,4 +42,5 @@ def read(conn: Connection) -> ServiceMetrics:
         placement_lag=max((now - (hosts.oldest_unpublished(conn) or now)).total_seconds(), 0),
         doctor_run=doctor_runs.last(conn),
         undelivered=notifications.undelivered(conn),
+        reservations=reservations.every_open(conn),
     )

@@ -297,6 +297,14 @@ SECTIONS = [
                 "before the doctor reports it as stuck.",
             ),
             cfg.IntOpt(
+                "reservation_lapse_hours",
+                default=24,
+                min=0,
+                max=8784,
+                help="A reservation lapses once it has gone unused for this many hours, or for "
+                "half its length if that is less. With 0, none lapses.",
+            ),
+            cfg.IntOpt(
                 "history_retention_days",
                 default=0,
                 min=0,

@@ -11,6 +11,9 @@ const byId = (id) => document.getElementById(id);
 
 root.classList.add("scripted");
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
+// The timeline's days begin at the reader's midnight.
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+document.cookie = `accelyard_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
 
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";

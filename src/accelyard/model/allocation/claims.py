@@ -170,6 +170,8 @@ class ClaimView(Struct, frozen=True):
     card_failed: bool = False
     # Set while it holds cards on a host that is being drained.
     drain: Drain | None = None
+    # From then one of its cards is reserved for another project.
+    leave_by: datetime | None = None
     need: Need | None = None
     # Its profile's name, or its need in a few words.
     asked_for: str = ""

@@ -93,6 +93,8 @@ def make_safe(conn: Connection, former: Connection | None, by: Caller | None) ->
     # A card that was missing then may be back, and must not be forgotten before its host reports.
     missing = t.deployables.c.missing_since.is_not(None)
     conn.execute(t.deployables.update().where(missing).values(missing_since=utcnow()))
+    # Its cards may have been used since the backup.
+    conn.execute(t.reservations.update().values(unused_since=None, unused_uptime=None))
     return notes
 
 

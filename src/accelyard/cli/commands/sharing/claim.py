@@ -262,6 +262,8 @@ def _show(claim: dict[str, Any], form: Form | None, output: Format) -> None:
     if drain := claim["drain"]:
         limit = f" Leave by {drain['by']}: no extension goes past that." if drain["by"] else ""
         say(f"warning: host {claim['host']} is draining ({drain['reason']}).{limit}")
+    if claim["leave_by"]:
+        say(f"Its cards are reserved for another project from {claim['leave_by']}. Leave by then.")
     for card in claim["cards"]:
         if card["failure"]:
             say(f"warning: card {card['address']} has failed: {card['failure']}.")

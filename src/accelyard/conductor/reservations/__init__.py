@@ -1,0 +1,1 @@
+"""Reservations: making them, keeping them, and moving them to other cards."""
