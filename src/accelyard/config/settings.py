@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from accelyard.config.files import Config
-from accelyard.config.options.agent import DRIVER_TIMEOUT_S, NOVA_CONFIG_FILES
+from accelyard.config.options.agent import DRIVER_TIMEOUT_S, NOVA_CONFIG_FILES, SYSTEM_USERS
 from accelyard.model import names
 from accelyard.model.errors import BadConfiguration, Invalid, quoted
 
@@ -157,6 +157,8 @@ class AgentSettings:
     # These are glob patterns, under the root folder that the drivers read.
     nova_config_files: tuple[str, ...] = NOVA_CONFIG_FILES
     local_socket: bool = True
+    enforce: bool = False
+    system_users: tuple[str, ...] = SYSTEM_USERS
 
     @classmethod
     def read(cls, config: Config) -> Self:
@@ -171,6 +173,8 @@ class AgentSettings:
             ca_file=_readable_file(config, "agent", "ca_file"),
             driver_timeout=config.number("agent", "driver_timeout"),
             nova_config_files=nova_files,
+            enforce=bool(config.flag("agent", "enforce")),
+            system_users=tuple(config.words("agent", "system_users") or ()),
             local_socket=bool(config.flag("agent", "local_socket")),
         )
 

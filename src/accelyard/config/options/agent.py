@@ -9,6 +9,8 @@ DRIVER_TIMEOUT_S = 30
 CLEANING_TIMEOUT_S = 900
 RECOVERY_TIMEOUT_S = 1800
 DEFAULT_NIC_TYPE = "x710_static"
+# Debian and Ubuntu give these accounts ids above those of people.
+SYSTEM_USERS = ("libvirt-qemu", "nova")
 # Where packages and DevStack keep nova-compute's configuration.
 NOVA_CONFIG_FILES = tuple(
     f"/etc/nova/{name}"
@@ -58,6 +60,7 @@ SECTIONS = [
             "Mediated devices need Nova 34": (
                 "explanation/openstack.md#mediated-devices-need-nova-34"
             ),
+            "Keep people to their own cards": "how-to/enforce-claims.md",
             "What Placement gets": "explanation/openstack.md#what-placement-gets",
         },
         options=[
@@ -88,6 +91,18 @@ SECTIONS = [
                 help="The configuration files of nova-compute on this host. The agent reads them "
                 "to learn which devices Nova hands out by itself, and does not offer those. If "
                 "you change the list, each file in it must exist.",
+            ),
+            cfg.BoolOpt(
+                "enforce",
+                default=False,
+                help="Lets only a claim's owner open its cards, and nobody open a card that has no "
+                "claim, except root and services. It needs cgroup v2.",
+            ),
+            cfg.ListOpt(
+                "system_users",
+                default=list(SYSTEM_USERS),
+                help="The accounts that count as services, besides those below `UID_MIN`. They can "
+                "open any card, and their use of a held card is taken for its holder's.",
             ),
             cfg.StrOpt(
                 "nova_version",
