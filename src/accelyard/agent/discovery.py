@@ -21,6 +21,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from accelyard.agent import guests
+from accelyard.agent.accounts import Accounts
 from accelyard.agent.guards import Guards
 from accelyard.agent.nova_config import NovaConfig
 from accelyard.agent.nova_version import NovaVersion
@@ -84,7 +85,7 @@ class Discovery:
     ) -> None:
         self.context = DriverContext(host=settings.host, root=root, options=config)
         self.work = WorkSettings.read(config)
-        self._settings = settings
+        self.settings = settings
         self._fqdn = fqdn
         self._nova = NovaConfig(root, settings.nova_config_files)
         self._nova_version = NovaVersion(config, root)
@@ -155,7 +156,7 @@ class Discovery:
             self._resumed.set()
 
     def _discover(self, functions: list[PciFunction] | None) -> DiscoveryResult:
-        limit = self._settings.driver_timeout
+        limit = self.settings.driver_timeout
         deadline = time.monotonic() + limit + _GRACE_S
         # A thread cannot be killed, so a driver that still hangs is not called again.
         stuck = {name for name, last in self._runs.items() if not last[-1].done()}
@@ -231,7 +232,7 @@ class Discovery:
                 replace(result, devices=tuple(map(self._with_cleaning_steps, result.devices)))
                 for result in results
             ]
-        settings, root = self._settings, self.context.root
+        settings, root = self.settings, self.context.root
         named = settings.drivers is not None
         inventory = Inventory(
             drivers=tuple(results),
@@ -266,6 +267,7 @@ class Discovery:
             },
             guests=users.sentences,
             guest_uuids=users.instances,
+            card_users=users.by_account(Accounts(root, settings.system_users)),
             mediated=guests.mediated_devices(root),
             machine=_machine(root),
         )

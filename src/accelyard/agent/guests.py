@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelyard.agent import device_nodes, monitors, processes
+from accelyard.agent.accounts import Accounts
 from accelyard.agent.processes import Process
 from accelyard.drivers import sysfs
 from accelyard.drivers.activity import Activity
 from accelyard.drivers.sysfs import PciFunction
+from accelyard.model.enforcement import CardUser
 from accelyard.model.hardware import Handle
+from accelyard.model.protocol import MAX_CARD_USERS
 
 _ONLY_ROOT = "only an agent that runs as root, among the host's own processes, can see"
 _HIDDEN_GUEST = f"it is bound to VFIO, and {_ONLY_ROOT} whether a guest has it"
@@ -29,6 +32,27 @@ class Users:
     instances: dict[str, str] = field(default_factory=dict)
     # Every process that has a node open, whether or not it counts as a user.
     openers: set[int] = field(default_factory=set)
+    # The processes that the sentences are about, other than guests.
+    programs: dict[str, list[Process]] = field(default_factory=dict)
+
+    def by_account(self, accounts: Accounts) -> dict[str, tuple[CardUser, ...]]:
+        """Return each device's Unix users. A rootless container counts as its owner's."""
+        by_device = {}
+        for name, programs in self.programs.items():
+            users: dict[str, CardUser] = {}
+            for process in programs:
+                if (uid := process.uid) is None:
+                    continue
+                user = sysfs.label(accounts.container_owner(uid) or process.user) or str(uid)
+                if user not in users:
+                    users[user] = CardUser(
+                        name=user,
+                        pid=process.pid,
+                        program=process.name or "unknown",
+                        is_system=accounts.is_system(uid),
+                    )
+            by_device[name] = tuple(users.values())[:MAX_CARD_USERS]
+        return by_device
 
 
 @dataclass(frozen=True)
@@ -88,6 +112,7 @@ def find(root: Path, functions: list[PciFunction], evidence: Evidence) -> Users:
             may_be_used = named is whole or str(card.address) in users.sentences
             if may_be_used and (sentence := programs.on(name)):
                 users.sentences[name] = sentence
+        users.programs |= programs.found
     _add_guests(users, root, functions, vfio, scan)
     return users
 
@@ -130,6 +155,8 @@ def _add_guests(
         who = _describe(process)
         if instance := process.instance_uuid:
             users.instances[name], who = instance, f"the guest {instance}, {who},"
+        else:
+            users.programs[name] = [process]
         users.sentences[name] = f"{who} has it open"
 
 
@@ -147,6 +174,8 @@ class _Programs:
         self._scan = scan
         self._evidence = evidence
         self._same_pids = processes.in_hosts_namespace(root)
+        # The users of each card that `on` has been asked about.
+        self.found: dict[str, list[Process]] = {}
 
     def on(self, name: str) -> str | None:
         """Return a sentence that says who uses the card, or may be using it. None means nobody."""
@@ -163,7 +192,8 @@ class _Programs:
         if activity.busy and not users:
             users = [process for process in others if self._may_be_at_work(process)]
         if users:
-            return _sentence(sorted(users, key=lambda process: process.pid not in listed))
+            self.found[name] = sorted(users, key=lambda process: process.pid not in listed)
+            return _sentence(self.found[name])
         if not self._scan.is_partial:
             return None
         if activity.busy:

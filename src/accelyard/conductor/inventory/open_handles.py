@@ -7,6 +7,7 @@ from typing import assert_never
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import schedule_cleaning
+from accelyard.conductor.inventory import card_users
 from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.parts import PARTITION_HANDLE
 from accelyard.model.hardware.pci import PciAddress
@@ -33,6 +34,8 @@ def reconcile(
     }
     for handle_id in answered:
         work.update_handle(conn, handle_id, check_uuid=None)
+    present = {_name(handle): handle for handle in handles if not handle.deployable_missing}
+    card_users.store(conn, host_id, seen, present)
     if seen.guests is None:  # Then no driver could read the host, and all its devices are stale.
         return False
     handle_uuids = {handle.uuid for handle in handles}
