@@ -34,6 +34,7 @@ class FindingKind(StrEnum):
     BREAKER_TRIPPED = "breaker_tripped"
     NOT_NOTIFIED = "not_notified"
     VERSION_DRIFT = "version_drift"
+    NOT_ENFORCED = "not_enforced"
 
 
 # These may be meant, as during a rolling upgrade, so a run that finds only these is clean.

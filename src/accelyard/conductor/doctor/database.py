@@ -62,6 +62,11 @@ def _of_host(context: DoctorContext, host: Host) -> Iterator[Finding]:
             problem=problem,
             remedy="There, run: accelyard discover",
         )
+    for problem in host.enforcement_problems or ():
+        remedy = "Fix the cause on that host. Its agent tries again by itself."
+        yield Finding(
+            kind=FindingKind.NOT_ENFORCED, subject=host.name, problem=problem, remedy=remedy
+        )
     for problem in host.report_problems:
         remedy = "Free or restore the older record, or have only one driver claim the card."
         yield Finding(kind=FindingKind.CONFLICT, subject=host.name, problem=problem, remedy=remedy)

@@ -59,6 +59,7 @@ def _still_affected(
     unbound = arqs.rows(conn, list(filter(as_uuid, subjects(FindingKind.NEVER_BOUND))))
     return {
         FindingKind.SILENT_AGENT: {host.name for host in current if host.silent_since},
+        FindingKind.NOT_ENFORCED: {host.name for host in current if host.enforcement_problems},
         FindingKind.DRIVER_FAILED: {host.name for host in current if host.driver_failures},
         FindingKind.NOT_PUBLISHED: {
             host.name for host in current if host.publish_problem or host.unpublished_since
