@@ -7,11 +7,26 @@ from collections.abc import Iterable
 
 from oslo_config import cfg
 
-from accelyard.config.options import agent, clusters, health, notify, server, shared, shared_devices
+from accelyard.config.options import (
+    agent,
+    clusters,
+    health,
+    idle,
+    notify,
+    server,
+    shared,
+    shared_devices,
+)
 from accelyard.config.options.section import Section
 
 SHARED_SECTIONS = shared.SECTIONS
-SERVER_SECTIONS = [*server.SECTIONS, *health.SECTIONS, *notify.SECTIONS, *clusters.SECTIONS]
+SERVER_SECTIONS = [
+    *server.SECTIONS,
+    *health.SECTIONS,
+    *idle.SECTIONS,
+    *notify.SECTIONS,
+    *clusters.SECTIONS,
+]
 AGENT_SECTIONS = [*agent.SECTIONS, *shared_devices.SECTIONS]
 SECTIONS = [*SHARED_SECTIONS, *SERVER_SECTIONS, *AGENT_SECTIONS]
 
