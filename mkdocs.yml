@@ -38,6 +38,7 @@ nav:
       - how-to/monitor.md
       - how-to/notifications.md
       - how-to/claims.md
+      - how-to/quotas.md
       - how-to/reservations.md
       - how-to/clean-devices.md
       - how-to/program-fpgas.md

@@ -113,6 +113,8 @@ def _of_service(now: ServiceMetrics, *, placement: bool) -> Iterator[Metric]:
     yield _gauge("reserved_cards", "Cards that reservations are promised.", "state", promised)
     text = "Reserved cards that cannot be counted on, and have no replacement."
     yield _gauge("reserved_cards_missing", text, "", {(): sum(r.missing for r in now.reservations)})
+    text = "Projects whose claims hold all that one of their quotas allows."
+    yield _gauge("projects_at_quota", text, "", {(): now.projects_at_quota})
     undelivered: _Rows = {}
     for receiver, left in now.undelivered.items():
         undelivered |= {(receiver, "sending"): left.retrying, (receiver, "failed"): left.failed}

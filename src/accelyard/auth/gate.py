@@ -1,12 +1,15 @@
 """Identify and then authorise a caller. Every front end goes through here."""
 
+from msgspec.structs import replace
+
 from accelyard.auth import local, vouching
 from accelyard.auth.identity import Credentials, Identity
 from accelyard.auth.policy import Policy
 from accelyard.model.caller import Caller
 from accelyard.model.credentials import PREFIX
-from accelyard.model.errors import Forbidden, Unauthenticated
+from accelyard.model.errors import Forbidden, Unauthenticated, quoted
 from accelyard.model.people.local_calls import LOCAL_RULES, UnixUser
+from accelyard.store import quotas
 from accelyard.store.database import Database
 
 ENROL_RULE = "accelyard:agent:enrol"
@@ -38,7 +41,18 @@ class Gate:
     def require(self, caller: Caller, rule: str) -> None:
         if caller.host and rule not in LOCAL_RULES:
             raise Forbidden(f"The word of the host {caller.host} is not enough for {rule}.")
-        self._policy.require(caller, rule)
+        try:
+            self._policy.require(caller, rule)
+        except Forbidden as refusal:
+            # Quotas are read only if having one would change the answer.
+            with_quota = replace(caller, facts=(*caller.facts, ("has_quota", True)))
+            self._policy.require(with_quota, rule)
+            project_id = caller.project_id
+            if not self._db.read(quotas.every, project_id).cover(project_id, caller.user_id):
+                raise Forbidden(
+                    f"{refusal} No quota covers the project {quoted(project_id)}. An admin can "
+                    "set one with `accelyard quota set`."
+                ) from None
 
     def allows(self, caller: Caller, rule: str) -> bool:
         try:

@@ -52,10 +52,13 @@ _CYBORG_ACTIONS = {
 }
 _OWN_ACTIONS = {
     "rule:project_reader_api or rule:admin_api": "capacity:get claim:get hold:get_all usage:get "
-    "openapi:get user:get_self",
+    "quota:get openapi:get user:get_self",
+    "(rule:project_member_api and has_quota:True) or rule:admin_api": "claim:create claim:update",
+    # A member can give their cards back even after the quota has gone.
+    "rule:project_member_api or rule:admin_api": "claim:delete",
     "rule:project_manager_api or rule:admin_api": "device:get_all cluster:get_all host:get_all "
     "user:get_all fault:get_all work:get_one event:get_all metrics:get",
-    "rule:admin_api": "image:create claim:create claim:update claim:delete host:quarantine "
+    "rule:admin_api": "image:create quota:update host:quarantine "
     "device:reset device:check host:drain host:label "
     "user:update user:token "
     "breaker:reset doctor:get doctor:fix notification:get_all notification:send",

@@ -18,6 +18,7 @@ _RETIRED = ("cyborg:fpga:*", "system_*")
 _KINDS = frozenset(
     {"role", "rule", "http", "https", "roles", "is_admin", "is_admin_project", "is_public_api"}
     | {"user_id", "user_domain_id", "project_id", "project_domain_id", "domain_id"}
+    | {"has_quota"}
     | {"system", "system_scope", "service_roles", "service_user_id", "service_project_id"}
     | {"service_user_domain_id", "service_project_domain_id"}
 )

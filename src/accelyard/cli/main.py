@@ -28,7 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.sharing import claim, login, queue, reservation, user
+from accelyard.cli.commands.sharing import claim, login, queue, quota, reservation, user
 from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
@@ -49,6 +49,7 @@ app.add_typer(queue.app)
 app.add_typer(user.app, name="user")
 app.add_typer(login.app)
 app.add_typer(run_command.app)
+app.add_typer(quota.app, name="quota")
 app.add_typer(fault.app, name="fault")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(reports.app)
@@ -66,6 +67,7 @@ CLIENTS = {
     "host",
     "profile",
     "claim",
+    "quota",
     "run",
     "reservation",
     "queue",

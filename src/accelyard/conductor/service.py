@@ -44,6 +44,7 @@ from accelyard.conductor.writes import (
     HealthWrites,
     HostWrites,
     ProfileWrites,
+    QuotaWrites,
     UploadWrites,
 )
 from accelyard.model.allocation.arqs import Arq
@@ -126,6 +127,7 @@ class Conductor:
             placement=self.has_placement,
         )
         self.profiles = ProfileWrites(db)
+        self.quotas = QuotaWrites(db)
         self.uploads = UploadWrites(db)
         self.hosts = HostWrites(db, self.periodic_jobs)
         self.devices = DeviceWrites(db, self.periodic_jobs)

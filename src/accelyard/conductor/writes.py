@@ -8,6 +8,8 @@ from datetime import timedelta
 
 from accelyard.conductor.allocation import profiles
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
+from accelyard.conductor.claims import quotas
+from accelyard.conductor.claims.quotas import QuotaView
 from accelyard.conductor.health import observations, restore, review
 from accelyard.conductor.inventory import devices, drains, enrolment, labels, quarantine
 from accelyard.conductor.inventory.quarantine import Outcome
@@ -22,6 +24,7 @@ from accelyard.model.health.faults import Backlog, Breaker, FaultView, HealthPol
 from accelyard.model.health.observations import Health
 from accelyard.model.inventory.records import AttributeRecord
 from accelyard.model.protocol import Enrolment
+from accelyard.model.quotas.changes import QuotaChange, QuotaChoice
 from accelyard.model.work import Image, Source, Work, WorkKind
 from accelyard.store.database import Database
 from accelyard.store.dry_run import DryRun
@@ -38,6 +41,19 @@ class ProfileWrites:
     def delete(self, caller: Caller, uuids_or_names: list[str]) -> None:
         """Delete all of these profiles, or none if any is in use."""
         self._db.write(profiles.delete, caller, uuids_or_names)
+
+
+class QuotaWrites:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def change(self, caller: Caller, wanted: QuotaChange) -> QuotaView:
+        """Set some limits of a quota, which is made if need be."""
+        return self._db.write(quotas.change, caller, wanted)
+
+    def delete(self, caller: Caller, choice: QuotaChoice) -> list[QuotaView]:
+        """Delete a quota, with those that narrow it to a user or a model."""
+        return self._db.write(quotas.delete, caller, choice)
 
 
 class UploadWrites:

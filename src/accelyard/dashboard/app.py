@@ -111,6 +111,6 @@ class Dashboard(Dispatcher[PageRequest, Route]):
         if int(request.http.headers.get("content-length", limit + 1)) > limit:
             raise Invalid(f"A form must state its size, which may be at most {limit >> 10} KiB.")
         try:
-            request.form = await request.http.form(max_files=1, max_fields=20)
+            request.form = await request.http.form(max_files=1, max_fields=100)
         except (MultiPartException, FormParserError, ClientDisconnect):
             raise Invalid("The form did not arrive whole.") from None

@@ -24,7 +24,7 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
-from accelyard.dashboard.pages.sharing import claims, people, reservations
+from accelyard.dashboard.pages.sharing import claim_by_need, claims, people, quotas, reservations
 from accelyard.dashboard.request import PageRequest
 
 PUBLIC = "public"
@@ -93,6 +93,10 @@ ROUTES = (
     Route(_PAGE, "reservations/{uuid}", reservations.show, rules.RESERVATIONS),
     Route(_FORM, "reservations/{uuid}/delete", reservations.delete, rules.DELETE_RESERVATION),
     Route(_FORM, "new-reservation", reservations.create, rules.RESERVE),
+    Route(_FORM, "claim", claim_by_need.create, rules.CLAIM, pool=Pool.UPSTREAM),
+    Route(_PAGE, "quotas", quotas.index, rules.QUOTAS),
+    Route(_FORM, "quotas/set", quotas.change, rules.SET_QUOTA),
+    Route(_FORM, "quotas/delete", quotas.delete, rules.SET_QUOTA),
     Route(_PAGE, "profiles", profiles.index, rules.PROFILES),
     Route(_PAGE, "profiles/{name}", profiles.show, rules.PROFILE),
     Route(_FORM, "profiles/{name}/claim", claims.create, rules.CLAIM, pool=Pool.UPSTREAM),

@@ -9,12 +9,14 @@ from sqlalchemy import Connection
 from accelyard.conductor.allocation import arqs, binding, profiles
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.claims import create as claims_create
+from accelyard.conductor.claims import quotas
 from accelyard.conductor.inventory import drains, labels, quarantine
 from accelyard.conductor.people import users
 from accelyard.demo import cluster_objects, reservations, scenario
 from accelyard.demo.clusters import Watch
 from accelyard.demo.holds import moment
 from accelyard.demo.load_model import HOUR
+from accelyard.demo.quotas import QUOTAS
 from accelyard.demo.scenario import PROFILES, Booking
 from accelyard.model.allocation.arqs import Binding
 from accelyard.model.allocation.claims import ClaimState
@@ -48,6 +50,8 @@ def seed(conn: Connection, seeded: float) -> None:
         )
         profiles.create(conn, _OPERATOR, new)
     users.import_list(conn, _OPERATOR, [*_people()])
+    for quota in QUOTAS:
+        quotas.change(conn, _OPERATOR, quota)
     for host in hosts.page(conn):
         labels.change(conn, _OPERATOR, host.name, scenario.labels_of(host.name), ())
     demo.backdate(conn, datetime.min, opened := moment(seeded - scenario.AGE_S))

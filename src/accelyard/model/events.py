@@ -98,6 +98,8 @@ class Action(StrEnum):
     RESERVATION_SHORT = "reservation.short"
     RESERVATION_START = "reservation.start"
     RESERVATION_WHOLE = "reservation.whole"
+    QUOTA_DELETE = "quota.delete"
+    QUOTA_SET = "quota.set"
     RESET_DONE = "reset.done"
     RESET_FAILED = "reset.failed"
     RESET_UNKNOWN = "reset.unknown"

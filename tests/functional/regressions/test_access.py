@@ -71,7 +71,8 @@ def test_case_10_an_arq_with_no_project_is_for_admins_alone(cloud):
 def _allowed(cloud, user):
     """The rules of the routes that let the user in."""
     passed = set()
-    for route in ROUTES:
+    # The route that revokes the caller's own token comes last.
+    for route in sorted(ROUTES, key=lambda route: route.path.endswith("/whoami/token")):
         answer = user.call(route.method, re.sub(r"{\w+}", new_uuid(), route.path))
         assert answer.status_code < 500
         if answer.status_code not in (401, 403):
@@ -84,9 +85,10 @@ def _rules(pattern):
 
 
 READ = {"device_profile:get_all", "device_profile:get_one", "arq:get_all", "arq:get_one"}
-READ |= _rules("accelyard:(capacity|claim|hold|usage|openapi):get")
+READ |= _rules("accelyard:(capacity|claim|quota|reservation|hold|usage|openapi):get|user:get_self")
+GIVE_BACK = _rules("accelyard:(claim|reservation):delete")
 WRITE = {"arq:create", "arq:update", "arq:delete"}
-HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster|fault|event|metrics):get")
+HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster|fault|event|metrics|user):get")
 
 
 @pytest.mark.parametrize(
@@ -94,8 +96,8 @@ HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster|fault|event|m
     [
         (None, set()),
         ("reader", READ),
-        ("member", READ | WRITE),
-        ("manager", READ | WRITE | HARDWARE),
+        ("member", READ | WRITE | GIVE_BACK),
+        ("manager", READ | WRITE | GIVE_BACK | HARDWARE),
         ("service", WRITE | {"accelyard:agent:enrol"}),
         ("admin", _rules("")),
     ],

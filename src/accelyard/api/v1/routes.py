@@ -24,8 +24,9 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
-from accelyard.api.v1.sharing import claims, people_routes, queue, reservations
+from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations
 from accelyard.auth.gate import ENROL_RULE
+from accelyard.conductor.claims.quotas import Allowance, QuotaView
 from accelyard.conductor.fleet.capacity import Capacity
 from accelyard.conductor.fleet.devices import Filter
 from accelyard.conductor.health.listing import FaultQuery
@@ -41,6 +42,7 @@ from accelyard.model.findings import DoctorRun
 from accelyard.model.health.demo_faults import NewDemoFault
 from accelyard.model.health.faults import Breaker, FaultView
 from accelyard.model.protocol import Enrolment, Receipt, Report
+from accelyard.model.quotas.changes import QuotaChange, QuotaChoice
 from accelyard.model.work import Order, Poll, Progress, ProgressReply, Result
 
 
@@ -158,6 +160,14 @@ _TABLE = (
           gives=ClaimView),
     *people_routes.ROUTES,
     *reservations.ROUTES,
+    Route("GET", "/quotas", quotas.index, "accelyard:quota:get",
+          operation_id="quotas_index", gives=quotas.QuotaPage),
+    Route("POST", "/quotas", quotas.change, "accelyard:quota:update",
+          operation_id="quotas_set", takes=QuotaChange, gives=QuotaView),
+    Route("DELETE", "/quotas", quotas.delete, "accelyard:quota:update",
+          operation_id="quotas_delete", query=QuotaChoice, gives=quotas.DeletedQuotas),
+    Route("GET", "/allowance", quotas.allowance, "accelyard:quota:get",
+          operation_id="quotas_allowance", query=quotas.AllowanceQuery, gives=Allowance),
     Route("GET", "/holds", history.holds, "accelyard:hold:get_all",
           operation_id="past_holds", query=Scope, gives=schemas.HoldPage),
     Route("GET", "/usage", history.usage, "accelyard:usage:get",

@@ -15,7 +15,8 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims, people_routes, queue, reservations
+from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations
+from accelyard.conductor.claims import quotas as quota_views
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
 from accelyard.conductor.notify import history as notify_history
@@ -41,6 +42,7 @@ from accelyard.model.hardware import mig, parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
+from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
 
 SCHEMA_NAMES: dict[type, str] = {
@@ -66,6 +68,14 @@ SCHEMA_NAMES: dict[type, str] = {
     programs.Program: "Program",
     programs.ProgramFates: "ProgramFates",
     needs.Need: "Need",
+    quotas.AllowanceQuery: "AllowanceQuery",
+    quotas.DeletedQuotas: "DeletedQuotas",
+    quotas.QuotaPage: "QuotaPage",
+    quota_changes.QuotaChange: "QuotaChange",
+    quota_changes.QuotaChoice: "QuotaChoice",
+    quota_views.Allowance: "Allowance",
+    quota_views.LimitView: "QuotaLimit",
+    quota_views.QuotaView: "Quota",
     queue_status.QueueStatus: "QueueStatus",
     queue_status.WaitCause: "WaitCause",
     conditions.Condition: "Condition",

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import release as release_holds
-from accelyard.conductor.claims import owners, waiting
+from accelyard.conductor.claims import admission, owners, waiting
 from accelyard.conductor.reservations import claims as reserved
 from accelyard.conductor.reservations import quotas as reserved_quotas
 from accelyard.model.allocation import claim_forms, queue_status
@@ -146,6 +146,7 @@ def extend(
     devices = {card.device_uuid for card in claims.cards(conn, [claim.uuid])[claim.uuid]}
     until = reserved.capped(conn, claim, devices, until, at_once=not may_move)
     reserved_quotas.check_claim(conn, claim, until)
+    admission.check_extension(conn, claim, until)
     claims.update(conn, claim, expires_at=until)
     events.record(
         conn, caller, Action.CLAIM_EXTEND, claim.uuid, f"until {utc(until)}", claim.project_id

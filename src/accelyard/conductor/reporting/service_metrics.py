@@ -9,7 +9,7 @@ from accelyard.conductor.notify import history as notifications
 from accelyard.model.events import Action
 from accelyard.model.findings import DoctorRun
 from accelyard.model.reservations.records import Reservation
-from accelyard.store import doctor_runs, events, hosts, reservations
+from accelyard.store import doctor_runs, events, hosts, quotas, reservations
 from accelyard.store.database import utcnow
 from accelyard.store.notify.messages import Undelivered
 
@@ -21,6 +21,7 @@ class ServiceMetrics(NamedTuple):
     bind_failures: int
     placement_lag: float
     doctor_run: DoctorRun | None
+    projects_at_quota: int
     # By receiver.
     undelivered: dict[str, Undelivered]
     # Those that are not over.
@@ -41,6 +42,7 @@ def read(conn: Connection) -> ServiceMetrics:
         ),
         placement_lag=max((now - (hosts.oldest_unpublished(conn) or now)).total_seconds(), 0),
         doctor_run=doctor_runs.last(conn),
+        projects_at_quota=quotas.ledger(conn).count_full_projects(),
         undelivered=notifications.undelivered(conn),
         reservations=reservations.every_open(conn),
     )

@@ -1,6 +1,5 @@
 """Where a need fits best, and why it does not. `capacity.py` does the same for a profile."""
 
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -141,10 +140,9 @@ def _why_none(need: Need, cards: list[CardFacts]) -> str:
     if not (left := named if need.models else [card for card in cards if card.computes]):
         if not need.models:
             return "There is no GPU or NPU."
-        known = {plain_names.short(card.model) for card in cards if card.computes}
+        known = {plain_names.short(card.model) for card in cards}
         known |= {card.partition.lower() for card in cards if card.partition}
-        near = difflib.get_close_matches(need.models[0].lower(), sorted(known), n=1)
-        hint = f" Did you mean {near[0]}?" if near else ""
+        hint = plain_names.suggestion(need.models[0], known)
         return f"No card is called {' or '.join(map(quoted, need.models))}.{hint}"
     if not (left := [card for card in left if card.is_whole]):
         return "Such cards are shared out in parts, which are asked for with a device profile."

@@ -4,6 +4,7 @@
 all ask it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -20,6 +21,7 @@ from accelyard.model.inventory.records import DeployableStatus
 MAX_COUNT = 4096
 MAX_MODELS = 16
 MAX_MODEL_LENGTH = 80
+_BETWEEN_MODELS = re.compile(r"[,;|]| or ", re.IGNORECASE)
 _COMPUTE_TYPES = ("GPU", "AICHIP")
 
 
@@ -180,10 +182,10 @@ class Need(Struct, frozen=True, kw_only=True):
 
 
 def model_names(typed: Sequence[str]) -> tuple[str, ...]:
-    """Return the names of models, each once. One text may list several, with commas or bars."""
+    """Return the names of models, each once. One text may list several, such as `l4,t4`."""
     by_spelling: dict[str, str] = {}
     for text in typed:
-        parts = [" ".join(part.split()) for part in text.replace("|", ",").split(",")]
+        parts = [" ".join(part.split()) for part in _BETWEEN_MODELS.split(text)]
         for name in [*filter(None, parts)] or [text]:
             names.check_text(name, "A model's name", MAX_MODEL_LENGTH)
             if not (spelling := "".join(plain_names.words(name))):

@@ -18,7 +18,7 @@ _LEAST_REPORTED = 0.92
 def parse(text: str, what: str) -> int:
     """Return a size such as `40G`, `40GB` or `80 GiB` in MiB. Makers mean GiB by GB."""
     tidy = " ".join(unicodedata.normalize("NFKC", text).lower().split())
-    if not (match := _SIZE.fullmatch(_THOUSANDS.sub("", tidy))):
+    if not (match := _SIZE.fullmatch(_THOUSANDS.sub("", tidy).removeprefix(">=").strip(" +"))):
         raise Invalid(f"{what} must look like 40G, 80GiB or 24000M, not {quoted(text)}.")
     number = float(match[1].replace(",", "."))
     if not (unit := match[2] or match[3]):

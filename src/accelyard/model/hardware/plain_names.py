@@ -18,7 +18,8 @@ _WITH_NUMBER = re.compile(r"(sxm|gaudi)[0-9]")
 
 
 def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
+    plain = unicodedata.normalize("NFKC", text.replace("\N{TRADE MARK SIGN}", " "))
+    return re.findall(r"[^\W_]+", plain.casefold())
 
 
 @lru_cache(4096)
@@ -33,9 +34,9 @@ def is_called(typed: str, model: str, vendor: str, memory_mib: int | None) -> bo
     return bool(asked) and len(asked) in reached
 
 
-def suggestion(typed: str, models: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest name of one of these models, or nothing."""
-    near = difflib.get_close_matches("".join(words(typed)), sorted({*map(short, models)}), n=1)
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest of these short names, or nothing."""
+    near = difflib.get_close_matches(typed.lower(), sorted(known), n=1)
     return f" Did you mean {near[0]}?" if near else ""
 
 

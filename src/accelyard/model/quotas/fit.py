@@ -56,10 +56,22 @@ def check(
 
 
 def _within(profile: Profile, host: Host, permitted: Permitted) -> Host | None:
-    """Return the host without the cards that are over a limit, if the profile then fits there."""
-    left = [card if permitted([_units(host, card, 1)]) else replace(card, free=0) for card in host]
-    choice = capacity.choose(profile.groups, {0: left})
-    return left if choice and permitted(_counted(profile, host, choice[1])) else None
+    """Return the host with only such cards free that the profile fits within the limits, if any."""
+    allowed = [card for card in host if permitted([_units(host, card, 1)])]
+    models = sorted({facts_of(card.offer).model for card in allowed})
+    # The best choice may be over one model's limit, where a choice without that model is not.
+    for left in (
+        allowed,
+        *([card for card in allowed if facts_of(card.offer).model != model] for model in models),
+        *([card for card in allowed if facts_of(card.offer).model == model] for model in models),
+    ):
+        choice = capacity.choose(profile.groups, {0: left})
+        if choice and permitted(_counted(profile, host, choice[1])):
+            kept = {card.offer.deployable_id for card in left}
+            return [
+                card if card.offer.deployable_id in kept else replace(card, free=0) for card in host
+            ]
+    return None
 
 
 def _counted(wanted: Profile | Need, host: Host, chosen: Host) -> list[CardFacts]:

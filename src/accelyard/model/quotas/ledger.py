@@ -44,6 +44,13 @@ class Ledger:
     def used(self, limit: Limit) -> float:
         return self.held(limit.project_id, limit.user_id, limit.model)
 
+    def count_full_projects(self) -> int:
+        """Count the projects that hold all that one of their limits allows, unless that is none."""
+        return sum(
+            any(0 < limit.cards <= round(self.used(limit), 2) for limit in limits)
+            for limits in (self.quotas.limits(*owner) for owner in self._held if not owner[1])
+        )
+
     def why_not(self, project_id: str, user_id: str, cards: Sequence[CardFacts]) -> str | None:
         """Say which limit these cards would be over, with those that are held. None if none."""
         for limit in self.quotas.limits(project_id, user_id):

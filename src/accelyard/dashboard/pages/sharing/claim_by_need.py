@@ -1,0 +1,54 @@
+"""The form that claims cards by need."""
+
+from starlette.responses import Response
+
+from accelyard.conductor.claims import quotas
+from accelyard.dashboard import rules
+from accelyard.dashboard.request import PageRequest
+from accelyard.model.allocation.claims import NewClaim
+from accelyard.model.allocation.on_offer import models_on_offer
+from accelyard.model.errors import Invalid, quoted
+from accelyard.model.names import new_uuid
+
+
+def create(request: PageRequest) -> Response:
+    # The form carries the claim's key, so that sending it twice makes one claim.
+    once = request.entered("once") or new_uuid()
+    ticked = [name for name in request.form.getlist("model") if isinstance(name, str)]
+
+    def claim() -> str:
+        new = NewClaim(
+            count=_count(request.entered("count") or "1"),
+            models=ticked,
+            min_memory=request.entered("min_memory") or None,
+            vendor=request.entered("vendor") or None,
+            mixed_models=bool(request.entered("mixed_models")),
+            host=request.entered("host") or None,
+            selector=request.entered("selector") or None,
+            duration=request.entered("duration") or None,
+            release_on_expiry=bool(request.entered("release_on_expiry")),
+            queue=bool(request.entered("queue")),
+            project_id=request.entered("project_id") or None,
+            new_project=bool(request.entered("new_project")),
+            key=once,
+        )
+        made = request.conductor.claim(request.caller, request.token, new)
+        return request.url("workloads", made.uuid, done="claim" if made.state == "active" else None)
+
+    if done := request.attempt(claim):
+        return done
+    fleet = ((host, len(names)) for host, names in request.conductor.fleet_cache.alike())
+    may_see_quota = request.may(rules.QUOTAS)
+    return request.show(
+        "claim_by_need",
+        once=once,
+        ticked=ticked,
+        models=models_on_offer(fleet),
+        allowance=request.db.read(quotas.allowance, request.caller) if may_see_quota else None,
+    )
+
+
+def _count(text: str) -> int:
+    if text.isdecimal() and len(text) < 10:
+        return int(text)
+    raise Invalid(f"The count of cards must be a whole number, not {quoted(text)}.")
