@@ -62,3 +62,7 @@ def forget_from_host(conn: Connection, name: str, host_name: str, *, keep: int) 
     theirs = _ALL.where(tokens.c.name == name, tokens.c.host_name == host_name)
     older = [row.id for row in conn.execute(theirs)][:-keep]
     conn.execute(tokens.delete().where(tokens.c.id.in_(older)))
+
+
+def forget_all_from_host(conn: Connection, host_name: str) -> None:
+    conn.execute(tokens.delete().where(tokens.c.host_name == host_name))

@@ -162,6 +162,11 @@ def test_a_session_on_a_hosts_word_is_worth_no_more_than_that_word(make_lab):
     assert lab.admin.call("DELETE", f"{USERS}/guest01").status_code == 200
     assert "has been removed" in guest.call("GET", WHOAMI).text
 
+    browser = browser_of(lab, unix_user(lab, b, "student01"))
+    lab.service.db.write(enrolment.reset, None, "b")
+    b.report()
+    assert "sign-in" in browser.open("usage").url
+
 
 def test_an_admin_keeps_the_list_on_the_people_page(make_lab):
     lab = make_lab()

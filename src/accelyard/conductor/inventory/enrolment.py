@@ -19,7 +19,7 @@ from accelyard.model.inventory.changes import DeviceFacts
 from accelyard.model.inventory.records import Host, Presence
 from accelyard.model.names import may_be_one_host
 from accelyard.model.protocol import Enrolment
-from accelyard.store import events, holds, hosts, inventory
+from accelyard.store import events, holds, hosts, inventory, tokens
 from accelyard.store.database import Database, utcnow
 
 _LOCAL = "local-"
@@ -142,6 +142,7 @@ def reset(conn: Connection, caller: Caller, name: str) -> None:
     # This hash only marks the reset: nobody has its secret.
     retired = retired or hash_secret(new_secret())
     hosts.update(conn, host.id, credential_hash=None, retired_hash=retired, revoked_at=None)
+    tokens.forget_all_from_host(conn, host.name)  # The old credential may have leaked.
     events.record(conn, caller, Action.HOST_RESET, host.name)
 
 

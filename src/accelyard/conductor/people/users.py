@@ -1,7 +1,7 @@
 """Add, change, import and remove users."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -20,6 +20,7 @@ from accelyard.model.times import utc
 from accelyard.store import current_holds, events, hosts, leases, tokens, users
 from accelyard.store import projects as stored_projects
 from accelyard.store.database import utcnow
+from accelyard.store.tokens import Token
 
 _DETAILS = ("project_id", "role", "full_name", "email")
 
@@ -93,7 +94,7 @@ def add(conn: Connection, caller: Caller, entry: Entry, *, new_project: bool = F
     if not new_project:
         projects.check(conn, caller, entry.project_id)
     if not (user := users.get(conn, entry.name)):
-        _add(conn, caller, entry)
+        _add(conn, caller, entry, tokens.active_named(conn, entry.name))
     elif user.removed_at:
         role = entry.role or Role.MEMBER
         _require_may_give(caller, entry.project_id, role)
@@ -136,9 +137,10 @@ def import_list(conn: Connection, caller: Caller, entries: Sequence[Entry]) -> l
         named = ", ".join(lost[:5]) + (f" and {len(lost) - 5} more" if lost[5:] else "")
         raise Invalid(f"The list gives no project for {named}. Name one for all, with --project.")
     outcomes: dict[str, tuple[Outcome, list[str]]] = {}
+    privileged = [token for token in tokens.every(conn) if {"admin", "service"} & {*token.roles}]
     for entry in entries:
         if not (user := known.get(entry.name)):
-            _add(conn, caller, entry)
+            _add(conn, caller, entry, privileged)
             outcomes[entry.name] = Outcome.ADDED, []
         elif user.removed_at:
             outcomes[entry.name] = Outcome.STAYS_REMOVED, []
@@ -205,11 +207,11 @@ def _with_usual_projects(conn: Connection, entries: Sequence[Entry]) -> list[Ent
     ]
 
 
-def _add(conn: Connection, caller: Caller, entry: Entry) -> None:
+def _add(conn: Connection, caller: Caller, entry: Entry, others: Iterable[Token]) -> None:
     role = entry.role or Role.MEMBER
     _require_may_give(caller, entry.project_id, role)
     # A user owns all the claims and tokens of their name, and their removal revokes those tokens.
-    for token in tokens.active_named(conn, entry.name):
+    for token in (token for token in others if (token.name, token.state) == (entry.name, "active")):
         if "service" in token.roles or (Role.ADMIN in token.roles and role != Role.ADMIN):
             raise Conflict(f"{entry.name} is the name of an admin's or a service's token.")
     users.add(

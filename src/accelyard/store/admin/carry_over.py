@@ -41,7 +41,13 @@ def authority(conn: Connection, former: Connection) -> None:
 
 
 def past(conn: Connection, former: Connection, since: datetime) -> None:
-    """Copy the events, and the ends of holds and claims, that are newer than the backup."""
+    """Copy the events, and the ends of holds and claims, that are newer than the backup.
+
+    The list of users is copied whole, so that nobody gets back a role that they have lost.
+    """
+    conn.execute(t.users.delete())
+    for user in rows(former, t.users):
+        insert(conn, t.users, user)
     newer = t.history.c.at > since
     linked = events.linked_devices(former, newer)
     for event in rows(former, t.history, newer):
