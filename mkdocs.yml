@@ -44,6 +44,8 @@ nav:
       - how-to/program-fpgas.md
       - how-to/shared-devices.md
       - how-to/deploy.md
+      - how-to/idle-and-unclaimed.md
+      - how-to/enforce-claims.md
       - how-to/people.md
       - how-to/access.md
       - how-to/back-up-and-restore.md
