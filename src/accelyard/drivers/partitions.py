@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from accelyard.model import names
 from accelyard.model.hardware import Deployable, Handle
 from accelyard.model.hardware.parts import PARTITION_CLASS, PARTITION_HANDLE, Part
 
@@ -13,7 +12,7 @@ def deployable_for(part: Part, whole: Deployable, address: str, **info: str) -> 
         whole,
         name=f"{whole.name}_{part.model}_{part.start}",
         resource_class=PARTITION_CLASS,
-        traits=(*whole.traits, names.custom("PARTITION", part.model)),
+        traits=(*whole.traits, part.trait),
         handles=(Handle(PARTITION_HANDLE, {"id": part.id_on(address), **info}),),
         part=part,
     )

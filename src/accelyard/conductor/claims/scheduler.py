@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.fleet.capacity import Alike, for_claims, judge, on_host
-from accelyard.model.allocation import capacity, need_fit
+from accelyard.model.allocation import capacity, need_fit, shapes
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.needs import Need
 from accelyard.model.allocation.profiles import Group, Profile, amounts
@@ -118,7 +118,14 @@ class Scheduler:
             quota_fit.check(self._wanted, kinds, ledger, project_id, user_id)
 
     def kinds_of_host(self, *, current: bool) -> list[list[DeployableCapacity]]:
-        """Return the deployables of the hosts that it may choose, once for those that are alike."""
+        """Return the deployables of the hosts that it may choose, once for those that are alike.
+
+        A host whose cards are cut on demand is also listed in each shape that it could take.
+        """
+        kinds = self._kinds_as_they_are(current=current)
+        return [*kinds, *(other for host in kinds for other in shapes.other_shapes(host))]
+
+    def _kinds_as_they_are(self, *, current: bool) -> list[list[DeployableCapacity]]:
         if self._only_host:
             if current or self._only_host not in self._read:
                 self.reread(self._only_host)
@@ -141,7 +148,7 @@ class Scheduler:
         if isinstance(profile := self._wanted, Need):
             fleet = ((host, len(names)) for host, names in self._in_reach())
             causes = [last_failure] if last_failure else need_fit.why_not_now(profile, fleet)
-            causes += self._if_shorter()
+            causes += self._if_shorter() + self._if_reshaped()
             return " ".join((f"There is no room for {profile.summary}.", *causes))
         everything = [
             deployable
@@ -160,7 +167,14 @@ class Scheduler:
         )
         if problem := next(filter(None, problems), None):
             causes.append(f"A host says: {problem.rstrip('.')}.")
-        return " ".join((f"There is no room for {profile.name}.", *causes, *self._if_shorter()))
+        return " ".join(
+            (
+                f"There is no room for {profile.name}.",
+                *causes,
+                *self._if_shorter(),
+                *self._if_reshaped(),
+            )
+        )
 
     def reserved_in_the_way(self, fixed: Collection[str]) -> set[str]:
         """Return the devices that would give it room if their reservations moved, if any would.
@@ -181,6 +195,13 @@ class Scheduler:
     def _if_shorter(self) -> list[str]:
         kinds = dict(enumerate(host for host, _ in self._alike()))
         return [*filter(None, [drawing.shorter_would_fit(kinds, self.tenure, self._choose_free)])]
+
+    def _if_reshaped(self) -> list[str]:
+        others = (other for host, _ in self._alike() for other in shapes.other_shapes(host))
+        made = ([card for card in host if card.cuts] for host in others)
+        if self.only_units is None and self._choose_free(dict(enumerate(made))):
+            return ["Cards are cut and put together for claims that wait: add --wait or --queue."]
+        return []
 
     def _in_reach(self) -> Alike:
         return [(self.tenure.view_of(host), names) for host, names in self._alike()]

@@ -10,9 +10,10 @@ from accelyard.conductor.fleet.agent_devices import traits_of
 from accelyard.model.allocation import capacity
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.profiles import Profile
+from accelyard.model.hardware.models import NVIDIA
 from accelyard.model.inventory.handle_availability import HandleAvailability
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.store import bookings, deployables, devices, work
+from accelyard.store import bookings, deployables, devices, on_demand, work
 
 # What a host has, and the names of all the hosts that have the same.
 Alike = list[tuple[list[DeployableCapacity], list[str]]]
@@ -52,11 +53,14 @@ def by_host(
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in offers])
     availability, hosts = work.handle_availability(conn, offers), defaultdict(list)
     booked = bookings.by_device(conn, {offer.device_uuid for offer in offers if offer.reserved})
+    cuts = on_demand.profiles(conn, {offer.host_id for offer in offers if offer.vendor == NVIDIA})
     for offer in offers:
         traits = frozenset(traits_of(attributes[offer.deployable_id]))
         deployable = _capacity_of(offer, traits, availability[offer.deployable_id])
         if offer.device_uuid in booked:
             deployable = replace(deployable, bookings=booked[offer.device_uuid])
+        if profiles := cuts.get((offer.host_id, offer.address)):
+            deployable = replace(deployable, cuts=profiles)
         if placement and deployable.free and not offer.root_name:
             deployable = replace(deployable, free=0, state="not in Placement")
         hosts[offer.host_name].append(deployable if placement else deployable.for_claims())

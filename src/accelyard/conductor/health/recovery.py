@@ -20,7 +20,7 @@ from accelyard.model.health.rules import REPEATED_RULE, Recovery
 from accelyard.model.inventory.handle_availability import HandleAvailability, HandleState, work_of
 from accelyard.model.inventory.records import DeployableStatus, Presence
 from accelyard.model.work import Work, WorkKind
-from accelyard.store import breaker, deployables, events, hosts, recoveries, work
+from accelyard.store import breaker, deployables, events, hosts, layouts, recoveries, work
 from accelyard.store import faults as stored_faults
 from accelyard.store.database import Database, utcnow
 
@@ -39,6 +39,8 @@ class Card(NamedTuple):
     availability: list[HandleAvailability]
     faults: list[Fault]
     booted_at: datetime | None
+    # Its layout is applied again whenever it is lost.
+    keeps_layout: bool = False
 
     @property
     def handles(self) -> list[HandleState]:
@@ -74,8 +76,8 @@ class Card(NamedTuple):
         """Whether someone may be working on it, or has set it up in a way that a reset undoes."""
         offer = self.offer
         taken_out = offer.disabled or offer.host_quarantine or offer.host_drain
-        # A reset destroys MIG instances.
-        has_instances = offer.part and offer.part.used_alone
+        # A reset destroys MIG instances, and only a layout that is kept is made again.
+        has_instances = offer.part and offer.part.used_alone and not self.keeps_layout
         return bool(taken_out or offer.withheld or offer.unusable or has_instances)
 
 
@@ -206,9 +208,12 @@ def _cards(conn: Connection, sites: Sequence[Site]) -> Iterator[Card]:
     for site in sites:
         here = by_place[site.card_id, site.host_id]
         if own := [offer for offer in here if offer.device_id == site.device_id]:
+            offer = min(own, key=lambda offer: offer.missing_since is not None)
+            layout = layouts.at(conn, offer.host_id, offer.address) if offer.part else None
             yield Card(
                 site=site,
-                offer=min(own, key=lambda offer: offer.missing_since is not None),
+                offer=offer,
+                keeps_layout=bool(layout and layout.applied),
                 availability=[availability[offer.deployable_id] for offer in here],
                 faults=open_faults[site.card_id],
                 booted_at=booted_at[site.host_id],

@@ -20,12 +20,12 @@ from accelyard.conductor.claims.create import ClaimCreator
 from accelyard.conductor.claims.scheduler import NoCapacity
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
-from accelyard.conductor.queue import steps
+from accelyard.conductor.queue import on_demand, steps
 from accelyard.conductor.queue.survey import Survey, Surveyor
 from accelyard.model.allocation.claims import Claim, ClaimState, ClaimView
 from accelyard.model.allocation.queue_status import GONE_AFTER_S, Place, WaitCause, why
 from accelyard.model.caller import Caller
-from accelyard.model.errors import AccelyardError, Unavailable
+from accelyard.model.errors import AccelyardError, Conflict, Invalid, Unavailable
 from accelyard.model.queue.terms import NEVER, Start
 from accelyard.model.quotas.limits import OverQuota
 from accelyard.openstack.peer import Refused
@@ -72,6 +72,8 @@ class Queue:
         self._failures: dict[tuple[int, int], tuple[int, float, str]] = {}
         # The waiters for which a reservation could not be moved lately.
         self._moves_tried = TTLCache[int, bool](FEW_WAITERS, MOVE_S, timer=lambda: time.monotonic())
+        # The layouts of the cards that have just refused to change, by id.
+        self._unchanging = TTLCache[int, bool](MAX_STARTS, AVOID_S, timer=lambda: time.monotonic())
         self._resting_until = -math.inf
         # Called when a claim may have changed, so that this replica's long polls look at once.
         self.on_change: Callable[[], None] = lambda: None
@@ -102,6 +104,7 @@ class Queue:
             again |= outcome is not None
             if outcome is False:  # The rest of the plan counted on it.
                 return True
+        self._reshape(survey)
         self._save(survey)
         self._resting_until = time.monotonic() + (time.thread_time() - began) / DUTY
         return self._move_a_reservation(survey) or (again and len(survey.plan.starts) > MAX_STARTS)
@@ -189,7 +192,7 @@ class Queue:
         for (claim_id, host_id), (times, _, _) in list(failures.items()):
             if times > 1:  # One failure is most likely a race that was lost.
                 failed_on[claim_id].add(host_id)
-        return self._surveyor.survey(dict(failed_on), last)
+        return self._surveyor.survey(dict(failed_on), last, self._unchanging)
 
     def _start(self, survey: Survey, start: Start) -> bool | None:
         """Give a waiter its cards, and return whether that worked. None if it no longer waits."""
@@ -214,6 +217,17 @@ class Queue:
             self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
             self.on_change()
         return True
+
+    def _reshape(self, survey: Survey) -> None:
+        """Ask for the cuts that waiters need. The starts came first, so they have their cards."""
+        for change in survey.changes[:MAX_STARTS]:
+            try:
+                self._db.write(on_demand.ask_for, change)
+            except (Conflict, Invalid) as error:
+                LOG.info("A card is not changed on demand. %s", error)
+                self._unchanging[change.record_id] = True
+        if survey.changes:
+            self._periodic_jobs.wake(JobName.PLACEMENT)
 
     def _save(self, survey: Survey) -> None:
         """Store the places of those that go on waiting."""

@@ -1,7 +1,7 @@
 """Read the waiters, the hosts and their holders, and put them in the planner's terms."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -13,13 +13,16 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.fleet.cache import FleetCache
+from accelyard.conductor.queue import on_demand
 from accelyard.conductor.queue.recent_use import RecentUse
 from accelyard.model.allocation.needs import Need
 from accelyard.model.fleet import HostEquivalenceClass, HostView
 from accelyard.model.inventory import labels
 from accelyard.model.queue import fair_share, planner
 from accelyard.model.queue.fair_share import Account
+from accelyard.model.queue.flexible_cards import Change
 from accelyard.model.queue.layouts import Layout, Wanted, size_of
+from accelyard.model.queue.on_demand import Shaper
 from accelyard.model.queue.quota_use import Held, QuotaUse
 from accelyard.model.queue.terms import (
     NEVER,
@@ -65,6 +68,8 @@ class Survey:
     without_profile: list[int]
     # Waiters that have just become the first of their users'.
     newly_first: list[int]
+    # What must be asked of cards that are cut on demand.
+    changes: Sequence[Change] = ()
 
     def room(self, start: Start) -> dict[int, int]:
         """Return the units that a waiter may be given, by the ids of their deployables."""
@@ -84,12 +89,16 @@ class Surveyor:
         self._layouts = WeakKeyDictionary[HostEquivalenceClass, Layout]()
 
     def survey(
-        self, failed_on: Mapping[int, Collection[int]], last: Queued | None = None
+        self,
+        failed_on: Mapping[int, Collection[int]],
+        last: Queued | None = None,
+        unchanging: Container[int] = (),
     ) -> Survey:
         """Plan the queue. `failed_on` has, for some waiters, the hosts that they must avoid.
 
         `last` is a claim that does not wait, and so may have only what no waiter wants. Unlike a
-        waiter it may be given a card that is still being checked or cleaned.
+        waiter it may be given a card that is still being checked or cleaned. `unchanging` has
+        the ids of the layouts that are not to change on demand.
         """
         # The waiters come first: one that starts meanwhile is then seen twice, and not missed.
         rows = self._db.read(waiters.queued)
@@ -104,13 +113,20 @@ class Surveyor:
         taken = _Taken(survey, use, *self._db.read(holdings.current))
         fleet = _hosts(survey, taken, asking, failed_on, wait_to_settle=not last)
         line = self._db.read(_waiters, survey, asking, failed_on)
-        behind = [line.pop()] if last and line and line[-1].id == last.id else []
+        behind = (
+            [replace(line.pop(), waits=False)] if last and line and line[-1].id == last.id else []
+        )
         limits = self._db.read(quotas.every)
+        known = self._db.read(on_demand.shapes, survey.now, unchanging)
+        flexible = [(host, hosts[host.id][1], known[host.id]) for host in fleet if host.id in known]
+        shaper = Shaper(flexible, line) if flexible else None
         survey.plan = planner.plan(
             fair_share.in_order(line, use) + behind,
             fleet,
             QuotaUse(limits, taken.by_project) if limits else None,
+            shaper,
         )
+        survey.changes = shaper.changes() if shaper else ()
         return survey
 
     def _layout(self, hosts_alike: HostEquivalenceClass) -> Layout:
@@ -256,9 +272,12 @@ def _waiters(
 
 
 def _demand(wanted: Wanted, selector: str | None, failed_id: int | None) -> Demand:
-    def ways(layout: Hashable) -> Sequence[Way]:
+    def wanted_on(layout: Hashable) -> Wanted | None:
         site = cast(_Site, layout)
         allowed = (not selector or selector in site.selectors) and failed_id not in site.failed
-        return site.layout.ways(wanted) if allowed else ()
+        return wanted if allowed else None
 
-    return Demand(ways=ways, size=size_of(wanted))
+    def ways(layout: Hashable) -> Sequence[Way]:
+        return cast(_Site, layout).layout.ways(wanted) if wanted_on(layout) else ()
+
+    return Demand(ways=ways, size=size_of(wanted), wanted_on=wanted_on)

@@ -14,6 +14,7 @@ from accelyard.model.allocation.bookings import Booking
 from accelyard.model.allocation.needs import facts_of
 from accelyard.model.allocation.packing import Fit, Need
 from accelyard.model.allocation.profiles import Group, amounts, bitstream_requests, ignored_keys
+from accelyard.model.hardware.mig import MigProfile
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import as_uuid
@@ -47,6 +48,8 @@ class DeployableCapacity(Struct, frozen=True):
     # Why the rest of it is not free.
     state: str
     bookings: tuple[Booking, ...] = ()
+    # The profiles into which the queue may cut its card on demand.
+    cuts: tuple[MigProfile, ...] = ()
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -54,8 +57,10 @@ class DeployableCapacity(Struct, frozen=True):
         offer = self.offer
         region = (offer.programmable, offer.bitstream_id, offer.function_id)
         use = (self.free, self.held, self.state, bool(offer.host_driver_problem))
+        # Then it matters which deployables are parts of one card.
+        flexible = self.cuts and (self.cuts, offer.address, offer.part)
         kind = (offer.resource_class, offer.total, self.traits, facts_of(offer))
-        return *kind, offer.numa_node, *region, *use, self.bookings
+        return *kind, offer.numa_node, *region, *use, self.bookings, flexible
 
     def for_claims(self) -> "DeployableCapacity":
         """Return it as a claim sees it: not free, if the host has no working driver for it.

@@ -25,6 +25,8 @@ class WaitCause(StrEnum):
     # Enough are free, but taking them could delay a waiter that is ahead.
     BEHIND = "behind"
     QUOTA = "quota"
+    # A card is being cut or put together for it.
+    RESHAPING = "reshaping"
     # Enough are free, but it would not end before a reservation of them begins.
     RESERVED = "reserved"
     # It would not fit even if every claim ended.
@@ -67,6 +69,7 @@ _WHY = {
         "The free cards are kept for a claim that is ahead of it. Only a claim that is released "
         "on expiry before they are needed may pass."
     ),
+    WaitCause.RESHAPING: "A card is being cut or put together for it.",
     WaitCause.QUOTA: "It waits for room in a quota.",
     WaitCause.RESERVED: "The free cards are reserved, and it would not end before they are needed.",
     WaitCause.OUT_OF_SERVICE: "The cards that suit it are out of service, or are held by VMs.",

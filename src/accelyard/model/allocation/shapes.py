@@ -40,7 +40,7 @@ def as_instance(card: DeployableCapacity, profile: MigProfile, start: int) -> De
 def instance_of(card: DeployableCapacity) -> MigInstance | None:
     """Return the MIG instance that this deployable is, or None if it is the whole card."""
     part = card.offer.part
-    return part and MigInstance(profile=part.model, start=part.start, size=part.size)
+    return MigInstance(profile=part.model, start=part.start, size=part.size) if part else None
 
 
 def other_shapes(host: Sequence[DeployableCapacity]) -> Iterator[list[DeployableCapacity]]:

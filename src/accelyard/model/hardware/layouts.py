@@ -108,6 +108,10 @@ class CardLayouts(Struct, frozen=True, kw_only=True):
         for reason in filter(None, (self.never_whole, self.blocked)):
             names.check_text(reason, f"A reason about {self.address}", MAX_REASON)
 
+    @property
+    def is_whole_or_mig(self) -> bool:
+        return self.current == Layout(mig=self.current.mig)
+
 
 class Reshape(Struct, frozen=True, kw_only=True):
     """The part of an order that says which card to change, and to what."""

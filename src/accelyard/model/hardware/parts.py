@@ -43,6 +43,10 @@ class Part(Struct, frozen=True, kw_only=True):
         """How much of its card it counts for. A card's slots divide its memory."""
         return self.size / self.slots
 
+    @property
+    def trait(self) -> str:
+        return names.custom("PARTITION", self.model)
+
     def id_on(self, address: str) -> str:
         """Return the id of its handle, which stays the same if it is made again."""
         return f"{address}/{self.model.replace('+', '_')}/{self.start}"

@@ -25,7 +25,7 @@ _OCCUPIED = (
     DeviceState.RESETTING,
     DeviceState.DIAGNOSING,
 )
-_IN_SERVICE = (DeviceState.ALLOCATED, *_SETTLING, *_OCCUPIED)
+IN_SERVICE = (DeviceState.ALLOCATED, *_SETTLING, *_OCCUPIED)
 
 
 class Layout:
@@ -43,7 +43,7 @@ class Layout:
             total, free = deployable.offer.total, deployable.free
             self.units.append(units := _run(first, total))
             self.held.append(held := units & _run(first + free, deployable.held))
-            if deployable.state in _IN_SERVICE and not deployable.offer.host_driver_problem:
+            if deployable.state in IN_SERVICE and not deployable.offer.host_driver_problem:
                 self.usable |= _run(first, free) | held
                 self.occupied |= held
                 if deployable.state in _SETTLING:

@@ -7,13 +7,15 @@ is sure to have been released by then. So nobody is delayed by a waiter behind t
 """
 
 import heapq
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
+from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.allocation.queue_status import WaitCause
 from accelyard.model.queue.calendar import Calendar, reserved_against, reserved_for
+from accelyard.model.queue.on_demand import Shaper
 from accelyard.model.queue.quota_use import QuotaUse
 from accelyard.model.queue.terms import (
     NEVER,
@@ -54,14 +56,20 @@ class _Room(NamedTuple):
     units: Units
 
 
-def plan(waiters: Iterable[Waiter], hosts: Iterable[Host], quotas: QuotaUse | None = None) -> Plan:
-    """Plan for waiters that are in the order of the queue."""
-    return _Planner(Calendar(hosts), quotas).run(waiters)
+def plan(
+    waiters: Iterable[Waiter],
+    hosts: Iterable[Host],
+    quotas: QuotaUse | None = None,
+    shaper: Shaper | None = None,
+) -> Plan:
+    """Plan for waiters that are in the order of the queue. `shaper` may change cards for them."""
+    return _Planner(Calendar(hosts), quotas, shaper).run(waiters)
 
 
 class _Planner:
-    def __init__(self, calendar: Calendar, quotas: QuotaUse | None) -> None:
+    def __init__(self, calendar: Calendar, quotas: QuotaUse | None, shaper: Shaper | None) -> None:
         self._calendar = calendar
+        self._shaper = shaper
         self._quotas = quotas
         self._plan = Plan()
         self._reserving = {window.project for kind in calendar.of_kind for window in kind.reserved}
@@ -76,13 +84,35 @@ class _Planner:
 
     def run(self, waiters: Iterable[Waiter]) -> Plan:
         tied = []
+        consider = partial(self._shape_for, self._shaper) if self._shaper else self._consider
         for waiter in waiters:
-            if stay := self._consider(waiter):
+            if stay := consider(waiter):
                 self._plan.stays.append(stay)
                 if waiter.host is not None and stay.cause is not WaitCause.QUOTA:
                     tied.append(stay)
         self._find_other_hosts(tied)
         return self._plan
+
+    def _shape_for(self, shaper: Shaper, waiter: Waiter) -> Stay | None:
+        """Consider a waiter for which a card might be cut or put together."""
+        calendar, quotas = self._calendar, self._quotas
+        if stay := shaper.serve(waiter, calendar, quotas, partial(self._best_room, waiter)):
+            return stay
+        if stay := self._consider(waiter):
+            shaper.keep_for(stay, calendar, quotas)
+        return stay
+
+    def _best_room(self, waiter: Waiter) -> tuple[Sequence[CardFacts], bool] | None:
+        """Return the cards on which the waiter could start now, and whether it reserved them."""
+        host = None if waiter.host is None else self._calendar.hosts.get(waiter.host)
+        if not (charges := self._charges(waiter.demand, host and host.kind)):
+            return None
+        barred = frozenset(self._quotas.refusals(waiter, charges) if self._quotas else ())
+        ask = _Ask(waiter.demand, waiter.host, barred, self._reserving_project(waiter))
+        for own in (True, False) if ask.project else (False,):
+            for room in self._rooms(waiter, ask, set(), own=own):
+                return room.way.charge.cards, own
+        return None
 
     def _consider(self, waiter: Waiter) -> Stay | None:
         host = None if waiter.host is None else self._calendar.hosts.get(waiter.host)

@@ -87,6 +87,8 @@ class Demand:
     ways: Callable[[Hashable], Sequence[Way]]
     # About how many cards it takes.
     size: float
+    # The need or the profile itself, or None if it may not go to hosts of a layout.
+    wanted_on: Callable[[Hashable], Hashable | None] = lambda _: None
 
 
 class Waiter(Struct, frozen=True, gc=False):
@@ -102,6 +104,8 @@ class Waiter(Struct, frozen=True, gc=False):
     firm: bool = False
     # How long it has been the first of its user's waiters.
     first_for: float = 0
+    # False for a claim that is refused unless it can start now.
+    waits: bool = True
 
     @property
     def longest(self) -> float:

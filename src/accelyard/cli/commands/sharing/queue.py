@@ -23,6 +23,7 @@ _WAITS_FOR = {
     "new": "a place",
     "busy": "free cards",
     "behind": "a claim ahead",
+    "reshaping": "a card to be cut or joined",
     "quota": "a quota",
     "reserved": "a reservation to end",
     "out_of_service": "cards in service",

@@ -159,7 +159,10 @@ class NvidiaDriver(MediatedParents):
             address, read = function.address, self._answers.cards.get(function.address)
             if not (read and read.details["healthy"]) or address in self._mig.problems:
                 continue
-            if card := reshape.layouts(function, self._mig.states.get(address), self._vgpus):
+            state = self._mig.states.get(address)
+            if state and not state.card.enabled and self.deployable(function).cleaning:
+                state = None  # Without scrubbing, none of its instances would be offered.
+            if card := reshape.layouts(function, state, self._vgpus):
                 yield card
 
     def reshape(self, address: str, layout: Layout, job: Job) -> None:
