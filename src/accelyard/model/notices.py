@@ -22,6 +22,7 @@ class NoticeKind(StrEnum):
     HOST_SILENT = "host.silent"
     CLUSTER_SILENT = "cluster.silent"
     CARD_WARNING = "card.warning"
+    CARD_USED_UNCLAIMED = "card.unclaimed_use"
     CARD_RETURNED = "card.returned"
     HOST_RETURNED = "host.returned"
     CLUSTER_RETURNED = "cluster.returned"
@@ -32,6 +33,9 @@ class NoticeKind(StrEnum):
     HELD_CARD_FAILED = "holder.card_failed"
     HELD_HOST_DRAINING = "holder.host_draining"
     HELD_HOST_DRAIN_ENDED = "holder.drain_ended"
+    IDLE_CLAIM_ENDED = "holder.idle_claim_ended"
+    CLAIM_IDLE = "holder.claim_idle"
+    UNCLAIMED_USE = "holder.unclaimed_use"
     CLAIM_ENDING = "holder.claim_ending"
     CLAIM_STARTED = "holder.claim_started"
     CLAIM_IN_THE_WAY = "holder.claim_in_the_way"
@@ -57,7 +61,7 @@ class Holders(Struct, frozen=True, kw_only=True):
 class Holder(Struct, frozen=True, kw_only=True):
     """The VM, claim or pod that a notice is for."""
 
-    # "vm", "claim", "pod" or "reservation".
+    # "vm", "claim", "pod" or "reservation"; or "user", for a person who holds nothing.
     kind: str
     # The UUID of a VM or a claim, or a pod's name.
     id: str

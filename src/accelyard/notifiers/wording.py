@@ -5,7 +5,13 @@ from accelyard.model.notices import Digest, Notice, NoticeKind
 
 MAX_LINES = 100
 _MAX_HOST = 64
-_HOLDERS = {"vm": "VM", "claim": "Claim", "pod": "Pod", "reservation": "Reservation"}
+_HOLDERS = {
+    "vm": "VM",
+    "claim": "Claim",
+    "pod": "Pod",
+    "user": "User",
+    "reservation": "Reservation",
+}
 # Each kind's headline for one notice, and for several.
 _HEADLINES = {
     NoticeKind.BREAKER_TRIPPED: ("the circuit breaker has tripped", "the breaker tripped {} times"),
@@ -32,6 +38,10 @@ _HEADLINES = {
     NoticeKind.RESERVATION_UNUSED: ("a reservation is unused", "{} reservations are unused"),
     NoticeKind.RESERVATION_MOVED: ("a reserved card was replaced", "reserved cards were replaced"),
     NoticeKind.RESERVATION_STARTED: ("a reservation has begun", "{} reservations have begun"),
+    NoticeKind.CLAIM_IDLE: ("a claim is idle", "{} claims are idle"),
+    NoticeKind.IDLE_CLAIM_ENDED: ("an idle claim was ended", "{} idle claims were ended"),
+    NoticeKind.UNCLAIMED_USE: ("you use a card that you do not hold", "{} unclaimed uses"),
+    NoticeKind.CARD_USED_UNCLAIMED: ("a service uses an unclaimed card", "{} uses by services"),
     NoticeKind.TEST: ("a test message", "{} test messages"),
 }
 
