@@ -9,7 +9,13 @@ from accelyard.model.people.users import Role
 from accelyard.store.tables import arqs, holds, quotas, tokens, users
 
 # The smallest first. A claim that got its cards has holds.
-_COLUMNS = [table.c.project_id for table in (quotas, users, tokens, arqs, holds)]
+_COLUMNS = [
+    quotas.c.project_id,
+    users.c.project_id,
+    tokens.c.project_id,
+    arqs.c.project_id,
+    holds.c.project_id,
+]
 
 
 def is_known(conn: Connection, project_id: str) -> bool:

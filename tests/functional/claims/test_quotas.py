@@ -234,6 +234,7 @@ def test_a_quota_that_is_unclear_is_refused(cloud):
         ({"default": True, "model": "a100,h100", "cards": 1}, "for one model"),
         ({"default": True, "model": "h100", "longest": "1d"}, "holds for all models"),
         ({"project_id": "Alpha", "cards": 1}, "Did you mean 'alpha'"),
+        ({"project_id": "default", "cards": 1}, "For the default quota"),
         ({"project_id": " ", "cards": 1}, "The project must be"),
     ]:
         answer = cloud.admin.call("POST", QUOTAS, fields)

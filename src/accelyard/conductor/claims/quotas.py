@@ -10,13 +10,14 @@ from sqlalchemy import Connection
 from accelyard.conductor.allocation import projects
 from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.caller import Caller
-from accelyard.model.errors import Conflict, Forbidden, NotFound, quoted
+from accelyard.model.errors import Conflict, Forbidden, Invalid, NotFound, quoted
 from accelyard.model.events import Action
 from accelyard.model.hardware import plain_names
 from accelyard.model.quotas.changes import MAX_QUOTAS, QuotaChange, QuotaChoice
 from accelyard.model.quotas.ledger import Ledger
 from accelyard.model.quotas.limits import UNLIMITED, Quota, model_key, number, spoken_length
 from accelyard.store import events, quotas, users
+from accelyard.store.projects import is_known
 
 Cards = int | float | Literal["unlimited"] | None
 
@@ -64,6 +65,13 @@ def change(conn: Connection, caller: Caller, wanted: QuotaChange) -> QuotaView:
     blank = wanted.blank()
     if blank.project_id and not wanted.new_project:
         projects.check(conn, caller, blank.project_id)
+        if blank.project_id.strip("()").lower() == "default" and not is_known(
+            conn, blank.project_id
+        ):
+            raise Invalid(
+                f"No project {quoted(blank.project_id)} is known. For the default quota, give "
+                "--default. If it is a new project, give --new-project."
+            )
     quotas.lock(conn, blank.project_id or "")
     before = next((quota for quota in _named(conn, blank) if _is_same(quota, blank)), None)
     if not before and quotas.count(conn) >= MAX_QUOTAS:
