@@ -42,7 +42,7 @@ def test_no_sequence_of_requests_breaks_a_reservation(make_cloud, clock, seed):
 
     def new_claim():
         duration, host = dice.choice([None, hours(), hours()]), dice.choice([None, *"abc"])
-        more = {"host": host, "release_on_expiry": bool(duration)}
+        more = {"host": host, "release_on_expiry": bool(duration), "queue": dice.random() < 0.3}
         return claim(dice.choice(people), dice.randint(1, 2), duration, **more)
 
     def new_reservation():

@@ -39,7 +39,7 @@ def test_it_spans_few_hosts_or_says_why_not_and_when(make_cloud, clock):
     first = made(reserve(vision, 6, models=["t4"], key="k", **monday))
     assert (first["state"], first["hosts"], len(first["cards"])) == ("booked", ["a", "b"], 6)
     assert [first["starts_at"], first["ends_at"]] == [f"2031-01-0{n}T23:00:00Z" for n in (5, 8)]
-    assert made(reserve(vision, 6, models=["t4"], key="k", **monday)) == first
+    assert made(reserve(vision, 6, models=["t4s"], key="k", **monday)) == first
     assert "not the same" in refusal(reserve(vision, 1, key="k"))
 
     message = refusal(reserve(speech, 4, **monday))
@@ -155,6 +155,7 @@ def test_a_lost_card_is_replaced_and_people_are_told_early_if_it_cannot_be(make_
 
         clock.advance(hours=2)
         assert after() == (["d"], 1) and "overdue" in shown(cloud, reservation)["problem"]
+        assert "accelyard_reserved_cards_missing 1.0" in cloud.admin.call("GET", "/metrics").text
         assert told() >= {
             ("reservation.short", None),
             ("reservation.short", reservation["uuid"]),

@@ -27,6 +27,7 @@ from accelyard.model.reservations.records import (
     ReservationState,
 )
 from accelyard.store import hosts, reservations
+from accelyard.store import quotas as quota_store
 from accelyard.store.database import Database, utcnow
 
 MAX_TRIES = 40
@@ -45,7 +46,10 @@ def create(db: Database, caller: Caller, new: NewReservation, placement: bool) -
         raise Forbidden("Only an admin may reserve for another project.")
     if project_id != caller.project_id and not new.new_project:
         db.read(projects.check, caller, project_id)
-    need, zone = new.need, calendar.zone(new.time_zone)
+    zone = calendar.zone(new.time_zone)
+    if any(name.endswith("s") for name in new.need.models):
+        new = replace(new, models=db.read(_in_singular, new.need.models))
+    need = new.need
     wish = Wish(booking=booking_for(new, project_id, zone), count=need.count)
     mover, fixed = Mover(db, placement), set[str]()
     for _ in range(MAX_TRIES):
@@ -83,6 +87,19 @@ def booking_for(new: NewReservation, project_id: str, zone: tzinfo) -> Booking:
     )
 
 
+def _in_singular(conn: Connection, models: tuple[str, ...]) -> tuple[str, ...]:
+    """Read "H100s" as a plural, unless a card has that name, as an L40S does."""
+    kinds = quota_store.kinds_of_card(conn)
+
+    def is_known(name: str) -> bool:
+        return bool(name) and any(kind.is_called(name) for kind in kinds)
+
+    return tuple(
+        name.removesuffix("s") if not is_known(name) and is_known(name[:-1]) else name
+        for name in models
+    )
+
+
 def _was_made(conn: Connection, need: Need, wish: Wish) -> bool:
     """Return whether an earlier call with the same key has made it."""
     if not (earlier := reservations.get(conn, (booking := wish.booking).reservation_uuid)):
@@ -90,6 +107,8 @@ def _was_made(conn: Connection, need: Need, wish: Wish) -> bool:
     length = booking.ends_at - booking.starts_at
     if (earlier.need, earlier.ends_at - earlier.starts_at) != (need, length):
         raise Conflict(f"That key belongs to reservation {earlier.uuid}, which is not the same.")
+    if earlier.ended_at:
+        raise Conflict(f"That key belongs to reservation {earlier.uuid}, which is {earlier.state}.")
     return True
 
 
