@@ -152,6 +152,7 @@ def test_every_answer_has_only_the_fields_that_the_openapi_document_lists(demo):
         "host": [host["name"] for host in demo.every("hosts")],
         "name": [profile["name"] for profile in demo.every("profiles")],
         "claim": [claim["uuid"] for claim in demo.every("claims")],
+        "reservation": [reservation["uuid"] for reservation in demo.every("reservations")],
         "user": [user["name"] for user in demo.every("users")],
     }
     routes = {path for path, methods in document["paths"].items() if "get" in methods}

@@ -3,7 +3,8 @@
 from contextlib import closing
 from datetime import UTC, datetime
 
-from tests.support.cloud import CLAIMS, state_and_reserved
+from accelyard.auth import local
+from tests.support.cloud import CLAIMS, User, state_and_reserved
 from tests.support.receivers import WebhookReceiver
 from tests.support.reservations import (
     PATIENT,
@@ -223,3 +224,43 @@ def test_nova_is_kept_off_from_the_promise_until_the_last_claim_has_left(cloud):
     release(cloud, short)
     assert state_and_reserved(cloud, host) == ("available", 0)
     cloud.boot(host)
+
+
+def test_members_reserve_within_their_quotas_and_see_only_their_own(make_cloud):
+    cloud = make_cloud(alone=True)
+    cloud.add_host(gpus=8)
+
+    def person(name, role="member", project="vision"):
+        write = cloud.service.db.write
+        return User(cloud, write(local.create, None, name, project_id=project, roles=[role]))
+
+    ann, bo, boss, eve = (
+        person("ann"),
+        person("bo"),
+        person("cy", "manager"),
+        person("eve", project="x"),
+    )
+    refusal(reserve(ann), 403)
+    quota = {"project_id": "vision", "cards": 4, "cards_per_user": 2, "longest": "2d"}
+    made(cloud.admin.call("POST", "/api/v1/quotas", quota))
+
+    refusal(reserve(ann, project_id="x"), 403)
+    assert "at most 2d" in refusal(reserve(ann, duration="3d"))
+    anns = made(reserve(ann, 2))
+    assert "quota of ann" in refusal(reserve(ann, 1, start="in 2d"))
+    assert "quota of project vision is 4" in refusal(reserve(boss, 3, start="in 12h"))
+    made(reserve(boss, 4, start="in 4d", duration="9d"))
+    made(reserve(bo, 1))
+
+    # A claim beside the reserved cards may not use the quota that they have been promised.
+    beside = made(claim(bo, 2, "1h"))
+    assert not cards(beside) & cards(anns)
+    assert "3 reserved, and 2 claimed" in refusal(extend(cloud, beside, "2d"))
+
+    path = f"{RESERVATIONS}/{anns['uuid'][:8]}"
+    assert eve.get(RESERVATIONS)["reservations"] == []
+    refusal(eve.call("GET", path), 404)
+    refusal(bo.call("DELETE", path), 403)
+    assert {made(by.call("DELETE", path))["state"] for by in (boss, ann)} == {"deleted"}
+    assert len(ann.get(RESERVATIONS)["reservations"]) == 2
+    assert len(ann.get(f"{RESERVATIONS}?all=true")["reservations"]) == 3

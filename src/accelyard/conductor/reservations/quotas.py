@@ -102,10 +102,10 @@ class _Future:
                 # An overdue claim has no known end.
                 and not (held.expires_at and self._now < held.expires_at <= moment)
             ]
-            total, more = limit.count([*reserved.values(), *claimed]), limit.count(added)
+            total, more = limit.counts([*reserved.values(), *claimed]), limit.counts(added)
             if not limit.allows(total - more, more):
                 raise OverQuota(
                     f"{limit.refusal(0, total)[:-1]} on {spoken(moment)}: "
-                    f"{number(limit.count(reserved.values()))} reserved, and "
-                    f"{number(limit.count(claimed))} claimed beside those."
+                    f"{number(limit.counts(reserved.values()))} reserved, and "
+                    f"{number(limit.counts(claimed))} claimed beside those."
                 )
