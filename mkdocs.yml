@@ -34,6 +34,7 @@ nav:
       - how-to/maintenance.md
       - how-to/failing-cards.md
       - how-to/reset-cards.md
+      - how-to/reshape-cards.md
       - how-to/physical-cards.md
       - how-to/monitor.md
       - how-to/notifications.md

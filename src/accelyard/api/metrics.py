@@ -16,6 +16,7 @@ from accelyard.model.ailing import AilingCard, CardHealth
 from accelyard.model.findings import FindingKind
 from accelyard.model.fleet import HostView
 from accelyard.model.health.faults import Breaker
+from accelyard.model.layouts.records import LayoutState
 from accelyard.model.reservations.records import OPEN as OPEN_RESERVATIONS
 from accelyard.model.tally import tally
 
@@ -115,6 +116,9 @@ def _of_service(now: ServiceMetrics, *, placement: bool) -> Iterator[Metric]:
     yield _gauge("reserved_cards_missing", text, "", {(): sum(r.missing for r in now.reservations)})
     text = "Projects whose claims hold all that one of their quotas allows."
     yield _gauge("projects_at_quota", text, "", {(): now.projects_at_quota})
+    states = (state for state in LayoutState if state is not LayoutState.UNMANAGED)
+    kept: _Rows = {(state,): now.layouts.count(state) for state in states}
+    yield _gauge("layouts", "Cards for which a layout has been asked.", "state", kept)
     undelivered: _Rows = {}
     for receiver, left in now.undelivered.items():
         undelivered |= {(receiver, "sending"): left.retrying, (receiver, "failed"): left.failed}

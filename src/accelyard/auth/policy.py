@@ -59,6 +59,7 @@ _OWN_ACTIONS = {
     "rule:project_manager_api or rule:admin_api": "device:get_all cluster:get_all host:get_all "
     "user:get_all fault:get_all work:get_one event:get_all metrics:get",
     "rule:admin_api": "image:create quota:update host:quarantine "
+    "device:reshape "
     "device:reset device:check host:drain host:label "
     "user:update user:token "
     "breaker:reset doctor:get doctor:fix notification:get_all notification:send",

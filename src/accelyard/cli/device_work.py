@@ -85,7 +85,7 @@ def _raise_failures(failed: list[dict[str, Any]]) -> None:
 
 
 def _upload(client: Client, image: Path) -> str:
-    with image.open("rb") as file, _progress() as update:
+    with image.open("rb") as file, progress() as update:
         sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
         facts = {"name": printable(image.name, 255) or "image", "sha256": sha256, "size": size}
         upload = client.call("POST", "/images", facts)
@@ -98,7 +98,7 @@ def _upload(client: Client, image: Path) -> str:
 
 def _await(client: Client, work: dict[str, Any]) -> dict[str, Any]:
     answered_at = time.monotonic()
-    with _progress() as update:
+    with progress() as update:
         while work["state"] in UNDER_WAY:
             update(work["note"] or "waiting for the host's agent", work["percent"])
             time.sleep(CHECK_S)
@@ -111,7 +111,7 @@ def _await(client: Client, work: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str, int | None], None]]:
+def progress() -> Iterator[Callable[[str, int | None], None]]:
     """Yield a function that shows progress: as a bar on a terminal, else as a line a step."""
     console, last = Console(stderr=True), ""
     text = TextColumn("{task.description}", markup=False)

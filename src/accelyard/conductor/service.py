@@ -26,6 +26,7 @@ from accelyard.conductor.inventory import enrolment, reports
 from accelyard.conductor.inventory.liveness import Liveness
 from accelyard.conductor.inventory.readings import AgentReadings
 from accelyard.conductor.kubernetes_sync import cluster_sync
+from accelyard.conductor.layouts.writes import LayoutWrites
 from accelyard.conductor.notify.notifier import Notifier
 from accelyard.conductor.openstack_sync import nova_devices, nova_events
 from accelyard.conductor.people.writes import UserWrites
@@ -130,6 +131,7 @@ class Conductor:
         self.quotas = QuotaWrites(db)
         self.uploads = UploadWrites(db)
         self.hosts = HostWrites(db, self.periodic_jobs)
+        self.layouts = LayoutWrites(db, self.periodic_jobs)
         self.devices = DeviceWrites(db, self.periodic_jobs)
         self.users = UserWrites(db, self.periodic_jobs)
         self.reservations = Reservations(

@@ -13,6 +13,7 @@ from accelyard.conductor.claims.quotas import QuotaView
 from accelyard.conductor.health import observations, restore, review
 from accelyard.conductor.inventory import devices, drains, enrolment, labels, quarantine
 from accelyard.conductor.inventory.quarantine import Outcome
+from accelyard.conductor.layouts.writes import LayoutWrites
 from accelyard.conductor.people.writes import UserWrites
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.conductor.work import operator_actions, uploads
@@ -214,6 +215,7 @@ class DryRunWrites:
         self.profiles = ProfileWrites(self._db)
         self.hosts = HostWrites(self._db, periodic_jobs)
         self.devices = DeviceWrites(self._db, periodic_jobs)
+        self.layouts = LayoutWrites(self._db, periodic_jobs)
         self.users = UserWrites(self._db, periodic_jobs)
 
     def extend_claim(self, caller: Caller, name: str, duration: str) -> ClaimView:

@@ -10,7 +10,11 @@ from accelyard.model.inventory.device_state import Availability
 _STATES = {"error": "in error", "conflict": "in conflict", "checking": "being checked"}
 _STATES |= {"programming": "being programmed", "cleaning": "being cleaned"}
 _STATES |= {"pending_cleaning": "waiting to be cleaned", "in_use": "in use without a hold"}
-_STATES |= {"resetting": "being reset", "diagnosing": "being diagnosed"}
+_STATES |= {
+    "resetting": "being reset",
+    "diagnosing": "being diagnosed",
+    "reshaping": "being reshaped",
+}
 _CONDITIONS = {"host_quarantined": "Its host is quarantined", "host_silent": "Its host is silent"}
 _CONDITIONS |= {"host_draining": "Its host is draining"}
 _CONDITIONS |= {"fault_warning": "Warning"}

@@ -30,6 +30,7 @@ class FindingKind(StrEnum):
     STALE_CLUSTER = "stale_cluster"
     DAMAGED_DATABASE = "damaged_database"
     WRONG_GUEST = "wrong_guest"
+    LAYOUT_LOST = "layout_lost"
     WITHHELD = "withheld"
     BREAKER_TRIPPED = "breaker_tripped"
     NOT_NOTIFIED = "not_notified"

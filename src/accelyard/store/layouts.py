@@ -76,6 +76,10 @@ def pending(conn: Connection) -> list[LayoutRecord]:
     return _records(conn, _PENDING)
 
 
+def managed(conn: Connection) -> list[LayoutRecord]:
+    return _records(conn, _ALL.where(layouts.c.wanted.is_not(None) | layouts.c.fence.is_not(None)))
+
+
 def on_demand(conn: Connection) -> list[LayoutRecord]:
     return _records(conn, _ALL.where(layouts.c.on_demand))
 

@@ -3,14 +3,16 @@
 import os
 import signal
 from contextlib import closing
+from functools import partial
 
 import pytest
 
-from accelyard.simulation import cards, drives
+from accelyard.simulation import cards, drives, sriov
 from accelyard.simulation.images import gbs
 from tests.support.cloud import Cloud, new_uuid
 from tests.support.fpga import OLD, ask_to_program, shown, trait, upload
 from tests.support.hardware import DRIVE, address, drive_config
+from tests.support.layouts import CARD, NIC_DRIVER, ask, layout
 from tests.support.neighbours import FakeNova
 from tests.support.waiting import free_port, wait_for
 from tests.support.web import Web
@@ -194,3 +196,50 @@ def test_no_dirty_drive_is_bound_after_a_kill_at_any_step(rig, victim):
 
         assert (rig.outcome(holder), any(node.read_bytes())) == ("Bound", False), step
     rig.assert_nova_gets_the_same_events()
+
+
+def test_a_reshape_leaves_a_true_inventory_after_a_kill_of_either_side_at_any_step(rig):
+    host, _ = set_up(rig, NIC_DRIVER, partial(cards.nic, card=cards.XXV710, ports=1))
+
+    def crash_each_side():
+        """The tool stays at its gate through the first two kills, and dies with the third."""
+        wait_for(host.tools.at_gate)
+        rig.crash("server")
+        rig.crash("agent")
+        wait_for(lambda: "is still running" in rig.note())
+        assert rig.device(host)["state"] == "reshaping"
+        rig.crash("host")
+        host.tools.open_gate()
+
+    # A count is changed by two writes: first 0, and then the new one.
+    for count, (step, plans, succeeds) in enumerate(
+        [
+            ("before the agent hears", [], True),
+            ("before the first write", ["gate"], True),
+            ("between the writes", ["work", "gate"], True),
+            ("after the last write", ["work", "work gate"], True),
+            ("during the rollback", ["work", "fail", "gate"], False),
+            ("with the result in hand", ["work", "gate work"], True),
+        ],
+        2,
+    ):
+        before = sriov.count(host.machine, CARD)
+        host.tools.plan("tee", *plans)
+        if step == "before the agent hears":
+            rig.agent.kill()
+        assert ask(rig, host, vfs=count).status_code == 202
+        if step == "before the agent hears":
+            rig.crash("server")
+            rig.start_agent()
+        elif step == "with the result in hand":
+            rig.crash_before_the_result_is_delivered("agent")
+        else:
+            crash_each_side()
+
+        wait_for(lambda: layout(rig, host)["state"] == "applied", seconds=60)
+        shown, device = layout(rig, host), rig.device(host)
+        true_count = count if succeeds else before
+        assert sriov.count(host.machine, CARD) == true_count, step
+        assert shown["current"] == shown["wanted"] == {"vfs": true_count}, step
+        assert (device["state"], device["slots"]) == ("available", true_count), step
+        assert bool(shown["failure"]) != succeeds, step

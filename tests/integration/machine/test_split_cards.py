@@ -5,7 +5,7 @@ import pytest
 from machinelab import capture, mdev_sample, root
 from machinelab.qemu import Hardware
 from tests.integration.machine import agent_only
-from tests.integration.machine.deployment import eventually
+from tests.integration.machine.deployment import HOST, eventually
 from tests.integration.machine.guests import Claim, Guest
 
 PHYSICAL, PARENT = "0000:01:00.0", "0000:02:00.0"
@@ -34,10 +34,11 @@ device_spec = {{"address": "{PARENT}", "mdev_type": "{TYPE}", "max_instances": 2
 [cleaning_CUSTOM_PCI]
 steps = reset
 """
+NO_AUTOPROBE = f"echo 0 > /sys/bus/pci/devices/{PHYSICAL}/sriov_drivers_autoprobe"
 PREPARE = f"""
 modprobe -a mdev vfio
 insmod /root/mtty.ko parent={PARENT}
-echo 0 > /sys/bus/pci/devices/{PHYSICAL}/sriov_drivers_autoprobe
+{NO_AUTOPROBE}
 """
 
 
@@ -122,3 +123,37 @@ def test_a_mediated_device_of_somebody_else_is_left_alone_and_takes_a_place(host
         assert len(mediated(host)[0]) == 2
 
     eventually(lambda: mediated(host) == ([foreign], []))
+
+
+def test_a_count_of_functions_is_changed_by_api_and_restored_after_a_reboot(host):
+    card = f"{HOST}:{PHYSICAL}"
+
+    def functions():
+        return host.machine.run(f"cat /sys/bus/pci/devices/{PHYSICAL}/sriov_numvfs").strip()
+
+    host.accelyard("device", "reshape", card, "--whole")
+    assert functions() == "0"
+    assert "from 0 to 2" in host.attempt("device", "reshape", card, "--vfs", 3).stderr
+    host.accelyard("device", "reshape", card, "--vfs", 1)
+    assert (functions(), host.devices()[FUNCTIONS[0]]["state"]) == ("1", "available")
+
+    claim = Claim(host, "function")
+    with Guest(host.machine, claim.hostdevs()) as running:
+        assert running.output().count("pci 1b36:0010") == 1
+        assert "it has a holder" in host.attempt("device", "reshape", card, "--vfs", 2).stderr
+        claim.release()
+        eventually(lambda: running.uuid in (host.devices()[FUNCTIONS[0]]["reason"] or ""))
+        assert running.uuid in host.attempt("device", "reshape", card, "--vfs", 2).stderr
+        assert functions() == "1"
+    host.accelyard("device", "reshape", card, "--vfs", 2, "--when-idle")
+    assert functions() == "2"
+
+    with Claim(host, "function") as claim:
+        host.machine.reboot()
+        assert functions() == "0"
+        host.machine.run(f"{NO_AUTOPROBE}\nsystemctl start accelyard-agent")
+        (free,) = set(FUNCTIONS) - set(claim.addresses)
+        eventually(lambda: functions() == "2")
+        eventually(lambda: host.api("GET", f"/devices/{card}/layout")["state"] == "applied")
+        host.wait_for_state(free, "available")
+        assert host.devices()[claim.addresses[0]]["state"] == "allocated"

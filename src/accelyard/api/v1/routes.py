@@ -13,6 +13,7 @@ from accelyard.api.v1 import (
     faults,
     fleet,
     history,
+    layouts,
     notifications,
     openapi,
     profiles,
@@ -30,6 +31,7 @@ from accelyard.conductor.claims.quotas import Allowance, QuotaView
 from accelyard.conductor.fleet.capacity import Capacity
 from accelyard.conductor.fleet.devices import Filter
 from accelyard.conductor.health.listing import FaultQuery
+from accelyard.conductor.layouts.listing import LayoutQuery, LayoutView
 from accelyard.conductor.notify.history import NotificationQuery
 from accelyard.conductor.notify.notifier import NewTest
 from accelyard.conductor.reporting.card_report import CardReport
@@ -87,6 +89,17 @@ _TABLE = (
           operation_id="work_reset", query=Mode, gives=schemas.Work, status=202),
     Route("POST", "/devices/{device}/check", work.check, "accelyard:device:check",
           operation_id="work_check", query=Mode, gives=schemas.Work, status=202),
+    Route("GET", "/layouts", layouts.index, _DEVICES,
+          operation_id="layouts_index", query=LayoutQuery, gives=layouts.LayoutPage),
+    Route("GET", "/devices/{device}/layout", layouts.show, _DEVICES,
+          operation_id="layouts_show", gives=LayoutView),
+    Route("PUT", "/devices/{device}/layout", layouts.reshape, "accelyard:device:reshape",
+          operation_id="layouts_reshape", query=Mode,
+          takes=layouts.NewLayout, gives=layouts.LayoutChange, status=202),
+    Route("POST", "/devices/{device}/layout/cancel", layouts.cancel, "accelyard:device:reshape",
+          operation_id="layouts_cancel", query=Mode, gives=layouts.LayoutChange),
+    Route("DELETE", "/devices/{device}/layout", layouts.forget, "accelyard:device:reshape",
+          operation_id="layouts_forget", query=Mode, gives=layouts.LayoutChange),
     Route("GET", "/work/{uuid}", work.show, "accelyard:work:get_one",
           operation_id="work_show", gives=schemas.Work),
     Route("POST", "/images", work.begin_upload, "accelyard:image:create",

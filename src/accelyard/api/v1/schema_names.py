@@ -9,6 +9,7 @@ from accelyard.api.v1 import (
     dry_run,
     faults,
     fleet,
+    layouts,
     lists,
     notifications,
     profiles,
@@ -19,6 +20,7 @@ from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reser
 from accelyard.conductor.claims import quotas as quota_views
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
+from accelyard.conductor.layouts import listing as layout_listing
 from accelyard.conductor.notify import history as notify_history
 from accelyard.conductor.notify import notifier
 from accelyard.conductor.reporting import card_report, events, holds, usage
@@ -42,6 +44,8 @@ from accelyard.model.hardware import mig, parts
 from accelyard.model.health import demo_faults, observations, rules
 from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
+from accelyard.model.layouts import choices, planning
+from accelyard.model.layouts import records as layout_records
 from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
 
@@ -83,6 +87,15 @@ SCHEMA_NAMES: dict[type, str] = {
     device_state.DeviceState: "DeviceState",
     device_state.Platform: "Platform",
     device_view.PartitionView: "DevicePartition",
+    choices.Choice: "LayoutChoice",
+    choices.ChoiceKind: "LayoutChoiceKind",
+    planning.LayoutSpec: "LayoutSpec",
+    layout_listing.LayoutQuery: "LayoutQuery",
+    layout_listing.LayoutView: "LayoutView",
+    layout_records.LayoutState: "LayoutState",
+    layouts.LayoutChange: "LayoutChange",
+    layouts.LayoutPage: "LayoutPage",
+    layouts.NewLayout: "NewLayout",
     layouts_model.CardLayouts: "CardLayouts",
     layouts_model.Layout: "Layout",
     layouts_model.Mode: "PartitionMode",

@@ -8,6 +8,7 @@ import typer
 
 from accelyard.cli import card_report, tables
 from accelyard.cli.batch import Batch, DryRun, Selectors, joined
+from accelyard.cli.commands import layouts
 from accelyard.cli.options import Format, OutputFormat, Reason, ServerState, connect, segment
 from accelyard.cli.output import detail, say, section
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     no_args_is_help=True,
-    help="List, show, report on, quarantine, program, clean and reset devices.",
+    help="List, show, report on, quarantine, program, clean, reset and reshape devices.",
 )
 
 DeviceName = Annotated[
@@ -282,6 +283,10 @@ def check(
     client = connect(state_dir)
     batch = Batch(devices, output, dry_run, selectors, device_names(client))
     _start_work(client, batch, "check", None, output, wait=not no_wait)
+
+
+app.command()(layouts.layouts)
+app.command()(layouts.reshape)
 
 
 def _start_work(

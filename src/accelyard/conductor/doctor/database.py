@@ -11,7 +11,7 @@ from accelyard.model.inventory.handle_availability import HandleAvailability
 from accelyard.model.inventory.records import DeployableStatus, Host, Presence
 from accelyard.model.times import utc
 from accelyard.model.work import WorkState
-from accelyard.store import breaker, claims, clusters, faults, work
+from accelyard.store import breaker, claims, clusters, faults, layouts, work
 from accelyard.store.database import utcnow
 
 
@@ -28,6 +28,7 @@ def examine(context: DoctorContext) -> Iterator[Diagnosis]:
         *_failed_in_clusters(context),
         *_wrong_guests(context),
         *_stuck_work(context),
+        *_lost_layouts(context),
         *_overdue_claims(context),
         *_stale_clusters(context),
     ]
@@ -102,6 +103,8 @@ def _of_offer(offer: DeployableStatus, availability: HandleAvailability) -> Iter
         )
     if offer.fence:
         remedy = f"Run: accelyard device program {name} --image IMAGE"
+        if not offer.programmable:
+            remedy = f"Reshape it again, or repair it and run: accelyard device restore {name}"
         yield Finding(
             kind=FindingKind.DEVICE_ERROR,
             subject=name,
@@ -187,6 +190,18 @@ def _stuck_work(context: DoctorContext) -> Iterator[Finding]:
             remedy = "Start the host's agent, or end what the work is waiting for."
             yield Finding(
                 kind=FindingKind.STUCK_WORK, subject=attempt.subject, problem=problem, remedy=remedy
+            )
+
+
+def _lost_layouts(context: DoctorContext) -> Iterator[Finding]:
+    for record in context.db.read(layouts.pending):
+        if record.lost and (cause := record.note or record.failure) and not record.work_uuid:
+            yield Finding(
+                kind=FindingKind.LAYOUT_LOST,
+                subject=record.name,
+                problem=f"It is {record.card.current}, and should be {record.lost}: {cause}.",
+                remedy="End the cause, ask for another layout, or run: "
+                f"accelyard device reshape {record.name} --forget",
             )
 
 

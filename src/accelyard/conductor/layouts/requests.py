@@ -39,6 +39,8 @@ def ask_for(
     record = card.record
     is_stuck = bool(record.fence or (record.lost and record.failures))
     if layout == record.wanted and not (is_stuck and not (record.requested or card.work)):
+        if when_idle and not record.when_idle:
+            layouts.update(conn, record.id, when_idle=True)
         return False
     planning.check(record.card, layout)
     if layout != record.card.current or record.fence:

@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 from accelyard.conductor.notify import history as notifications
 from accelyard.model.events import Action
 from accelyard.model.findings import DoctorRun
+from accelyard.model.layouts.records import LayoutState
 from accelyard.model.reservations.records import Reservation
-from accelyard.store import doctor_runs, events, hosts, quotas, reservations
+from accelyard.store import doctor_runs, events, hosts, layouts, quotas, reservations
 from accelyard.store.database import utcnow
 from accelyard.store.notify.messages import Undelivered
 
@@ -24,6 +25,8 @@ class ServiceMetrics(NamedTuple):
     projects_at_quota: int
     # By receiver.
     undelivered: dict[str, Undelivered]
+    # The state of each card that has a wanted layout, or is fenced for its layout.
+    layouts: list[LayoutState]
     # Those that are not over.
     reservations: list[Reservation]
 
@@ -44,5 +47,6 @@ def read(conn: Connection) -> ServiceMetrics:
         doctor_run=doctor_runs.last(conn),
         projects_at_quota=quotas.ledger(conn).count_full_projects(),
         undelivered=notifications.undelivered(conn),
+        layouts=[record.state for record in layouts.managed(conn)],
         reservations=reservations.every_open(conn),
     )

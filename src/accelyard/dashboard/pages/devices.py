@@ -14,7 +14,7 @@ from accelyard.conductor.reporting.holds import holds_of_device
 from accelyard.conductor.work import history as work_history
 from accelyard.dashboard import listing
 from accelyard.dashboard.listing import Orders
-from accelyard.dashboard.pages import health, telemetry
+from accelyard.dashboard.pages import health, layouts, telemetry
 from accelyard.dashboard.request import PageRequest
 from accelyard.model.device_view import DeviceView
 from accelyard.model.inventory.device_state import Availability
@@ -101,6 +101,7 @@ def show(request: PageRequest) -> Response:
         charts=telemetry.draw(fetched.span, series),
         places=request.db.read(physical_cards.places_of_device, card.uuid),
         **health.of_card(request, card),
+        **layouts.of_device(request, card),
         holds=holds,
         events=events,
     )
