@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Iterator
 from starlette.responses import Response, StreamingResponse
 
 from accelyard.api.request import ApiRequest, json_response
+from accelyard.conductor.use import access as card_access
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.model.errors import AccelyardError
 from accelyard.model.protocol import Enrolment, Report
@@ -25,6 +26,12 @@ def enrol(request: ApiRequest) -> Response:
 def report(request: ApiRequest) -> Response:
     """Report a host's devices."""
     return json_response(request.conductor.receive(request.agent, request.json(Report)))
+
+
+def access(request: ApiRequest) -> Response:
+    """Say who may open the host's cards."""
+    request.query()
+    return json_response(request.db.read(card_access.of_host, request.agent.id))
 
 
 def poll(request: ApiRequest) -> Response | Awaitable[Response]:

@@ -40,6 +40,7 @@ from accelyard.conductor.reporting.usage import Usage, UsageQuery
 from accelyard.model.allocation.claims import ClaimView, NewClaim
 from accelyard.model.allocation.profiles import NewProfile
 from accelyard.model.allocation.queue_status import Wait
+from accelyard.model.enforcement import Access
 from accelyard.model.findings import DoctorRun
 from accelyard.model.health.demo_faults import NewDemoFault
 from accelyard.model.health.faults import Breaker, FaultView
@@ -202,6 +203,8 @@ _TABLE = (
           operation_id="agents_enrol", takes=Enrolment, status=204),
     Route("POST", "/agent/report", agents.report, AGENT, 8 * MIB,
           operation_id="agents_report", takes=Report, gives=Receipt),
+    Route("GET", "/agent/access", agents.access, AGENT,
+          operation_id="agents_access", gives=Access),
     Route("POST", "/agent/work", agents.poll, AGENT,
           operation_id="agents_poll", takes=Poll, gives=list[Order]),
     Route("POST", "/agent/work/{uuid}/progress", agents.progress, AGENT,
