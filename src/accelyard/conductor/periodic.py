@@ -62,6 +62,7 @@ class JobName(StrEnum):
     SHARED_DEVICES = "shared devices"
     TELEMETRY = "telemetry"
     WAITERS = "waiters"
+    USE = "use"
     WORK = "work"
 
 

@@ -26,6 +26,7 @@ from accelyard.conductor.work.images import Images
 from accelyard.config.clusters import ClusterSettings, read_clusters
 from accelyard.config.files import Config, explained
 from accelyard.config.health import read_health
+from accelyard.config.idle import read_idle
 from accelyard.config.notify import NotifySettings
 from accelyard.config.rpc import read_rpc
 from accelyard.config.settings import ServerSettings
@@ -38,7 +39,7 @@ from accelyard.openstack.placement import Placement
 from accelyard.openstack.web import Web
 from accelyard.server import database as server_database
 from accelyard.server import receivers
-from accelyard.server.jobs import notification_jobs, periodic_jobs
+from accelyard.server.jobs import notification_jobs, periodic_jobs, use_job
 from accelyard.server.simulator import DemoSimulator
 from accelyard.server.tls import Transport, prepare
 from accelyard.store import users
@@ -68,6 +69,7 @@ class Service:
         # Every mistake in the configuration is raised before the database is touched.
         policy = Policy(config)
         health = read_health(config)
+        idle = read_idle(config)
         keystone = _keystone(config) if settings.keystone else None
         placement = Placement(config) if settings.placement else None
         nova = Nova(config) if settings.nova else None
@@ -108,6 +110,7 @@ class Service:
         )
         self.conductor.periodic_jobs.add(
             *periodic_jobs(self.conductor, settings, placement, nova, clusters),
+            use_job(self.db, idle),
             *notification_jobs(self.conductor, notify),
         )
         server_database.watch_for_restores(self.conductor, config, state_dir)

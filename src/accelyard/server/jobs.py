@@ -21,10 +21,12 @@ from accelyard.conductor.periodic import Job, JobName
 from accelyard.conductor.reporting import trends
 from accelyard.conductor.reporting.retention import prune_history
 from accelyard.conductor.service import Conductor
+from accelyard.conductor.use import busy, idle, unclaimed
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.conductor.work import uploads
 from accelyard.config.notify import NotifySettings
 from accelyard.config.settings import ServerSettings
+from accelyard.model.use.idle import IdlePolicy
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
 from accelyard.store.database import Database
@@ -116,6 +118,17 @@ def notification_jobs(conductor: Conductor, settings: NotifySettings) -> Iterato
         digest_interval=timedelta(seconds=settings.digest_interval),
     )
     return conductor.notifier.jobs(pace, timedelta(seconds=settings.claim_reminder))
+
+
+def use_job(db: Database, policy: IdlePolicy) -> Job:
+    """Return the job that compares how cards are used with who holds them."""
+
+    def step(_force: bool) -> None:
+        busy.record(db)
+        idle.review(db, policy)
+        unclaimed.review(db)
+
+    return Job(name=JobName.USE, step=step, interval=20)
 
 
 def _placement_jobs(conductor: Conductor, placement: Placement, audit_s: float) -> Iterator[Job]:
