@@ -1,4 +1,4 @@
-"""/metrics. Only the series of `card_metrics` name a host or a card, and none names a holder."""
+"""/metrics. Only the series of `card_metrics` name a host or a card, and few name a person."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from starlette.responses import Response
 
-from accelyard.api import card_metrics
+from accelyard.api import card_metrics, use_metrics
 from accelyard.api.request import ApiRequest
 from accelyard.conductor.health import breaker
 from accelyard.conductor.reporting import ailing_cards, service_metrics
@@ -45,6 +45,7 @@ def show(request: ApiRequest) -> Response:
         *_of_service(
             request.db.read(service_metrics.read), placement=request.conductor.has_placement
         ),
+        *use_metrics.families(request),
         *request.conductor.bind_seconds.collect(),
     ]
     return Response(generate_latest(_Scrape(families)), media_type=_MEDIA_TYPE)
