@@ -25,7 +25,14 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
-from accelyard.dashboard.pages.sharing import claim_by_need, claims, people, quotas, reservations
+from accelyard.dashboard.pages.sharing import (
+    claim_by_need,
+    claims,
+    people,
+    quotas,
+    reservations,
+    use,
+)
 from accelyard.dashboard.request import PageRequest
 
 PUBLIC = "public"
@@ -88,6 +95,7 @@ ROUTES = (
     Route(_FORM, "health/reset-breaker", health.reset_breaker, rules.RESET_BREAKER),
     Route(_FORM, "faults/{fault}/clear", health.clear, rules.RESTORE),
     Route(_PAGE, "workloads", workloads.index, rules.HOLDS),
+    Route(_PAGE, "workloads/idle", use.show, rules.CLAIMS),
     Route(_PAGE, "workloads/{uuid}", workloads.show, rules.HOLDS, pool=Pool.CHARTS),
     Route(_FORM, "workloads/{uuid}/extend", claims.extend, rules.EXTEND),
     Route(_FORM, "workloads/{uuid}/release", claims.release, rules.RELEASE, pool=Pool.UPSTREAM),
