@@ -5,13 +5,15 @@ READY := .venv/ready
 LAB_PORT_BASE ?= 21000
 KUBERNETES_PORT_BASE ?= 26000
 WORKERS ?= auto
+INSTALL_DIR ?= /opt/accelyard
+COMMAND_DIR ?= /usr/local/bin
 # With SHARE=1, PostgreSQL and MariaDB each take half of the slower tests. See CONTRIBUTING.md.
 SHARING := $(if $(SHARE),--share)
 ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/store/test_releases.py \
   tests/functional/store/test_damage.py tests/functional/reporting/test_usage_events_metrics.py \
   tests/functional/api/test_arqs.py
 
-.PHONY: demo test lint test-peers test-databases test-openstack test-captures test-install
+.PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages chaos test-chaos
 .PHONY: test-machine test-machine-quick test-nova-guest
@@ -20,6 +22,12 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
 demo: $(READY)
 	@exec $(BIN)/accelyard serve --demo --state-dir .demo $(if $(PORT),--port $(PORT))
+
+## Install the command for every user of this machine. Run it as root.
+install:
+	umask 022 && $(PYTHON) -m venv "$(INSTALL_DIR)" && \
+	  "$(INSTALL_DIR)/bin/pip" install -q --disable-pip-version-check -c constraints.txt .
+	ln -sf "$(INSTALL_DIR)/bin/accelyard" "$(COMMAND_DIR)/"
 
 ## The tests that need no server installed and no root.
 test: $(READY)

@@ -27,6 +27,7 @@ nav:
   - Tutorials:
       - First steps: tutorials/first-steps.md
       - tutorials/second-host.md
+      - tutorials/share-a-lab.md
       - tutorials/nova-protocol.md
   - How-to guides:
       - how-to/troubleshooting.md
@@ -38,6 +39,7 @@ nav:
       - how-to/physical-cards.md
       - how-to/monitor.md
       - how-to/notifications.md
+      - how-to/run-programs.md
       - how-to/claims.md
       - how-to/quotas.md
       - how-to/reservations.md
@@ -58,6 +60,7 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/configuration.md
+      - reference/python-client.md
       - reference/api.md
       - reference/policy.md
       - reference/dashboard.md

@@ -41,7 +41,12 @@ class Holding:
     ) -> Answer:
         """Make the claim, and return it once it is active. The caller must release it anyhow."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        self.claim = self._create({**body, "key": body.get("key") or os.urandom(16).hex()})
+        body = {**body, "key": body.get("key") or os.urandom(16).hex()}
+        self.claim = self._create(body)
+        # A repeated call finds its claim so if the server stopped halfway through the first.
+        while self.claim["state"] == "placing" and time.monotonic() < deadline:
+            if self.refresh()["state"] == "failed":
+                self.claim = self._create(body)
         while self.claim["state"] != "active":
             if self.claim["state"] in ENDED:
                 cause = self.claim["reason"] or "it was ended before it had its cards"

@@ -28,14 +28,19 @@ def started(pid: int) -> int | None:
     return None if has_ended else int(fields[19])
 
 
+def is_stopped(pid: int) -> bool:
+    return _status(pid)[:1] == [b"T"]
+
+
 def every() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
-def descendants(ancestor: int) -> list[int]:
+def descendants(ancestor: int, without: frozenset[int] = frozenset()) -> list[int]:
+    """List a process's descendants, leaving out those in `without` and theirs."""
     children: dict[int, list[int]] = {}
     for pid in every():
-        if fields := _status(pid):
+        if pid not in without and (fields := _status(pid)):
             children.setdefault(int(fields[1]), []).append(pid)
     family = children.pop(ancestor, [])
     for pid in family:

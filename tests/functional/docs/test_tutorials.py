@@ -5,6 +5,7 @@ simulated cards. Every server stays on loopback, so the second lesson runs witho
 tests/functional/auth/test_tls.py covers.
 """
 
+import grp
 import os
 import re
 import shutil
@@ -15,12 +16,18 @@ from accelyard.simulation.machine import L40S, T4, Machine
 from accelyard.simulation.tools import Toolbox
 from tests.support.commands import PROGRAM
 from tests.support.manual import REPOSITORY, pattern_of, steps
+from tests.support.people import socket_file
 from tests.support.waiting import free_port
 
 LESSONS = ("first-steps", "second-host", "nova-protocol")
+LAB = REPOSITORY / "docs/tutorials/share-a-lab.md"
 CARDS = {"gpu1": {"0000:3b:00.0": T4, "0000:af:00.0": T4}, "gpu2": {"0000:17:00.0": L40S}}
 # The commands that the lessons expect to fail, with their exit codes.
-FAILING = {"accelyard doctor": 1, "accelyard claim create gpu --host gpu2": 5}
+FAILING = {
+    "accelyard doctor": 1,
+    "accelyard claim create gpu --host gpu2": 5,
+    "accelyard run --min-memory 200G -- python3 train.py": 5,
+}
 
 
 class Reader:
@@ -37,8 +44,10 @@ class Reader:
             Toolbox(machine.root).install()
             (folder / host / ".venv").symlink_to(PROGRAM.parents[1])
         (folder / "terminal").touch()
-        state = folder / "gpu1/.demo"
-        self._demo = commands.start("serve", "--demo", "--port", 0, "--state-dir", state)
+
+    def start_demo(self):
+        state = self._folder / "gpu1/.demo"
+        self._demo = self._commands.start("serve", "--demo", "--port", 0, "--state-dir", state)
         self._demo.wait_for_line("Try this")
 
     def follow(self, step):
@@ -54,7 +63,7 @@ class Reader:
             shutil.copy(self._folder / "gpu1" / source, self._folder / host)
         elif daemon := re.search(r"accelyard (serve|agent)\b", command):
             self._start(host, daemon[1], command, shown)
-        elif "pip install" not in command:
+        elif not re.search("(pip|make) install", command):
             output = self._run(host, command)
             assert re.fullmatch(shown, output) or not step.shown, f"{command}\n{output}"
             assert '"faultstring"' not in output, f"{command}\n{output}"
@@ -90,6 +99,21 @@ class Reader:
         return re.sub(r"//(gpu1|127\.0\.0\.1):6666", f"//127.0.0.1:{self._port}", text)
 
 
+class LabReader(Reader):
+    """Has the command installed, and plays the students' group with its own."""
+
+    def __init__(self, commands, folder, socket):
+        super().__init__(commands, folder)
+        self._socket = socket
+
+    def _on_host(self, host, command):
+        command = command.replace("OS_API__HOST_IP=:: ", "")
+        command = command.replace("students", grp.getgrgid(os.getegid()).gr_name)
+        command = command.replace(" agent ", f" agent --root {self._folder / host}/root ")
+        settings = f'PATH={PROGRAM.parent}:"$PATH" ACCELYARD_SOCKET={self._socket}.{host}'
+        return super()._on_host(host, f"export {settings}\n{command}")
+
+
 def _any_port(pattern):
     return re.sub(r":\d{4,5}", r":\\d+", pattern)
 
@@ -98,11 +122,22 @@ def test_the_readme_and_the_tutorials_work_in_order(commands, tmp_path, monkeypa
     for name in [name for name in os.environ if name.startswith("ACCELYARD_")]:
         monkeypatch.delenv(name)
     lessons = [REPOSITORY / f"docs/tutorials/{name}.md" for name in LESSONS]
-    assert set(lessons) == set((REPOSITORY / "docs/tutorials").iterdir())
+    assert {*lessons, LAB} == set((REPOSITORY / "docs/tutorials").iterdir())
     reader = Reader(commands, tmp_path)
+    reader.start_demo()
 
     for page in (REPOSITORY / "README.md", *lessons):
         page_steps = list(steps(page))
         assert page_steps, page
         for step in page_steps:
+            reader.follow(step)
+
+
+def test_five_commands_lead_from_bare_hosts_to_a_students_first_run(commands, tmp_path):
+    lesson = list(steps(LAB))
+    assert [" run " in step.command for step in lesson].index(True) <= 5
+
+    with socket_file() as socket:
+        reader = LabReader(commands, tmp_path, socket)
+        for step in lesson:
             reader.follow(step)

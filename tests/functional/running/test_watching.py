@@ -11,6 +11,7 @@ from accelyard.model.protocol import Report
 from accelyard.model.work import Poll
 from accelyard.store import tables
 from tests.support.cloud import CLAIMS
+from tests.support.commands import PROGRAM
 from tests.support.waiting import wait_for
 
 
@@ -56,6 +57,14 @@ def test_a_program_that_leaves_a_process_behind_leaves_it_the_cards(lab):
     os.kill(int(worker), signal.SIGKILL)
     wait_for(lambda: has_news(lab))
     assert lab.states() == ["released"]
+
+
+def test_a_process_that_the_shell_started_is_none_of_the_programs(lab):
+    script = f"sleep 100 >&- 2>&- & exec {PROGRAM} run -- true"
+
+    code, _, errors = lab.run(program=("sh", "-c", script))
+
+    assert (code, "left processes" in errors, lab.states()) == (0, False, ["released"])
 
 
 def test_a_waiter_that_is_killed_leaves_the_queue_and_its_program_never_starts(lab):

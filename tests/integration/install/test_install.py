@@ -51,6 +51,11 @@ def test_the_demo_runs_from_a_wheel(commands, tmp_path):
 
 def test_an_install_from_git_runs_the_demo_and_takes_the_example_driver(commands, tmp_path):
     programs = install_and_serve_the_demo(commands, tmp_path, GIT_URL)
+    # The lab's tutorial begins so. Over this install, it has no dependency left to fetch.
+    run("git", "clone", REPOSITORY, clone := tmp_path / "clone")
+    folders = (f"INSTALL_DIR={programs.parent}", f"COMMAND_DIR={tmp_path}")
+    run("make", "-C", clone, "install", f"PYTHON={sys.executable}", *folders)
+    assert run(tmp_path / "accelyard", "--version").startswith("accelyard ")
     example = REPOSITORY / "examples/acme-driver"
     run(programs / "pip", *INSTALL, example, "pytest")
     Machine(tmp_path / "root").plug("0000:3b:00.0", Card("1abc", "0001", "1200"))
@@ -73,5 +78,5 @@ def test_make_demo_runs_in_a_fresh_clone(commands, tmp_path):
     assert_serves_the_demo(server, clone / ".demo")
     script = re.findall(r"```sh\n(.*?)```", (clone / "README.md").read_text(), re.DOTALL)[1]
     done = subprocess.run(["bash", "-euc", script], cwd=clone, capture_output=True, text=True)
-    assert "export CUDA_VISIBLE_DEVICES=GPU-" in done.stdout, done.stderr
+    assert re.search(r"^GPU-\S+,GPU-\S+$", done.stdout, re.MULTILINE), done.stderr
     assert done.returncode == 0, done.stderr

@@ -62,6 +62,7 @@ class Child:
         # As `subprocess` gives it: negative for a signal. None while the program runs.
         self.code: int | None = None
         self._was_asked_to_stop = False
+        self._others = _inherited_children()
         reader, self._go = os.pipe()
         self.pid = os.fork()
         if not self.pid:
@@ -100,17 +101,23 @@ class Child:
 
     def signal_all(self, *numbers: int) -> None:
         """Signal the program and all that it has started."""
-        for pid in processes.descendants(os.getpid()):
+        for pid in self._family():
             for number in numbers:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, number)
 
+    def _family(self) -> list[int]:
+        return processes.descendants(os.getpid(), self._others)
+
     def _has_had(self, received: signal.struct_siginfo) -> bool:
         """Tell whether the program got this signal too, or sent it. It must not get it twice."""
+        if received.si_signo == signal.SIGCONT:
+            # If it is stopped again already, then so are we about to be.
+            return not processes.is_stopped(self.pid) or bool(signal.sigpending() & {*_STOPS})
         if received.si_code <= 0:  # A process sent it.
-            return received.si_pid in processes.descendants(os.getpid())
+            return received.si_pid in self._family()
         # When a terminal hangs up, the kernel tells only the leader of its session.
-        if received.si_signo in (signal.SIGHUP, signal.SIGCONT) and os.getsid(0) == os.getpid():
+        if received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid():
             return False
         return os.getpgid(self.pid) == os.getpgrp()
 
@@ -121,7 +128,7 @@ class Child:
             except ChildProcessError:
                 return False
             if not pid:
-                return True
+                return self.code is None or not self._others or bool(self._family())
             if pid == self.pid and os.WIFSTOPPED(status):
                 self._stop_too(os.WSTOPSIG(status))
             elif pid == self.pid:
@@ -150,6 +157,15 @@ def end_as(code: int) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
         signal.raise_signal(-code)
     os._exit(128 - code if code < 0 else code)
+
+
+def _inherited_children() -> frozenset[int]:
+    """Return the processes that the shell has left us, such as the `tee` of `2> >(tee log)`."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return frozenset()
+    return frozenset(processes.descendants(os.getpid()))
 
 
 def _become(command: Sequence[str], reader: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 
 TYPE_CHECKING = False
@@ -16,7 +17,8 @@ WARN_BEFORE_S = 300
 def say(text: str) -> None:
     """Write a line. A terminal that has gone is no reason to leave the program."""
     with suppress(OSError):
-        os.write(2, f"accelyard: {text}\n".encode(errors="backslashreplace"))
+        if sys.stderr:  # If it was closed, another file may have its number by now.
+            os.write(2, f"accelyard: {text}\n".encode(errors="backslashreplace"))
 
 
 def waiting(claim: dict[str, Any]) -> str | None:

@@ -58,13 +58,13 @@ def run(
         "program": processes.describe(os.getpid(), program.pid, here=True),
     }
     try:
-        _start(program, holding, body, as_json=as_json)
+        try:
+            _start(program, holding, body, as_json=as_json)
+        except (AccelyardError, _Interrupted):
+            _release(holding)
+            raise
     except _Interrupted as interrupted:
-        _release(holding)
         child.end_as(-interrupted.number)
-    except AccelyardError:
-        _release(holding)
-        raise
     _attend(program, holding, grace)
     if program.attend_for(LINGER_S):
         say(

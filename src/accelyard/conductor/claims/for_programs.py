@@ -4,17 +4,21 @@ A machine is known by its kernel's boot id. So the demo's simulated hosts, whose
 one machine, are all that machine.
 """
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from accelyard.conductor.allocation import profiles
 from accelyard.conductor.claims.create import ClaimCreator
 from accelyard.conductor.claims.scheduler import HOSTS_NAMED, NeverFits, NoCapacity
-from accelyard.model.allocation.claims import ClaimView, NewClaim
+from accelyard.model.allocation.claims import ClaimView, NewClaim, expiry
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.programs import Program
+from accelyard.model.reservations.drawing import Tenure
 from accelyard.store import programs
-from accelyard.store.database import Database
+from accelyard.store.database import Database, utcnow
+from accelyard.store.queue import waiters
 
 
 def create(
@@ -26,7 +30,7 @@ def create(
     if program.here and not caller.host:
         new = replace(new, host=_own_host(db, creator, new, program))
     try:
-        claim = creator.create(caller, token, new)
+        claim = _at_once(db, creator, caller, token, new) or creator.create(caller, token, new)
     except NoCapacity as error:
         if new.host and not isinstance(error, NeverFits):
             others = [name for name in _with_room(db, creator, new) if name != new.host]
@@ -38,6 +42,26 @@ def create(
     if db.read(programs.of_claim, claim.uuid) != program:
         raise Conflict(f"That key belongs to the claim {claim.uuid}, which another process made.")
     return claim
+
+
+def _at_once(
+    db: Database, creator: ClaimCreator, caller: Caller, token: str, new: NewClaim
+) -> ClaimView | None:
+    """Take free cards without joining an empty queue, which takes less than half the time.
+
+    The look beforehand keeps a claim that must wait from being recorded as refused.
+    """
+    if not (new.queue and (need := new.need)) or db.read(waiters.any_wait):
+        return None
+    project_id, now = (new.project_id or caller.project_id).strip(), utcnow()
+    scheduler = creator.scheduler(need, new.host, new.selector)
+    end = expiry(now, new.duration) if new.duration else None
+    scheduler.tenure = Tenure(project_id=project_id, start=now, end=end)
+    with suppress(Conflict):
+        scheduler.keep_within_quotas(project_id, caller.user_id)
+        if scheduler.best({}):
+            return creator.create(caller, token, replace(new, queue=False, attended=False))
+    return None
 
 
 def _own_host(db: Database, creator: ClaimCreator, new: NewClaim, program: Program) -> str | None:

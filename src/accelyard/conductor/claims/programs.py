@@ -14,7 +14,7 @@ from accelyard.model.allocation.claims import NewClaim
 from accelyard.model.programs import Program, ProgramFates
 from accelyard.model.protocol import Report
 from accelyard.store import programs
-from accelyard.store.database import Database
+from accelyard.store.database import Database, utcnow
 
 # Telling the agent costs it a report, which a program that ends sooner is spared.
 TELL_AFTER = timedelta(seconds=2)
@@ -37,7 +37,8 @@ def take_report(db: Database, host_id: int, report: Report) -> tuple[dict[str, P
     if (seen := report.inventory) and db.read(programs.machine_of, host_id) != seen.runs_on:
         db.write(programs.set_machine, host_id, seen.runs_on)
     watched, fates = db.read(programs.watched_by, host_id), report.programs or ProgramFates()
-    if told := watched.keys() & set(report.checks or ()):
+    untold = db.read(programs.untold, host_id, utcnow()) if watched and report.checks else []
+    if told := set(untold).intersection(report.checks or ()):
         db.write(programs.mark_told, told)
     ended = []
     for uuids, reason in (
