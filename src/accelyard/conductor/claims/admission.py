@@ -78,7 +78,7 @@ def _check_quotas(conn: Connection, claim: Claim) -> None:
 def _check_still_suitable(
     conn: Connection, claim: Claim, cards: Sequence[DeployableStatus]
 ) -> None:
-    if claim.asked_selector:
+    if claim.asked_selector and not cards[0].is_shared:
         host = hosts.get(conn, cards[0].host_id)
         if not labels.selector(claim.asked_selector).matches(host.labels or {}):
             raise BindFailed(f"The labels of {host.name} have changed since it was chosen.")

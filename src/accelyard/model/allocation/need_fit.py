@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from accelyard.model.allocation import capacity
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.needs import CardFacts, Need, facts_of
@@ -28,7 +30,7 @@ def pools(need: Need, host: Host) -> list[list[DeployableCapacity]]:
     by_kind = defaultdict(list)
     for card in host:
         if need.meets(facts := facts_of(card.offer)) and card.state not in _GONE:
-            by_kind[need.kind_of(facts)].append(card)
+            by_kind[need.kind_of(facts)].extend(_slots(card) if card.offer.is_shared else [card])
     return list(by_kind.values())
 
 
@@ -84,6 +86,11 @@ def why_not_now(need: Need, fleet: Iterable[tuple[Host, int]]) -> list[str]:
             best = max(large, key=lambda pool: sum(card.free for card in pool))
             reasons[capacity.use_of(best)] += alike
     return capacity.summary(reasons)
+
+
+def _slots(device: DeployableCapacity) -> list[DeployableCapacity]:
+    """Return a shared device once for each of its slots, since each counts as a card."""
+    return [replace(device, free=int(slot < device.free)) for slot in range(device.offer.total)]
 
 
 def _choices(need: Need, host: Host, permitted: Permitted) -> Iterator[list[DeployableCapacity]]:
