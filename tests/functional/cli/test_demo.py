@@ -164,7 +164,8 @@ def test_every_answer_has_only_the_fields_that_the_openapi_document_lists(demo):
         paths = [route.replace(part[0], value) for value in real[part[1]]] if part else [route]
         assert paths, route
         for path in paths:
-            query = {"limit": 1000} if "limit" in str(document["paths"][route]["get"]) else {}
+            parameters = document["paths"][route]["get"].get("parameters", ())
+            query = {"limit": 1000} if any(p["name"] == "limit" for p in parameters) else {}
             assert mismatches(document, route, demo.call("GET", path, **query)) == [], path
 
 
