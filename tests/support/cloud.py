@@ -11,6 +11,7 @@ import requests
 import sqlalchemy as sa
 
 from accelyard.agent.discovery import Discovery
+from accelyard.agent.enforcement.enforcer import start_enforcing
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent
 from accelyard.agent.worker import Worker
@@ -90,7 +91,7 @@ class Host:
         self.start_agent(config)
         cloud.hosts[name] = self
 
-    def start_agent(self, config=None):
+    def start_agent(self, config=None, kernel=None):
         file = self.folder / "agent.conf"
         if config is not None:
             named = "" if "enabled_drivers" in config else "enabled_drivers = nvidia_gpu_driver"
@@ -103,7 +104,10 @@ class Host:
             enrolment_token=lambda: self._cloud.join_token,
         )
         self.discovery = Discovery(AgentSettings.read(loaded), loaded, self.machine.root)
-        self.agent = Agent(self.discovery, self.link.send)
+        enforcer = start_enforcing(
+            self.discovery.settings, self.machine.root, self.folder, self.link.access, kernel
+        )
+        self.agent = Agent(self.discovery, self.link.send, enforcer=enforcer)
         self._worker = Worker(
             self.discovery, self.link, self.agent.report, self.folder, self._cloud.closing
         )

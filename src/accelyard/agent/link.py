@@ -14,6 +14,7 @@ from accelyard.agent.sharing.local_socket import Answer, Call
 from accelyard.client.channel import Channel
 from accelyard.config.secret_files import AUTHORITY_FILE, read_secret, write_secret
 from accelyard.model.credentials import hash_secret, new_secret
+from accelyard.model.enforcement import ACCESS_PATH, Access
 from accelyard.model.errors import (
     AccelyardError,
     CardsDiffer,
@@ -103,6 +104,10 @@ class HttpLink:
         """Wait for orders. Only the header is read of one whose kind of work is unknown."""
         answer = self._post(POLL_PATH, self._credential, poll)
         return [self._order(bytes(raw)) for raw in self._decode(answer, list[msgspec.Raw])]
+
+    def access(self) -> Access:
+        with self._call("GET", ACCESS_PATH, self._credential) as answer:
+            return self._decode(answer.content, Access)
 
     def progress(self, attempt: str, progress: Progress) -> ProgressReply:
         path = f"{POLL_PATH}/{attempt}/progress"

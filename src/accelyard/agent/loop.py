@@ -11,6 +11,7 @@ from tenacity import RetryCallState, retry_if_exception_type
 
 from accelyard.agent import backoff
 from accelyard.agent.discovery import Discovery
+from accelyard.agent.enforcement.enforcer import Enforcer
 from accelyard.agent.health.drive_warnings import DriveWarnings
 from accelyard.agent.health.monitor import Monitor
 from accelyard.agent.sharing.programs import ProgramWatch
@@ -37,7 +38,13 @@ DRIVES_S = 2
 class Agent:
     """Sends the host's reports, one at a time."""
 
-    def __init__(self, discovery: Discovery, send: Callable[[Report], Receipt]) -> None:
+    def __init__(
+        self,
+        discovery: Discovery,
+        send: Callable[[Report], Receipt],
+        enforcer: Enforcer | None = None,
+    ) -> None:
+        self._enforcer = enforcer
         self._discovery = discovery
         self._send = send
         self._digest: str | None = None
@@ -82,8 +89,11 @@ class Agent:
         """
         began = time.thread_time()
         seen = set(self._discovery.users())
+        rules_changed = self._enforcer is not None and self._enforcer.follow_nodes()
         cost = time.thread_time() - began
-        if self._reported_open is not None and seen not in (self._seen_open, self._reported_open):
+        if rules_changed:
+            self.report()
+        elif self._reported_open is not None and seen not in (self._seen_open, self._reported_open):
             self.report()
             # A pass may judge a card differently, and that must not cause report after report.
             self._seen_open = seen
@@ -112,7 +122,12 @@ class Agent:
 
     def _report(self, checks: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Send one report, and return whether the host changed and which checks are still due."""
+        if self._enforcer:
+            self._enforcer.before_pass(must_be_fresh=bool(checks))
         result = self._discovery.discover()
+        if self._enforcer:
+            status = self._enforcer.after_pass(result.inventory)
+            result = result._replace(inventory=replace(result.inventory, enforcement=status))
         inventory = replace(result.inventory, runs_on=boot_id())
         readings, digest = result.readings, inventory.digest()
         # An empty set of readings is sent once, so that the last ones are dropped.

@@ -7,11 +7,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from accelyard.agent.discovery import Discovery, own_fqdn
+from accelyard.agent.enforcement.enforcer import Enforcer, start_enforcing
 from accelyard.agent.loop import FAULTS_S, Agent, keep_reporting_faults, start_watching
 from accelyard.agent.worker import Worker
 from accelyard.api.long_poll import SCAN_S
 from accelyard.conductor.inventory import enrolment
 from accelyard.conductor.service import Conductor
+from accelyard.conductor.use import access
 from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
@@ -57,7 +59,9 @@ class EmbeddedAgents:
         self._state_dir = state_dir
         self._hosts = hosts
         self._agents = {
-            name: Agent(discovery, partial(conductor.receive_local, name))
+            name: Agent(
+                discovery, partial(conductor.receive_local, name), enforcer=self._enforcer(name)
+            )
             for name, discovery in hosts.items()
         }
         # The workers by host id. A host gets its worker after its first report.
@@ -97,6 +101,19 @@ class EmbeddedAgents:
                         worker.take(db.read(work_lifecycle.new_orders, host_id, known))
             except AccelyardError:  # The database is unavailable, which it has logged already.
                 self._stop.wait(1)
+
+    def _enforcer(self, name: str) -> Enforcer | None:
+        discovery, conductor = self._hosts[name], self._conductor
+        if (root := discovery.context.root) != Path("/"):  # A simulated host has no kernel.
+            return None
+        return start_enforcing(
+            discovery.settings,
+            root,
+            self._state_dir,
+            lambda: conductor.db.read(
+                access.of_host, enrolment.identify_local(conductor.db, name).id
+            ),
+        )
 
     def _add_worker(self, name: str) -> None:
         host_id = enrolment.identify_local(self._conductor.db, name).id

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelyard.agent.discovery import Discovery, own_fqdn
+from accelyard.agent.enforcement.enforcer import enforce_as_saved, start_enforcing
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent, keep_reporting, keep_reporting_faults, start_watching
 from accelyard.agent.sharing import local_socket
@@ -45,7 +46,8 @@ def run(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     LOG.info("Reporting as %s, every %d s.", settings.host, interval)
-    agent = Agent(discovery, link.send)
+    enforcer = start_enforcing(settings, root.absolute(), folder, link.access)
+    agent = Agent(discovery, link.send, enforcer=enforcer)
     worker = Worker(discovery, link, agent.report, folder, stop)
     poller = threading.Thread(target=keep_polling, args=(worker, link.poll, stop), daemon=True)
 
@@ -61,6 +63,12 @@ def run(
     path = socket_path(root.absolute()) if settings.local_socket else None
     with closing(link), local_socket.serving(path, link.forward):
         keep_reporting(report, interval, stop)
+
+
+def enforce_only(config_files: list[Path], state_dir: Path | None, root: Path) -> None:
+    config = read_config(config_files)
+    logs.set_up(config, "agent")
+    enforce_as_saved(AgentSettings.read(config), root.absolute(), state_folder(config, state_dir))
 
 
 def connect(
