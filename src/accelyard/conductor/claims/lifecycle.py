@@ -20,6 +20,7 @@ from accelyard.model.programs import SILENT_AFTER_S
 from accelyard.model.times import spoken, utc
 from accelyard.store import bookings, claims, current_holds, events, holds, hosts, programs
 from accelyard.store.database import Database, utcnow
+from accelyard.store.use import idle
 
 MIN_PREFIX = 6
 # No server that is still running takes this long to choose a host.
@@ -78,6 +79,8 @@ def page(
 
 def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
     cards, now = claims.cards(conn, [claim.uuid for claim in claim_rows]), utcnow()
+    active = [claim.uuid for claim in claim_rows if claim.state == ClaimState.ACTIVE]
+    marks = idle.marks(conn, active) if active else {}
     drains = hosts.drains(conn, {claim.host_name for claim in claim_rows if claim.host_name})
     places = waiting.places_of(conn, claim_rows)
     holding = [claim for claim in claim_rows if claim.state in HOLDING]
@@ -108,6 +111,8 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
             release_on_expiry=claim.release_on_expiry,
             ended_at=utc(claim.ended_at),
             cards=cards[claim.uuid],
+            idle_since=utc(marks[claim.uuid].since) if claim.uuid in marks else None,
+            idle_ends_at=utc(marks[claim.uuid].ends_at) if claim.uuid in marks else None,
             card_failed=any(card.failure for card in cards[claim.uuid]),
             leave_by=utc(leave_by.get(claim.uuid)),
             drain=drains.get(claim.host_name or "") if claim.state in HOLDING else None,

@@ -170,6 +170,10 @@ class ClaimView(Struct, frozen=True):
     card_failed: bool = False
     # Set while it holds cards on a host that is being drained.
     drain: Drain | None = None
+    # Set once its cards have been idle for long enough; and when it will be ended for that, if the
+    # operator has turned that on.
+    idle_since: datetime | None = None
+    idle_ends_at: datetime | None = None
     # From then one of its cards is reserved for another project.
     leave_by: datetime | None = None
     need: Need | None = None
