@@ -255,7 +255,7 @@ def test_members_reserve_within_their_quotas_and_see_only_their_own(make_cloud):
     # A claim beside the reserved cards may not use the quota that they have been promised.
     beside = made(claim(bo, 2, "1h"))
     assert not cards(beside) & cards(anns)
-    assert "3 reserved, and 2 claimed" in refusal(extend(cloud, beside, "2d"))
+    assert "3 reserved, and 2 claimed" in refusal(extend(cloud, beside, "36h"))
 
     path = f"{RESERVATIONS}/{anns['uuid'][:8]}"
     assert eve.get(RESERVATIONS)["reservations"] == []

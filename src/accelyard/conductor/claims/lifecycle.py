@@ -150,9 +150,9 @@ def extend(
     waiting.check_extension(conn, claim, until)
     devices = {card.device_uuid for card in claims.cards(conn, [claim.uuid])[claim.uuid]}
     until = reserved.capped(conn, claim, devices, until, at_once=not may_move)
-    reserved_quotas.check_claim(conn, claim, until)
     admission.check_extension(conn, claim, until)
     claims.update(conn, claim, expires_at=until)
+    reserved_quotas.check_claim(conn, claim, until)
     events.record(
         conn, caller, Action.CLAIM_EXTEND, claim.uuid, f"until {utc(until)}", claim.project_id
     )
