@@ -2,7 +2,7 @@
 
 import json
 
-from accelyard.simulation import cards, mediated, mig, processes, sriov
+from accelyard.simulation import cards, compute_partitions, mediated, mig, processes, sriov
 from accelyard.simulation.machine import H100, L40S, T4
 from tests.support.cloud import CLAIMS
 from tests.support.hardware import VGPU, address
@@ -33,7 +33,7 @@ def test_mig_instances_change_beside_one_that_is_in_use_and_outlive_a_reboot(clo
     assert reshape(cloud, host, mig=[HALF, HALF.upper()])["state"] == "applied"
     assert on_card(host) == [(HALF, 0), (HALF, 4)]
     held = claim(cloud, HALF)
-    (gpu := mig.Gpu(host.machine, CARD)).save()
+    gpu = mig.Gpu(host.machine, CARD)
     page = Visitor(cloud.url, token=cloud.token("admin")).read(f"devices/a:{CARD}")
     (kept,) = (made for made in gpu.state.instances if f"slot {made.start}, held" in page.html)
     program = processes.start(host.machine, CARD, nodes=gpu.nodes(kept))
@@ -124,6 +124,13 @@ def test_mi300_modes_are_set_by_selector_and_from_the_cards_page(make_cloud, com
     listed = json.loads(commands.output("device", "layouts", "--format", "json"))
     assert [card["current_name"] for card in listed] == ["CPX", "CPX", "whole", "whole"]
     assert cloud.device(first)["slots"] == 4
+
+    # A reload of the driver loses the mode, with no reboot.
+    compute_partitions.set_mode(first.machine, CARD, "SPX")
+    first.report()
+    assert cloud.device(first)["state"] == "reshaping"
+    first.work()
+    assert (cloud.device(first)["state"], cloud.device(first)["slots"]) == ("available", 4)
 
     # These partitions share a UUID, so a claim names one by its place among the host's GPUs.
     claim(cloud, "CPX")

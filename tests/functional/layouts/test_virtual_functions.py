@@ -8,6 +8,7 @@ from tests.support.cloud import new_uuid, operations
 from tests.support.hardware import address
 from tests.support.layouts import CARD, ask, layout, nic_host, path, reboot, refusal, reshape
 from tests.support.openapi import mismatches
+from tests.support.plugins import ACME, install_plugins
 from tests.support.receivers import WebhookReceiver
 
 FIRST, SECOND = address(1, 4), address(1, 5)
@@ -161,6 +162,9 @@ def test_a_failure_is_rolled_back_or_else_fences_the_card(make_cloud, clock):
     assert cloud.admin.call("POST", f"/api/v1/devices/a:{CARD}/restore", {}).status_code == 200
     host.work()
     assert (layout(cloud, host)["state"], on_offer(cloud, CARD)) == ("drifted", [CARD])
+    findings = cloud.admin.get("/api/v1/doctor")["findings"]
+    assert [finding["kind"] for finding in findings] == ["layout_lost"]
+    assert 'accelyard_layouts{state="drifted"} 1.0' in cloud.admin.call("GET", "/metrics").text
     clock.advance(seconds=61)
     host.report()
     cloud.settle()
@@ -194,3 +198,33 @@ def test_functions_that_are_devices_of_their_own_change_together(cloud):
     assert ask(cloud, host, FIRST, whole=True).status_code == 202
     host.work()
     assert states() == {CARD: "available"}
+
+
+def test_a_reserved_card_keeps_its_layout_until_the_reservation_is_gone(cloud):
+    host = nic_host(cloud)
+    wanted = {"project_id": "alpha", "count": 1, "start": "now", "duration": "4h"}
+    made = cloud.admin.call("POST", "/api/v1/reservations", wanted | {"models": ["XXV710"]})
+    assert made.status_code == 201, made.text
+    uuid = made.json()["uuid"]
+
+    assert f"reservation {uuid} has it until" in refusal(ask(cloud, host, vfs=2))[1]
+    assert reshape(cloud, host, vfs=2, when_idle=True)["state"] == "waiting"
+    cloud.settle()
+    assert cloud.device(host)["state"] == "available"
+
+    assert cloud.admin.call("DELETE", f"/api/v1/reservations/{uuid}").ok
+    cloud.settle()
+    host.work()
+    assert layout(cloud, host)["current"] == {"vfs": 2}
+
+
+def test_a_plugin_in_its_own_process_reshapes_its_card(cloud, tmp_path, monkeypatch):
+    install_plugins(tmp_path, monkeypatch)
+    host = cloud.add_host(config="enabled_drivers = two_modes")
+    host.machine.plug(CARD, ACME, mode="single")
+    host.report()
+
+    shown = reshape(cloud, host, compute_partition="DUAL")
+
+    assert (shown["state"], shown["current"]) == ("applied", {"compute_partition": "dual"})
+    assert (host.machine.folder(CARD) / "mode").read_text() == "dual"

@@ -202,13 +202,13 @@ def test_a_reshape_leaves_a_true_inventory_after_a_kill_of_either_side_at_any_st
     host, _ = set_up(rig, NIC_DRIVER, partial(cards.nic, card=cards.XXV710, ports=1))
 
     def crash_each_side():
-        """The tool stays at its gate through the first two kills, and dies with the third."""
-        wait_for(host.tools.at_gate)
+        """The tool stays at its gate while the server and the agent die, and then dies too."""
+        tool = wait_for(host.tools.at_gate)
         rig.crash("server")
         rig.crash("agent")
         wait_for(lambda: "is still running" in rig.note())
         assert rig.device(host)["state"] == "reshaping"
-        rig.crash("host")
+        os.kill(tool, signal.SIGKILL)
         host.tools.open_gate()
 
     # A count is changed by two writes: first 0, and then the new one.

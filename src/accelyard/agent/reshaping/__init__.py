@@ -6,6 +6,7 @@ what the card had before, and whether the way back has begun.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from urllib.parse import quote
 
 from accelyard.agent import guests
@@ -50,11 +51,13 @@ class _Change:
         # Once the card may have been touched, giving up would leave it half changed.
         waits = order.when_idle or has_begun(attempt)
         with attempt.locked(quote(order.address, safe=":"), 2 * CHANGE_S):
-            attempt.wait_for_device(lambda: self._find_idle(waits=waits))
+            find = partial(self._find_idle, waits=waits)
+            driver, card, changing = attempt.wait_for_device(find)
             with self._turn():
                 attempt.ask_to_begin(2 * CHANGE_S)
                 # It may have been opened while it waited for its turn, or for the reply.
-                driver, card = attempt.wait_for_device(lambda: self._find_idle(waits=waits))
+                if not self._discovery.users().keys().isdisjoint(changing):
+                    driver, card, _ = attempt.wait_for_device(find)
                 return self._change_or_undo(driver, card)
 
     def _change_or_undo(self, driver: Reshaper, card: CardLayouts) -> Result:
@@ -116,16 +119,16 @@ class _Change:
             raise NotReady(next(failed, "no driver can read its layout"))
         return *discovered.layouts[address], discovered
 
-    def _find_idle(self, *, waits: bool) -> tuple[Reshaper, CardLayouts]:
+    def _find_idle(self, *, waits: bool) -> tuple[Reshaper, CardLayouts, list[str]]:
         driver, card, discovered = self._find()
         if self._attempt.order.address in discovered.devices:
             self._attempt.require_same_card(discovered.devices[self._attempt.order.address][1])
         if card.blocked:
             raise DriverError(card.blocked)
-        users = discovered.inventory.guests or {}
-        for user in (users[name] for name in self._changing(card, discovered) if name in users):
+        users, changing = discovered.inventory.guests or {}, self._changing(card, discovered)
+        for user in (users[name] for name in changing if name in users):
             raise InUse(user) if waits else DriverError(user)
-        return driver, card
+        return driver, card, changing
 
     def _changing(self, card: CardLayouts, discovered: DiscoveryResult) -> list[str]:
         """Return the names under which the users of what must change would be reported."""

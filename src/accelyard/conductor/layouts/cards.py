@@ -58,10 +58,19 @@ def of_host(conn: Connection, records: Sequence[LayoutRecord]) -> list[Card]:
     for record in records:
         own = [offer for offer in offers if offer.device_id in by_card.get(record.address, ())]
         states = {offer.deployable_id: availability[offer.deployable_id] for offer in own}
-        relied_on = _why_reserved(b for offer in own for b in booked.get(offer.device_uuid, ()))
+        reserved = _why_reserved(b for offer in own for b in booked.get(offer.device_uuid, ()))
+        relied_on = None
         if record.card.compute_partitions and (other := layouts.held_by_number(conn, record)):
             relied_on = f"the holder of {other} selects it by a number, which the change may shift"
-        cards.append(Card(record=record, offers=own, availability=states, relied_on=relied_on))
+        cards.append(
+            Card(
+                record=record,
+                offers=own,
+                availability=states,
+                reserved=reserved,
+                relied_on=relied_on,
+            )
+        )
     return cards
 
 

@@ -19,7 +19,9 @@ class Card(NamedTuple):
     record: LayoutRecord
     offers: list[DeployableStatus]
     availability: Mapping[int, HandleAvailability]
-    # Who counts on the card as it is without holding it, such as a reservation.
+    # Says which reservation was promised the card as it is.
+    reserved: str | None = None
+    # Says which holder of another card the change would disturb.
     relied_on: str | None = None
 
     @property
@@ -112,8 +114,8 @@ class Card(NamedTuple):
                     yield f"its cleaning failed: {handle.error}"
             if offer.withheld and _is_there(offer):
                 yield f"it is withheld: {offer.withheld}"
-        if self.relied_on and not again and layout != self.record.card.current:
-            yield self.relied_on
+        if not again and layout != self.record.card.current:
+            yield from filter(None, (self.reserved, self.relied_on))
 
 
 class Step(NamedTuple):
@@ -150,6 +152,8 @@ def _toward_request(card: Card, layout: Layout) -> Step:
         return Step(withdrawn={}, is_reached=True)
     if failure := _misfit(card, layout) or card.why_never() or (not record.when_idle and busy):
         return Step(withdrawn={}, failure=failure)
+    if card.reserved:  # To withdraw the card now would take it from the reservation.
+        return Step(withdrawn={}, note=card.reserved)
     if note := busy or card.why_not_yet():
         return _waiting(card, layout, note)
     order = Reshape(address=record.address, layout=layout, when_idle=record.when_idle)
