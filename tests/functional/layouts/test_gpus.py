@@ -8,8 +8,24 @@ from tests.support.cloud import CLAIMS
 from tests.support.hardware import VGPU, address
 from tests.support.layouts import CARD, ask, layout, reboot, refusal, reshape
 from tests.support.pages import Visitor
+from tests.support.plugins import executable
 
 HALF = "3g.40gb"
+# Starting Python for each question would be most of these tests' time. A change drops the answers.
+REMEMBERING = """
+case "$*" in *-cgi*|*-cci*|*-dgi*|*-dci*|*"-mig "*) exec {tool} "$@";; esac
+stored="{answers}.answer $*"
+cat "$stored" 2>/dev/null && exit
+answer=$({tool} "$@") || {{ echo "$answer"; exit 6; }}
+echo "$answer" | tee "$stored"
+"""
+
+
+def install_nvidia_smi(host):
+    host.tools.install("nvidia-smi")
+    tool, answers = host.machine.root / "usr/bin/nvidia-smi", host.machine.root / mig.ANSWERS
+    answers.parent.mkdir(parents=True, exist_ok=True)
+    executable(tool, REMEMBERING.format(tool=tool.rename(f"{tool}.real"), answers=answers))
 
 
 def claim(cloud, model):
@@ -24,7 +40,7 @@ def on_card(host):
 
 def test_mig_instances_change_beside_one_that_is_in_use_and_outlive_a_reboot(cloud):
     host = cloud.add_host()
-    host.tools.install("nvidia-smi")
+    install_nvidia_smi(host)
     cards.nvidia(host.machine, CARD, H100)
     host.report()
     status, reason = refusal(ask(cloud, host, mig=["4g.40gb", "4g.40gb"]))
@@ -62,7 +78,8 @@ def test_mig_instances_change_beside_one_that_is_in_use_and_outlive_a_reboot(clo
 
 def test_a_vgpu_type_replaces_the_configured_one_and_gets_its_functions_after_a_reboot(cloud):
     host = cloud.add_host(config=VGPU)
-    host.tools.install("nvidia-smi", "sriov-manage", "mdevctl")
+    install_nvidia_smi(host)
+    host.tools.install("sriov-manage", "mdevctl")
     cards.nvidia(host.machine, CARD, T4)
     mediated.add_type(host.machine, CARD, "nvidia-233", "GRID T4-8Q", 2)
     mediated.add_type(host.machine, CARD, "nvidia-230", "GRID T4-4Q", 4)

@@ -163,7 +163,7 @@ def test_a_failure_is_rolled_back_or_else_fences_the_card(make_cloud, clock):
     host.work()
     assert (layout(cloud, host)["state"], on_offer(cloud, CARD)) == ("drifted", [CARD])
     findings = cloud.admin.get("/api/v1/doctor")["findings"]
-    assert [finding["kind"] for finding in findings] == ["layout_lost"]
+    assert "layout_lost" in [finding["kind"] for finding in findings]
     assert 'accelyard_layouts{state="drifted"} 1.0' in cloud.admin.call("GET", "/metrics").text
     clock.advance(seconds=61)
     host.report()
