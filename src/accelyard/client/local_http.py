@@ -1,19 +1,22 @@
 """HTTP that stays on this machine: to the agent's socket, or to a server on loopback.
 
 It needs no TLS, proxy or name service, and importing a library that has those would take longer
-than the whole of `accelyard run`. HTTP/1.0 has no chunks, so an answer ends with its connection.
+than the whole of `accelyard run`. HTTP/1.0 has no chunks, so an answer is simple to read.
+Even `socket` takes a tenth of that time, so its C half is used alone.
 """
 
 from __future__ import annotations
 
-import re
-import socket
+import _socket
+from contextlib import suppress
 
 from accelyard.model.errors import Unavailable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from accelyard.client.login import Login
+
+_CHUNK = 1 << 16
 
 
 class LocalHttp:
@@ -26,8 +29,9 @@ class LocalHttp:
         """Return the way to the login's server, or None if that is not plainly on this machine."""
         if login.socket:
             return cls(login.url, login.socket)
-        match = re.fullmatch(r"(http://127\.0\.0\.1:([0-9]{1,5}))/?", login.url)
-        return cls(match[1], ("127.0.0.1", int(match[2]))) if match else None
+        start, _, port = (url := login.url.removesuffix("/")).rpartition(":")
+        is_local = start == "http://127.0.0.1" and port.isdecimal() and int(port) < 2**16
+        return cls(url, ("127.0.0.1", int(port))) if is_local else None
 
     def exchange(
         self,
@@ -39,28 +43,22 @@ class LocalHttp:
     ) -> tuple[int, bytes]:
         """Send a request, and return the answer's status and body. The path must be quoted."""
         if isinstance(self._address, str):
-            family, host = socket.AF_UNIX, "localhost"
+            family, host = _socket.AF_UNIX, "localhost"
         else:
-            family, host = socket.AF_INET, self.url.removeprefix("http://")
+            family, host = _socket.AF_INET, self.url.removeprefix("http://")
         fields = {"Host": host, "Content-Length": len(data or b""), **headers}
         lines = [f"{method} {path} HTTP/1.0", *(f"{k}: {v}" for k, v in fields.items()), "", ""]
-        with socket.socket(family) as connection:
+        connection = _socket.socket(family)
+        try:
             connection.settimeout(timeout[0])
             connection.connect(self._address)
             connection.settimeout(timeout[1])
-            connection.sendall("\r\n".join(lines).encode() + (data or b""))
-            with connection.makefile("rb") as answer:
-                if not (status := re.match(rb"HTTP/1\.[01] ([0-9]{3})", answer.readline())):
-                    raise ConnectionResetError("the connection ended without an answer")
-                length = -1
-                while line := answer.readline().strip():
-                    name, _, value = line.partition(b":")
-                    length = int(value) if name.lower() == b"content-length" else length
-                if len(content := answer.read(length)) < length or (
-                    length < 0 and not content and status[1] != b"204"
-                ):
-                    raise ConnectionAbortedError("the answer was cut short")
-        return int(status[1]), content
+            # A refusal may come, and the connection end, before the request has been read.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.sendall("\r\n".join(lines).encode() + (data or b""))
+            return _read(connection)
+        finally:
+            connection.close()
 
     def unreachable(self, error: BaseException) -> Unavailable:
         """Turn a failure to connect into an error that says what to try."""
@@ -71,3 +69,19 @@ class LocalHttp:
         else:
             advice = "Is the server running?"
         return Unavailable(f"Cannot reach {self.url}: {error}. {advice}")
+
+
+def _read(connection: _socket.socket) -> tuple[int, bytes]:
+    received = bytearray()
+    while b"\r\n\r\n" not in received and (more := connection.recv(_CHUNK)):
+        received += more
+    head, ended, content = received.partition(b"\r\n\r\n")
+    if not (ended and head.startswith(b"HTTP/1.")):
+        raise ConnectionResetError("the connection ended without an answer")
+    stated = head.lower().partition(b"\r\ncontent-length:")[2].partition(b"\r")[0]
+    length = int(stated) if stated else None
+    while (length is None or len(content) < length) and (more := connection.recv(_CHUNK)):
+        content += more
+    if len(content) < (length or 0):
+        raise ConnectionAbortedError("the answer was cut short")
+    return int(head[9:12]), bytes(content)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from accelyard.client import quick_json
 from accelyard.client.local_http import LocalHttp
 from accelyard.model.errors import (
     AccelyardError,
@@ -81,7 +80,7 @@ class Transport:
     ) -> Any:
         headers = {"X-Auth-Token": token} if (token := self._login.token()) else {}
         if body is not None:
-            data, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
+            data, headers["Content-Type"] = quick_json.dumps(body), "application/json"
         wait = timeout or self._timeout
         try:
             status, content = self._channel.exchange(
@@ -92,9 +91,9 @@ class Transport:
         kind = Unavailable if status >= 500 else _KINDS.get(status, AccelyardError)
         try:
             if status < 300:
-                return json.loads(content) if content else None
+                return quick_json.loads(content) if content else None
             advice = _NEXT_STEP.get(status, "") if token else ""
-            message = json.loads(content)["error"]["message"] + advice
+            message = quick_json.loads(content)["error"]["message"] + advice
         except (ValueError, LookupError, TypeError):
             raise kind(
                 f"{self._channel.url} does not answer as Accelyard does ({status})."

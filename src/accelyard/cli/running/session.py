@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import signal
 import time
 
 from accelyard.cli.running import child, messages
 from accelyard.cli.running.child import Child
+from accelyard.cli.running.kernel import signal
 from accelyard.cli.running.messages import say
 from accelyard.client import finding, processes
 from accelyard.client.holding import ENDED, Holding
