@@ -17,15 +17,17 @@ def test_nova_cannot_take_a_reserved_card_until_the_reservation_is_deleted(lab, 
 
     wait_for(offered)
     (card,) = (d for d in call("GET", "/devices")["devices"] if "CUSTOM_FPGA_INTEL" in d["traits"])
-    wanted = {"count": 1, "models": [card["model"]], "start": "in 7d", "duration": "3d"}
-    reservation = call("POST", "/reservations", wanted)
+    # It is for the VM's own project, whose image an earlier test may have left on the card.
+    wanted = {"models": ["arria10"], "project_id": tenant.client.project_id, "new_project": True}
+    when = {"count": 1, "start": "in 7d", "duration": "3d"}
+    reservation = call("POST", "/reservations", wanted | when)
     try:
         assert [reserved["device_uuid"] for reserved in reservation["cards"]] == [card["uuid"]]
         wait_for(lambda: not offered())
         refused = tenant.boot(FPGA)
         assert refused["status"] == "ERROR" and "No valid host" in refused["fault"]["message"]
         # Real Placement would refuse this claim an allocation, so it must ask for none.
-        claim = call("POST", "/claims", {"models": [card["model"]], "duration": "1h"})
+        claim = call("POST", "/claims", {"models": ["arria10"], "duration": "1h"})
         call("DELETE", f"/claims/{claim['uuid']}")
     finally:
         call("DELETE", f"/reservations/{reservation['uuid']}")
