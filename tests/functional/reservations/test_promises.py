@@ -41,17 +41,20 @@ def test_no_sequence_of_requests_breaks_a_reservation(make_cloud, clock, seed):
         return f"{dice.choice([1, 3, 8, 30])}h"
 
     def new_claim():
-        duration, host = dice.choice([None, hours(), hours()]), dice.choice([None, *"abc"])
+        duration, host = dice.choice([None, hours(), "1h", "2h"]), dice.choice([None, *"abc"])
         more = {"host": host, "release_on_expiry": bool(duration), "queue": dice.random() < 0.3}
         return claim(dice.choice(people), dice.randint(1, 2), duration, **more)
 
     def new_reservation():
-        start = dice.choice(["now", f"in {hours()}", f"in {hours()}"])
-        return reserve(dice.choice(people), dice.randint(1, 4), start, hours())
+        start = dice.choice(["now", f"in {hours()}", "in 6h", "in 20h"])
+        return reserve(dice.choice(people), dice.randint(1, 6), start, hours())
 
     def extend():
-        path = f"{CLAIMS}/{dice.choice(claims)['uuid']}/extend"
-        return cloud.admin.call("POST", path, {"duration": hours()})
+        held = dice.choice([held for held in claims if held["leave_by"]] or claims)
+        path = f"{CLAIMS}/{held['uuid']}/extend"
+        answer = cloud.admin.call("POST", path, {"duration": dice.choice([hours(), "40h"])})
+        outcomes.add(("on a reserved card", bool(held["leave_by"])))
+        return answer
 
     def release():
         return cloud.admin.call("DELETE", f"{CLAIMS}/{dice.choice(claims)['uuid']}")
@@ -71,12 +74,14 @@ def test_no_sequence_of_requests_breaks_a_reservation(make_cloud, clock, seed):
     for _ in range(70):
         of_claims = [extend, extend, release] if claims else []
         step = dice.choice([new_claim, new_claim, *[new_reservation] * 2, boot, wait, *of_claims])
+        clock.skip(seconds=2)  # No two times tie, so the speed of the machine decides nothing.
         answer = step()
         assert answer.ok or answer.status_code == 409, answer.text
         outcomes.add((step, answer.ok))
         _, claims = check(cloud, vms)
 
     assert outcomes >= {(step, ok) for step in (new_claim, new_reservation) for ok in (True, False)}
+    assert ("on a reserved card", True) in outcomes
     events = cloud.admin.get("/api/v1/events?limit=1000")["events"]
     assert "reservation.short" not in {event["action"] for event in events}
 
