@@ -54,6 +54,7 @@ def capacity(
     if profile is None:
         answer = client.get("/capacity")
         show(answer["models"], _MODELS, output, whole=answer, empty="There is no device yet.")
+        tables.show_free_partitions(answer["models"], ("model",), output)
     else:
         answer = client.get(f"/capacity/{segment(profile)}")
         if output == Format.TABLE:

@@ -273,7 +273,12 @@ def _show(claim: dict[str, Any], form: Form | None, output: Format) -> None:
     columns = _COLUMNS if output == Format.CSV else [name for name in _COLUMNS if name != "cards"]
     detail(claim, (*columns, "reason"), output, view=_row)
     cards = [card | {"handle": _custom_id(card)} for card in claim["cards"]]
-    custom = ("handle", "runtime_ids") if any(card["handle"] for card in cards) else ()
+    custom: tuple[str, ...] = (
+        ("handle", "runtime_ids") if any(card["handle"] for card in cards) else ()
+    )
+    if any(card["partition"] for card in cards):
+        cards = [card | {"partition": (card["partition"] or {}).get("model")} for card in cards]
+        custom = ("partition", "runtime_ids")
     section("Cards", cards, (*_CARD, *custom), output)
 
 
