@@ -25,7 +25,6 @@ def test_an_instance_goes_only_to_a_claim_that_names_it_or_asks_by_memory(
     assert held(whole) == [(B, None)]
     for need in ({"models": ["h100"]}, {"count": 1}, {"min_memory": "41G"}):
         assert ask(cloud, **need).status_code == 409
-    # One process could use only one of the two.
     assert ask(cloud, count=2, min_memory="10G").status_code == 409
     assert "Did you mean 3g.40gb?" in ask(cloud, models=["3g.20gb"]).text
     assert ask(cloud, models=["a100 3g.40gb"]).status_code == 409
@@ -117,7 +116,7 @@ def mi300(cloud):
 
 
 def test_a_released_mi300_partition_is_cleaned_alone_while_its_siblings_run(cloud, mi300):
-    pair, single = ask(cloud, count=2, min_memory="40G"), ask(cloud, models=["mi308x qpx"]).json()
+    pair, single = ask(cloud, count=2, models=["qpx"]), ask(cloud, min_memory="40G").json()
     assert [card["runtime_ids"] for card in pair.json()["cards"]] == [["0"], ["1"]]
     # ROCm opens every render node, whichever it has been told to use.
     pid = processes.start(mi300.machine, nodes=[f"dri/renderD{n}" for n in range(128, 132)])

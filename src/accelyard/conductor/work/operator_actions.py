@@ -105,11 +105,14 @@ def retry_cleaning(conn: Connection, caller: Caller, device: str, *, force: bool
     if withheld:
         offers = [offer for offer in offers if not offer.missing_since] or offers
         _hand_over_to_cleaning(conn, device, offers, availability)
+    # A card that has been cut or joined still has the deployables of its former shape.
+    has_parts = any(offer.part for offer in offers)
     started = [
         schedule_cleaning(conn, offer, handle.id)
         for offer in offers
         for handle in availability[offer.deployable_id].handles
         if not handle.held
+        and (handle.error or not (has_parts and offer.missing_since))
         and (handle.error or (_wants_cleaning(offer, force) and not handle.dirty))
     ]
     if started and (reason := hosts.get(conn, offers[0].host_id).why_cannot_do(WorkKind.CLEAN)):

@@ -146,11 +146,11 @@ class Need(Struct, frozen=True, kw_only=True):
     def takes_unnamed(self, card: CardFacts) -> bool:
         """Return whether a need that names no model takes that kind of card.
 
-        It takes a partition only if it says how much memory will do, and one program can use all.
+        It takes a partition only if it asks for one card, and says how much memory will do.
         """
         if card.partition is None:
             return card.computes
-        return bool(self.min_memory_mib) and not (card.used_alone and self.count > 1)
+        return bool(self.min_memory_mib) and self.count == 1
 
     def allows_host(self, name: str, host_labels: Mapping[str, str]) -> bool:
         return (self.host is None or self.host.lower() == name.lower()) and (
