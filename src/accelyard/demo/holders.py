@@ -11,6 +11,7 @@ from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.claims import create as claims_create
 from accelyard.conductor.claims import quotas
 from accelyard.conductor.inventory import drains, labels, quarantine
+from accelyard.conductor.layouts import on_demand
 from accelyard.conductor.people import users
 from accelyard.demo import cluster_objects, reservations, scenario
 from accelyard.demo.clusters import Watch
@@ -54,6 +55,7 @@ def seed(conn: Connection, seeded: float) -> None:
         quotas.change(conn, _OPERATOR, quota)
     for host in hosts.page(conn):
         labels.change(conn, _OPERATOR, host.name, scenario.labels_of(host.name), ())
+    on_demand.mark(conn, _OPERATOR, scenario.ON_DEMAND, on_demand=True)
     demo.backdate(conn, datetime.min, opened := moment(seeded - scenario.AGE_S))
     _add_clusters(conn, seeded)
     demo.backdate(conn, moment(seeded), opened)  # This leaves the pods, which are older.

@@ -190,6 +190,8 @@ class Maintenance(NamedTuple):
 
 
 DRAIN = Maintenance(host="demo-infer-2", hours_ago=0.5, deadline="3d", reason="a firmware update")
+# A free A100, which is cut when a claim waits for a part of it.
+ON_DEMAND = "demo-batch-2:0000:1b:00.0"
 # A request that Nova made and never bound, which the doctor can safely delete.
 FORGOTTEN_REQUEST = Booking("", 0, "a100-x1", "vm", "platform-ci", age=40)
 

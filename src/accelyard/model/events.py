@@ -53,6 +53,7 @@ class Action(StrEnum):
     DEVICE_FORGET = "device.forget"
     DEVICE_FORGET_HEALTH = "device.forget_health"
     DEVICE_FORGET_LAYOUT = "device.forget_layout"
+    DEVICE_ON_DEMAND = "device.on_demand"
     DEVICE_LINK = "device.link"
     DEVICE_MISSING = "device.missing"
     DEVICE_PRESENT = "device.present"
@@ -165,6 +166,7 @@ OPEN_DETAIL = frozenset(
         Action.DEVICE_RESHAPE,
         Action.DEVICE_CANCEL_RESHAPE,
         Action.DEVICE_FORGET_LAYOUT,
+        Action.DEVICE_ON_DEMAND,
         Action.RESHAPE_DONE,
         Action.BREAKER_TRIP,
         Action.BREAKER_RESET,

@@ -116,7 +116,7 @@ def mi300(cloud):
 
 
 def test_a_released_mi300_partition_is_cleaned_alone_while_its_siblings_run(cloud, mi300):
-    pair, single = ask(cloud, count=2, models=["qpx"]), ask(cloud, min_memory="40G").json()
+    pair, single = ask(cloud, count=2, models=["mi308x cpx"]), ask(cloud, min_memory="40G").json()
     assert [card["runtime_ids"] for card in pair.json()["cards"]] == [["0"], ["1"]]
     # ROCm opens every render node, whichever it has been told to use.
     pid = processes.start(mi300.machine, nodes=[f"dri/renderD{n}" for n in range(128, 132)])

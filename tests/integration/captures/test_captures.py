@@ -13,7 +13,7 @@ from accelyard.drivers.plugins.registry import BUILT_IN
 from accelyard.simulation.machine import Card, Machine, write
 
 # All of them run on each capture, so none may take what is another's.
-DRIVERS = ", ".join(name for name in BUILT_IN if name != "fake_driver")
+DRIVERS = ", ".join(name for name in BUILT_IN if name not in ("fake_driver", "shared_driver"))
 LISTED = "[pci]\npassthrough_whitelist = "
 X710 = {f"0000:{at}": "CUSTOM_NIC CUSTOM_PF" for at in ("19:00.0", "19:00.1", "86:00.0", "86:00.1")}
 
@@ -43,9 +43,13 @@ def discover(commands, root):
         options = ("--root", root, "--config-file", conf, "--format", "json")
         devices = json.loads(commands.output("discover", *options))
         for device in devices:
-            (deployable,) = device["deployables"]
+            deployable, *others = device["deployables"]
             assert deployable["total"] == 1
-            assert deployable["handles"][0]["info"]["domain"] == device["address"].split(":")[0]
+            if deployable["resource_class"] == "CUSTOM_GPU_PARTITION":
+                assert 1 + len(others) == len(device["partitions"])
+            else:
+                domain = deployable["handles"][0]["info"]["domain"]
+                assert (domain, others) == (device["address"].split(":")[0], [])
             deployable["traits"].remove("OWNER_CYBORG")
             device["offer"] = " ".join([deployable["resource_class"], *deployable["traits"]])
         return {device["address"]: device for device in devices}
@@ -134,7 +138,8 @@ def test_thirty_two_partitions_are_eight_cards(discover):
     devices = discover("kfd-amd-mi308x-partitioned")
 
     addresses = first_functions("0a 80 a4 c8 0001:0b 0001:81 0001:a5 0001:c9")
-    assert column(devices, "offer") == dict.fromkeys(addresses, "PGPU CUSTOM_AMD_74A2")
+    offer = "CUSTOM_GPU_PARTITION CUSTOM_AMD_74A2 CUSTOM_PARTITION_CPX"
+    assert column(devices, "offer") == dict.fromkeys(addresses, offer)
     assert len({device["card_uuid"] for device in devices.values()}) == 8
     for device in devices.values():
         assert [part["compute_units"] for part in device["partitions"]] == [20] * 4

@@ -96,6 +96,7 @@ SCHEMA_NAMES: dict[type, str] = {
     layouts.LayoutChange: "LayoutChange",
     layouts.LayoutPage: "LayoutPage",
     layouts.NewLayout: "NewLayout",
+    layouts.OnDemand: "OnDemand",
     layouts_model.CardLayouts: "CardLayouts",
     layouts_model.Layout: "Layout",
     layouts_model.Mode: "PartitionMode",

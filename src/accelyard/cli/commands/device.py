@@ -287,6 +287,7 @@ def check(
 
 app.command()(layouts.layouts)
 app.command()(layouts.reshape)
+app.command()(layouts.on_demand)
 
 
 def _start_work(

@@ -44,7 +44,7 @@ def ask_for(
         return False
     planning.check(record.card, layout)
     if layout != record.card.current or record.fence:
-        _require_able(conn, card)
+        require_able(conn, card)
     _call_off_work(conn, card)
     card = cards.locked(conn, record)
     again = layout == record.applied and not record.fence
@@ -87,7 +87,7 @@ def forget(conn: Connection, caller: Caller | None, name: str) -> bool:
     return True
 
 
-def _require_able(conn: Connection, card: Card) -> None:
+def require_able(conn: Connection, card: Card) -> None:
     host = hosts.get(conn, card.record.host_id)
     if reason := card.why_never() or host.why_cannot_do(WorkKind.RESHAPE):
         raise Conflict(f"Device {card.record.name} cannot be reshaped: {reason}.")

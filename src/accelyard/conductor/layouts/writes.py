@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.layouts import cards, listing, requests
+from accelyard.conductor.layouts import cards, listing, on_demand, requests
 from accelyard.conductor.layouts.listing import LayoutView
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.model.caller import Caller
@@ -36,6 +36,10 @@ class LayoutWrites:
     def forget(self, caller: Caller, device: str) -> tuple[LayoutView, bool]:
         """Stop keeping a card in a layout."""
         return self._write(caller, device, requests.forget)
+
+    def set_on_demand(self, caller: Caller, device: str, *, on: bool) -> tuple[LayoutView, bool]:
+        """Let the queue cut a card and put it together again, or stop that."""
+        return self._write(caller, device, partial(on_demand.mark, on_demand=on))
 
     def _write(
         self, caller: Caller, device: str, change: Callable[[Connection, Caller, str], bool]

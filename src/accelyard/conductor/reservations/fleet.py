@@ -55,7 +55,7 @@ def read(conn: Connection, host_ids: Collection[int] | None, placement: bool) ->
             stays=stays.get(offer.device_uuid, ()),
             bookings=booked.get(offer.device_uuid, ()),
         )
-        whole = facts.is_whole and len(by_device[offer.device_uuid]) == 1
+        whole = facts.is_whole and not offer.part and len(by_device[offer.device_uuid]) == 1
         entries.append(Entry(card, facts._replace(is_whole=whole), labels.get(offer.host_id, {})))
     return entries
 

@@ -22,6 +22,10 @@ class NewLayout(LayoutSpec, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     when_idle: bool = False
 
 
+class OnDemand(Struct, forbid_unknown_fields=True):
+    on_demand: bool
+
+
 class LayoutChange(Struct):
     layout: LayoutView
     # False if all was as asked already.
@@ -58,4 +62,11 @@ def cancel(request: ApiRequest) -> Response:
 def forget(request: ApiRequest) -> Response:
     """Leave a card as it is, and no longer apply a layout to it."""
     outcome = writes(request).layouts.forget(request.caller, request.path["device"])
+    return json_response(LayoutChange(*outcome))
+
+
+def set_on_demand(request: ApiRequest) -> Response:
+    """Say whether a card is cut into MIG instances, and put together, as waiting claims need."""
+    layouts, new = writes(request).layouts, request.json(OnDemand)
+    outcome = layouts.set_on_demand(request.caller, request.path["device"], on=new.on_demand)
     return json_response(LayoutChange(*outcome))

@@ -1,4 +1,4 @@
-"""`accelyard device layouts` and `accelyard device reshape`"""
+"""`accelyard device layouts`, `reshape` and `on-demand`"""
 
 import time
 from collections.abc import Callable
@@ -15,9 +15,13 @@ from accelyard.model.errors import AccelyardError, Unavailable
 if TYPE_CHECKING:
     from accelyard.cli.client import Client
 
-_COLUMNS = ("device", "model", "layout", "wanted", "state", "reason")
+_COLUMNS = ("device", "model", "layout", "wanted", "state", "reason", "on_demand")
 _DETAILS = (*_COLUMNS, "slots", "failure")
 _CHOICES = ("option", "most", "memory_mib", "slots", "starts")
+_Devices = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="DEVICE...", help="As for `device show`.", show_default=False),
+]
 _Model = Annotated[str | None, typer.Option(help="Only the cards with this in their model's name.")]
 
 
@@ -53,10 +57,7 @@ def layouts(
 
 
 def reshape(
-    devices: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="DEVICE...", help="As for `device show`.", show_default=False),
-    ] = None,
+    devices: _Devices = None,
     mig: Annotated[
         str | None,
         typer.Option(metavar="PROFILE,...", help="MIG instances. 3g.40gb@4 also fixes the slot."),
@@ -123,6 +124,35 @@ def reshape(
         detail(answer["layout"], _DETAILS, output, view=_row)
 
     batch.run(change, _summary, show_one, partial(_await, client) if body and not no_wait else None)
+
+
+def on_demand(
+    devices: _Devices = None,
+    off: Annotated[bool, typer.Option("--off", help="Leave it as it is from now on.")] = False,
+    selectors: Selectors = None,
+    model: _Model = None,
+    dry_run: DryRun = False,
+    state_dir: ServerState = None,
+    output: OutputFormat = Format.TABLE,
+) -> None:
+    """Have a card cut into MIG instances, and put together again, as waiting claims need.
+
+    Example: accelyard device on-demand node7:0000:3b:00.0
+    """
+    if model and not selectors:
+        raise typer.BadParameter("--model narrows --selector. Give that too.")
+    client = connect(state_dir)
+    kinds = set() if off else {"mig"}
+    batch = Batch(devices, output, dry_run, selectors, partial(_cards, client, model, kinds))
+
+    def mark(name: str) -> Any:
+        path = batch.path(f"/devices/{segment(name)}/layout/on_demand")
+        return client.call("PUT", path, {"on_demand": not off})
+
+    def show_one(answer: Any) -> None:
+        detail(answer["layout"], _DETAILS, output, view=_row)
+
+    batch.run(mark, lambda _: "not on demand" if off else "on demand", show_one)
 
 
 def _cards(client: "Client", model: str | None, kinds: set[str], selector: str) -> list[str]:

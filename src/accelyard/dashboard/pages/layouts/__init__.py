@@ -33,6 +33,8 @@ def reshape(request: PageRequest) -> Response:
         match request.entered("kind"):
             case "cancel":
                 return writes.cancel(caller, name)[0]
+            case "on_demand" | "fixed" as kind:
+                return writes.set_on_demand(caller, name, on=kind == "on_demand")[0]
             case "forget":
                 return writes.forget(caller, name)[0]
         spec, when_idle = _spec(request, described), bool(request.entered("when_idle"))

@@ -298,9 +298,10 @@ class AmdDriver(KfdDriver):
         nodes = self._nodes.get(function.address, [])
         if not 1 < len(nodes) <= MAX_PARTITIONS or function.is_virtual_function:
             return []
-        # The count alone can mislead: an MI308X has four partitions in CPX mode.
         mode = function.read("current_compute_partition") or ""
-        model = mode if mode in _MODES.values() else _MODES.get(len(nodes), "CPX")
+        # An MI308X has only four compute dies, and so four partitions in CPX mode.
+        by_count = None if (function.product, len(nodes)) == ("74a2", 4) else _MODES.get(len(nodes))
+        model = mode if mode in _MODES.values() else by_count or "CPX"
         return [
             (
                 Part(
