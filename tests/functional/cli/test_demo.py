@@ -1,5 +1,6 @@
 """What `serve --demo` makes up, and where it must make up nothing."""
 
+import json
 import re
 from collections import defaultdict
 from contextlib import closing
@@ -25,6 +26,7 @@ class Demo:
         self.server = commands.start("serve", "--demo", *options)
         self._url = self.server.wait_for_line(r"ready at (\S+)\n", seconds=180)[1]
         token = (folder / "admin-token").read_text().strip()
+        self.environment = {"ACCELYARD_URL": self._url, "ACCELYARD_TOKEN": token}
         self._headers = {"X-Auth-Token": token, "X-Service-Token": token}
 
     def call(self, method, path, **query):
@@ -133,6 +135,29 @@ def test_the_past_is_in_order_and_never_gave_out_more_than_a_card(demo):
     assert times[0] - times[-1] > timedelta(days=30)
     usage = demo.get("usage", until="14d")["usage"]
     assert all(any(row[f"{kind}_hours"] for row in usage) for kind in ("vm", "claim", "pod"))
+
+
+def test_an_h100_is_cut_in_two_for_two_claims_and_is_whole_again_afterwards(
+    demo, commands, monkeypatch
+):
+    for name, value in demo.environment.items():
+        monkeypatch.setenv(name, value)
+    card, half = "demo-train-1:0000:1a:00.0", ("--model", "h100 3g.40gb", "--format", "json")
+    commands.output("device", "reshape", card, "--mig", "3g.40gb,3g.40gb")
+
+    claims = [json.loads(commands.output("claim", "create", *half)) for _ in range(2)]
+    assert len({claim["cards"][0]["runtime_ids"][0] for claim in claims}) == 2
+    assert commands.run("claim", "create", *half).returncode == 5
+    shown = demo.get(f"devices/{card}")
+    assert {part["holder"] for part in shown["partitions"]} == {claim["uuid"] for claim in claims}
+    assert "has a holder" in commands.run("device", "reshape", card, "--whole").stderr
+
+    for claim in claims:
+        demo.call("DELETE", f"/api/v1/claims/{claim['uuid']}")
+    commands.output("device", "reshape", card, "--whole")
+    shown = demo.get(f"devices/{card}")
+    assert (shown["state"], shown["slots"], shown["partitions"]) == ("available", 1, [])
+    assert [hold["fraction"] for hold in shown["holds"][:2]] == [0.5, 0.5]
 
 
 def test_the_sick_card_has_its_events(demo):
