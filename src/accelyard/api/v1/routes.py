@@ -25,7 +25,7 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
-from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations
+from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations, use
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.conductor.claims.quotas import Allowance, QuotaView
 from accelyard.conductor.fleet.capacity import Capacity
@@ -187,6 +187,10 @@ _TABLE = (
           operation_id="quotas_allowance", query=quotas.AllowanceQuery, gives=Allowance),
     Route("GET", "/holds", history.holds, "accelyard:hold:get_all",
           operation_id="past_holds", query=Scope, gives=schemas.HoldPage),
+    Route("GET", "/idle_claims", use.idle_claims, "accelyard:claim:get",
+          operation_id="use_idle_claims", gives=use.IdleClaimPage),
+    Route("GET", "/unclaimed_uses", use.unclaimed_uses, "accelyard:claim:get",
+          operation_id="use_unclaimed_uses", gives=use.UnclaimedUsePage),
     Route("GET", "/usage", history.usage, "accelyard:usage:get",
           operation_id="past_usage", query=UsageQuery, gives=Usage),
     Route("GET", "/events", history.events, "accelyard:event:get_all",

@@ -16,7 +16,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations
+from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations, use
 from accelyard.conductor.claims import quotas as quota_views
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
@@ -48,8 +48,13 @@ from accelyard.model.layouts import choices, planning
 from accelyard.model.layouts import records as layout_records
 from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
+from accelyard.model.use import idle, unclaimed
 
 SCHEMA_NAMES: dict[type, str] = {
+    idle.IdleClaim: "IdleClaim",
+    unclaimed.UnclaimedUse: "UnclaimedUse",
+    use.IdleClaimPage: "IdleClaimPage",
+    use.UnclaimedUsePage: "UnclaimedUsePage",
     enforcement.Access: "Access",
     enforcement.CardUser: "CardUser",
     enforcement.Enforcement: "Enforcement",

@@ -34,6 +34,8 @@ LOCAL_CALLS = (
     ("GET", "/api/v1/queue"),
     ("GET", "/api/v1/quotas"),
     ("GET", "/api/v1/allowance"),
+    ("GET", "/api/v1/idle_claims"),
+    ("GET", "/api/v1/unclaimed_uses"),
     ("GET", "/api/v1/capacity"),
     ("GET", "/api/v1/capacity/{name}"),
     ("GET", "/api/v1/free_cards"),
