@@ -170,11 +170,20 @@ def agent(
     ] = None,
     state_dir: StateDir = None,
     root: Root = Path("/"),
+    enforce_only: Annotated[
+        bool,
+        typer.Option(
+            "--enforce-only", help="Only close the cards as the agent last did, as at a boot."
+        ),
+    ] = False,
 ) -> None:
     """Report this host's devices to the server, and program and clean them when it asks."""
-    from accelyard.cli.commands.agent import run
+    from accelyard.cli.commands import agent as command
 
-    run(config_files or [], server, join_token_file, state_dir, root)
+    if enforce_only:
+        command.enforce_only(config_files or [], state_dir, root)
+    else:
+        command.run(config_files or [], server, join_token_file, state_dir, root)
 
 
 @app.command()
