@@ -42,6 +42,7 @@ nav:
       - how-to/notifications.md
       - how-to/run-programs.md
       - how-to/claims.md
+      - how-to/queue.md
       - how-to/quotas.md
       - how-to/reservations.md
       - how-to/clean-devices.md

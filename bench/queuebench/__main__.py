@@ -1,12 +1,12 @@
-"""Measure the queue: one pass at a large size, and a lab's month."""
+"""Measure the queue: beside Slurm, one pass at a large size, and a lab's month."""
 
 from pathlib import Path
 
-from queuebench import large_pass, month, plot
+from queuebench import beside_slurm, large_pass, month, plot
 from rig import command, databases
 from rig.timing import Figures
 
-PARTS = ("pass", "month")
+PARTS = ("slurm", "pass", "month")
 
 
 def main() -> None:
@@ -21,6 +21,9 @@ def main() -> None:
     parser.set_defaults(rounds=10)
     args = parser.parse_args()
     results: Figures = {"conditions": command.conditions(args)}
+    if "slurm" in args.parts:
+        results["slurm"] = beside_slurm.measure(port_base=args.port_base)
+        print(beside_slurm.table(results["slurm"]))
     if "pass" in args.parts:
         results["pass"] = large_pass.measure(
             args.hosts, args.waiters, args.database, args.rounds, args.port_base, fresh=args.fresh

@@ -1,5 +1,6 @@
 """Time the server's own pass over a long queue on a large, nearly full fleet."""
 
+import gc
 import random
 import statistics
 import time
@@ -45,7 +46,7 @@ _RULES = BindRules(tell_nova=False, verify_owner=False, timeout=timedelta(minute
 def measure(
     hosts: int, queued: int, database: str, rounds: int, port_base: int, *, fresh: bool
 ) -> Figures:
-    """Before each timed pass a claim is released, so the pass has waiters to start and to move."""
+    """Before each timed pass a host is freed, so that the pass has waiters to start and to move."""
     name, fill = f"queue-{database}-{hosts}-{queued}", partial(_fill, hosts, queued, database)
     data = folders.cached(name, port_base, None, fill, fresh=fresh)
     with folders.scratch_lab(port_base, None, data) as lab:
@@ -77,6 +78,8 @@ def print_figures(figures: Figures) -> None:
 
 def _passes(service: Service, rounds: int, queued: int) -> Figures:
     conductor, db, rng = service.conductor, service.db, random.Random(1)
+    gc.freeze()  # As a running server does.
+    gc.set_threshold(20_000)
     conductor.fleet_cache.hosts()
     began = time.perf_counter()
     more = conductor.queue.run_pass()
@@ -85,7 +88,9 @@ def _passes(service: Service, rounds: int, queued: int) -> Figures:
         more = conductor.queue.run_pass()
     holders = db.read(claims.page, None, 0, 1000, ended_too=False)
     wall, cpu, started = [], [], 0
-    for holder in rng.sample([each for each in holders if each.host_name], rounds):
+    # Smaller claims' cards are mostly kept for large waiters, so their release would start nobody.
+    whole_hosts = [each for each in holders if each.need and each.need.count == hardware.CARDS]
+    for holder in rng.sample([each for each in whole_hosts if each.host_name], rounds):
         db.write(_add_waiters, rng, queued - db.read(waiters.count), [holder.host_name])
         conductor.release_claim(_ADMIN, holder.uuid)
         began, used = time.perf_counter(), time.process_time()

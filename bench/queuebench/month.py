@@ -217,24 +217,31 @@ def _figures(months: list[tuple[list[Request], list[Run]]]) -> Figures:
     runs = [(asked[run.id], run) for asked, ended in months for run in ended]
     light = [(run.start - request.at) / HOUR for request, run in runs if request.light]
     large = [(run.start - request.at) / HOUR for request, run in runs if request.count >= LARGE]
-    by_day = [
-        100
-        * sum(r.count * max(min(run.end, end) - max(run.start, start), 0) for r, run in runs)
-        / (CARDS * DAY * len(months))
-        for start, end in itertools.pairwise(range(0, (DAYS + 1) * DAY, DAY))
-    ]
+    end = DAYS * DAY
+    used = sum(request.count * max(min(run.end, end) - run.start, 0) for request, run in runs)
     asked_for = sum(request.count * request.runs for request, _ in runs)
     return {
         "months": len(months),
         "requests": len(runs),
-        "asked": 100 * asked_for / (CARDS * DAYS * DAY * len(months)),
-        "use": statistics.fmean(by_day),
-        "use_by_day": by_day,
+        "asked": 100 * asked_for / (CARDS * end * len(months)),
+        "use": 100 * used / (CARDS * end * len(months)),
         "light_mean": statistics.fmean(light),
         "light_p95": statistics.quantiles(light, n=20)[-1],
         "large_mean": statistics.fmean(large),
         "large_longest": max(large),
+        "large_longest_as_first": max(itertools.chain(*itertools.starmap(_as_first, months))),
     }
+
+
+def _as_first(asked: list[Request], ended: list[Run]) -> Iterator[float]:
+    """Yield how long each large request waited once all its owner's earlier ones had started."""
+    latest: dict[fair_share.Account, float] = defaultdict(float)
+    for run in sorted(ended, key=lambda run: run.id):
+        request = asked[run.id]
+        before = latest[account := (request.group, request.user)]
+        if request.count >= LARGE:
+            yield max(run.start - max(request.at, before), 0) / HOUR
+        latest[account] = max(before, run.start)
 
 
 def print_figures(by_rule: dict[str, Figures]) -> None:
@@ -244,6 +251,8 @@ def print_figures(by_rule: dict[str, Figures]) -> None:
         f"for {first['asked']:.0f}% of its card-hours. Waits are in hours."
     )
     names = ("use", "light_mean", "light_p95", "large_mean", "large_longest")
+    names += ("large_longest_as_first",)
     heads = ("", "use, %", "light users: mean", "95th percentile", "large: mean", "longest")
+    heads += ("as its owner's first",)
     rows = ((rule, *(number(each[name]) for name in names)) for rule, each in by_rule.items())
     print_table([heads, *rows])

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from accelyard.api import card_metrics, use_metrics
 from accelyard.api.request import ApiRequest
 from accelyard.conductor.health import breaker
+from accelyard.conductor.queue import listing as queue_listing
 from accelyard.conductor.reporting import ailing_cards, service_metrics
 from accelyard.conductor.reporting.service_metrics import ServiceMetrics
 from accelyard.model.ailing import AilingCard, CardHealth
@@ -46,6 +47,7 @@ def show(request: ApiRequest) -> Response:
             request.db.read(service_metrics.read), placement=request.conductor.has_placement
         ),
         *use_metrics.families(request),
+        *_of_queue(request.db.read(queue_listing.metrics)),
         *request.conductor.bind_seconds.collect(),
     ]
     return Response(generate_latest(_Scrape(families)), media_type=_MEDIA_TYPE)
@@ -133,6 +135,13 @@ def _of_service(now: ServiceMetrics, *, placement: bool) -> Iterator[Metric]:
         yield _gauge("doctor_not_checked", "1 if it could not ask that peer.", "peer", peers)
         text = "When the doctor's last run ended."
         yield _gauge("doctor_timestamp_seconds", text, "", {(): run.at.timestamp()})
+
+
+def _of_queue(queue: queue_listing.QueueMetrics) -> Iterator[Metric]:
+    rows: _Rows = {(cause,): count for cause, count in queue.waiters.items()}
+    yield _gauge("waiters", "Claims in the queue, by why they wait.", "cause", rows)
+    text = "For how long the oldest claim in the queue has waited."
+    yield _gauge("longest_wait_seconds", text, "", {(): queue.longest_wait_s})
 
 
 def _gauge(name: str, text: str, labels: str, rows: _Rows) -> Metric:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from accelyard.agent.discovery import Discovery
 from accelyard.conductor.service import Conductor
-from accelyard.demo import clusters, holders, load_model, samples, scenario
+from accelyard.demo import clusters, holders, load_model, samples, scenario, waiters
 from accelyard.demo import history as demo_history
 from accelyard.demo.cluster_objects import NAMES, NODES
 from accelyard.demo.holds import by_card, moment
@@ -112,6 +112,7 @@ class Demo:
         if is_new := demo.is_unused(conn):
             holders.seed(conn, seeded := int(time.time()))
             demo_history.seed(conn, seeded)
+            waiters.seed(conn, moment(seeded))
             demo.forget_samples(conn)
         if clusters.seeded_at(conn):
             samples.catch_up(conn)

@@ -304,3 +304,16 @@ def test_a_move_to_another_machine_withholds_nothing(deployment):
     deployment.cloud.restart()
 
     assert (deployment.state(), "withheld" in said) == ("available", False)
+
+
+@pytest.mark.parametrize(("how", "kept"), [("over the database", "queued"), (LOSSES[0], "failed")])
+def test_a_waiter_stays_only_if_it_is_known_not_to_have_had_its_turn(deployment, how, kept):
+    holder = deployment.claim()
+    served, waiting = (deployment.claim(queue=True) for _ in range(2))
+    deployment.back_up()
+    deployment.release(holder)
+    deployment.host.work()
+    assert deployment.shown(served)["state"] == "active"
+
+    assert f"Claim {served} has left the queue" in deployment.restore(how, "--force")
+    assert [deployment.shown(claim)["state"] for claim in (served, waiting)] == ["failed", kept]

@@ -140,7 +140,9 @@ class ClaimCreator:
         among = {host_id: self._db.read(hosts.get, host_id).name}
         scheduler = Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
         scheduler.only_units = units
-        scheduler.keep_within_quotas(claim.project_id, claim.user_id)
+        # Units of one model count alike against a quota, which the bind checks in any case.
+        if not claim.need or claim.need.mixed_models:
+            scheduler.keep_within_quotas(claim.project_id, claim.user_id)
         self._place(by or owner, claim, wanted, scheduler, sources)
 
     def make_room_for(self, claim: Claim) -> bool:
@@ -180,7 +182,7 @@ class ClaimCreator:
             scheduler.check_could_fit()
             scheduler.keep_within_quotas(claim.project_id, claim.user_id)
             sources = self._sources(token, claim.project_id, wanted)
-            if not self._place_behind_waiters(caller, claim, sources):
+            if not self._place_behind_waiters(caller, claim, scheduler, sources):
                 self._place(caller, claim, wanted, scheduler, sources)
         except AccelyardError as error:
             refused = not isinstance(error, Unavailable | Refused)
@@ -188,11 +190,15 @@ class ClaimCreator:
             raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
 
     def _place_behind_waiters(
-        self, caller: Caller, claim: Claim, sources: Mapping[BitstreamRequest, Source]
+        self,
+        caller: Caller,
+        claim: Claim,
+        scheduler: Scheduler,
+        sources: Mapping[BitstreamRequest, Source],
     ) -> bool:
         """Give a claim only cards that no waiter wants. Return False if nobody waits."""
         tries = 0
-        while room := self.turns.room_left(claim):
+        while room := self._room_left(claim, scheduler):
             try:
                 self.place_on(claim, *room, sources, caller)
             except NoCapacity:
@@ -201,6 +207,15 @@ class ClaimCreator:
             else:
                 return True
         return False
+
+    def _room_left(self, claim: Claim, scheduler: Scheduler) -> tuple[int, dict[int, int]] | None:
+        try:
+            return self.turns.room_left(claim)
+        except NoCapacity:
+            if scheduler.best({}):
+                raise
+            # It is not the waiters that are in its way, and the scheduler can say what is.
+            raise NoCapacity(scheduler.why_nowhere("")) from None
 
     def _check_may_wait(
         self,

@@ -4,6 +4,7 @@ Any replica may run a pass, so the one that learns of a free card need tell no o
 overlap come to the same plan, and the database lets only one of them start each waiter.
 """
 
+import gc
 import logging
 import math
 import time
@@ -192,7 +193,13 @@ class Queue:
         for (claim_id, host_id), (times, _, _) in list(failures.items()):
             if times > 1:  # One failure is most likely a race that was lost.
                 failed_on[claim_id].add(host_id)
-        return self._surveyor.survey(dict(failed_on), last, self._unchanging)
+        # A long queue's survey makes enough short-lived objects to set off a collection of the
+        # whole fleet cache, which would take a quarter of the pass.
+        gc.disable()
+        try:
+            return self._surveyor.survey(dict(failed_on), last, self._unchanging)
+        finally:
+            gc.enable()
 
     def _start(self, survey: Survey, start: Start) -> bool | None:
         """Give a waiter its cards, and return whether that worked. None if it no longer waits."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.queue import on_demand
 from accelyard.conductor.queue.recent_use import RecentUse
+from accelyard.conductor.queue.tenants import TenantCache, Tenants, seconds
 from accelyard.model.allocation.needs import Need
 from accelyard.model.fleet import HostEquivalenceClass, HostView
 from accelyard.model.inventory import labels
@@ -36,9 +37,10 @@ from accelyard.model.queue.terms import (
     Way,
     Window,
 )
+from accelyard.model.quotas.limits import Quotas
 from accelyard.store import profiles, quotas
 from accelyard.store.database import Database, utcnow
-from accelyard.store.queue import holdings, waiters
+from accelyard.store.queue import waiters
 from accelyard.store.queue.waiters import Queued
 
 # A card that is being checked or cleaned is expected back in so long.
@@ -86,6 +88,9 @@ class Surveyor:
         self._db = db
         self._fleet_cache = fleet_cache
         self._recent_use = RecentUse()
+        # It remembers each user's limits, for as long as no quota changes.
+        self._quotas = lru_cache(1)(Quotas)
+        self._tenants = TenantCache()
         self._layouts = WeakKeyDictionary[HostEquivalenceClass, Layout]()
 
     def survey(
@@ -110,13 +115,13 @@ class Surveyor:
         survey = Survey(utcnow(), Plan(), hosts, without_profile=[], newly_first=[])
         use = self._db.read(self._recent_use.read, survey.now)
         asking = [*rows, last] if last else rows
-        taken = _Taken(survey, use, *self._db.read(holdings.current))
+        taken = _Taken(survey.now, use, self._db.read(self._tenants.read, hosts))
         fleet = _hosts(survey, taken, asking, failed_on, wait_to_settle=not last)
         line = self._db.read(_waiters, survey, asking, failed_on)
         behind = (
             [replace(line.pop(), waits=False)] if last and line and line[-1].id == last.id else []
         )
-        limits = self._db.read(quotas.every)
+        limits = self._quotas(tuple(self._db.read(quotas.rows)))
         known = self._db.read(on_demand.shapes, survey.now, unchanging)
         flexible = [(host, hosts[host.id][1], known[host.id]) for host in fleet if host.id in known]
         shaper = Shaper(flexible, line) if flexible else None
@@ -136,50 +141,27 @@ class Surveyor:
 
 
 class _Taken:
-    """The holds, by host and by project. It adds those of claims to `use`."""
+    """What is held, for the planner and for the quotas. It adds the claims' cards to `use`."""
 
     def __init__(
-        self,
-        survey: Survey,
-        use: defaultdict[Account, float],
-        held: Sequence[holdings.Holding],
-        holders: Sequence[holdings.Holder],
+        self, now: datetime, use: defaultdict[Account, float], tenants: Mapping[int, Tenants]
     ) -> None:
-        # By host: when units should be free, which of those surely will, and which VMs have.
-        self.ends: dict[int, dict[float, Units]] = defaultdict(lambda: defaultdict(int))
+        self.tenants = tenants
+        # By host: when units should be free, and which of those surely will be.
+        self.ends: dict[int, list[tuple[Units, float]]] = {}
         self.firm: dict[int, Units] = defaultdict(int)
-        self.of_vms: dict[int, Units] = defaultdict(int)
         self.by_project: dict[str, list[Held]] = defaultdict(list)
-        places = {
-            deployable_id: (host_id, units, facts)
-            for host_id, (view, layout) in survey.hosts.items()
-            for deployable_id, units, facts in zip(
-                view.deployable_ids, layout.held, layout.facts, strict=True
-            )
-        }
-        claims = {}
-        for claim_id, project, user, start, expiry, firm in holders:
-            # Nobody knows when a claim that is overdue will end.
-            end = (expiry - survey.now).total_seconds() if expiry else NEVER
-            end = end if end > 0 else SETTLING_S if firm else NEVER
-            hours = fair_share.running_use(1, (survey.now - start).total_seconds())
-            claims[claim_id] = ((project, user), end, firm, hours)
-        for deployable_id, share, holder_id in held:
-            if not (place := places.get(deployable_id)):
-                continue
-            host_id, units, facts = place
-            unit = units & -units
-            if units != unit:
-                places[deployable_id] = (host_id, units ^ unit, facts)
-            if holder_id is None:
-                self.of_vms[host_id] |= unit
-            elif claim := claims.get(holder_id):
-                account, end, firm, hours = claim
-                use[account] += share * hours
-                self.by_project[account[0]].append((account[1], facts, share, end))
-                self.ends[host_id][end] |= unit
+        moment = seconds(now)
+        for host_id, host in tenants.items():
+            ends = self.ends[host_id] = []
+            for account, start, expiry, firm, facts, units, cards in host.claims:
+                if (end := expiry - moment) <= 0:  # Nobody knows when an overdue claim will end.
+                    end = SETTLING_S if firm else NEVER
+                ends.append((units, end))
                 if firm:
-                    self.firm[host_id] |= unit
+                    self.firm[host_id] |= units
+                use[account] += fair_share.running_use(cards, moment - start)
+                self.by_project[account[0]].append((account[1], facts, cards, end))
 
 
 def _hosts(
@@ -209,16 +191,15 @@ def _hosts(
 
     hosts = []
     for host_id, (view, layout) in survey.hosts.items():
-        busy, unknown = [], layout.occupied
-        for end, units in taken.ends[host_id].items():
-            busy.append((units, end))
+        busy, unknown = taken.ends[host_id], layout.occupied
+        for units, _ in busy:
             unknown &= ~units
         if unknown:
             busy.append((unknown, NEVER))
         if layout.settling and wait_to_settle:
             busy.append((layout.settling, SETTLING_S))
         matched = matching(tuple(view.labels.items()) if selectors else ())
-        alike = kind(layout, matched, failed[host_id], taken.of_vms[host_id])
+        alike = kind(layout, matched, failed[host_id], taken.tenants[host_id].of_vms)
         advisory = (layout.occupied | layout.settling) & ~taken.firm[host_id]
         hosts.append(Host(host_id, alike, busy, advisory))
     return hosts

@@ -12,6 +12,7 @@ from accelyard.conductor.fleet import devices
 from accelyard.conductor.reporting import trends
 from accelyard.dashboard import charts, listing, rules
 from accelyard.dashboard.pages import attention
+from accelyard.dashboard.pages.sharing import queue
 from accelyard.dashboard.request import PageRequest
 from accelyard.model.device_view import DeviceView
 from accelyard.model.fleet import HostView, Load, total
@@ -21,6 +22,9 @@ MAX_MODELS = 100
 
 
 def show(request: PageRequest) -> Response:
+    # Whoever claims cards, and may not see the hardware, has more use for a page of their own.
+    if request.may(rules.CLAIM) and request.may(rules.CLAIMS) and not request.may(rules.DEVICES):
+        return queue.home(request)
     hosts = request.conductor.fleet_cache.hosts()
     loads: dict[tuple[str, str], list[Load]] = defaultdict(list)
     usual = listing.model_names(hosts)

@@ -9,6 +9,7 @@ from accelyard.model.queue.terms import Waiter
 
 HOUR = 3600
 HALF_LIFE_S = 7 * 24 * HOUR
+_MEAN_LIFE_H = HALF_LIFE_S / math.log(2) / HOUR
 # Use that is older than this has a sixteenth of its weight, and is left out.
 HORIZON_S = 4 * HALF_LIFE_S
 # A card that is held, or that a waiter ahead asks for, counts as so many hours of use to come.
@@ -23,19 +24,18 @@ Account = tuple[str, str]
 
 def decay(seconds: float) -> float:
     """Return the weight of use that was so long ago."""
-    return math.exp2(-seconds / HALF_LIFE_S)
+    return math.exp2(-seconds / HALF_LIFE_S) if seconds > 0 else 1
 
 
 def past_use(cards: float, began_ago: float, ended_ago: float) -> float:
     """Return the card-hours of a hold, each weighted by its age."""
-    ended_ago = max(ended_ago, 0)
     weight = decay(ended_ago) - decay(max(began_ago, ended_ago))
-    return cards * weight * HALF_LIFE_S / math.log(2) / HOUR
+    return cards * weight * _MEAN_LIFE_H
 
 
 def running_use(cards: float, began_ago: float) -> float:
     """Return what a hold that has not ended counts for."""
-    return past_use(cards, began_ago, 0) + cards * HOURS_TO_COME
+    return cards * ((1 - decay(began_ago)) * _MEAN_LIFE_H + HOURS_TO_COME)
 
 
 def in_order(waiters: Iterable[Waiter], use: Mapping[Account, float]) -> list[Waiter]:

@@ -10,6 +10,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from accelyard.model.allocation.needs import CardFacts
@@ -37,6 +38,8 @@ MAX_STEPS = 150_000
 MAX_OTHER_HOSTS = 3
 
 _Ways = dict[HostKind, list[Way]]
+# A time before which a waiter cannot start on a host, the host's id, and which of the ways.
+_Candidate = tuple[float, int, int]
 
 
 class _Ask(NamedTuple):
@@ -76,10 +79,13 @@ class _Planner:
         self._ways = cache(self._find_ways)
         self._ranked = cache(self._rank_ways)
         self._charges = cache(self._find_charges)
+        self._candidates = cache(self._find_candidates)
         self._soonest = cache(self._find_soonest)
         # Room only shrinks in a plan, so what has found none need not look again, unless shorter.
         self._no_room: dict[_Ask, tuple[float, float, WaitCause]] = {}
-        self._heaps: dict[tuple[_Ask, float, float], list[tuple[float, int, int]]] = {}
+        self._searches: dict[
+            tuple[_Ask, float, float], tuple[list[_Candidate], Iterator[_Candidate]]
+        ] = {}
         self._kept_from_now: set[tuple[_Ask, float]] = set()
 
     def run(self, waiters: Iterable[Waiter]) -> Plan:
@@ -227,15 +233,21 @@ class _Planner:
     def _first_start(self, waiter: Waiter, ask: _Ask) -> tuple[float, _Room | None]:
         """Find where the waiter can start first, by the ends that claims have stated.
 
-        The heap holds a time for each host before which it cannot. Bookings only put such a time
-        off, so a host is looked at again only when it comes to the top.
+        Each host has a time before which it cannot. Bookings only put such a time off, so a host
+        is looked at again only when its time is the earliest.
         """
         calendar, ways = self._calendar, self._ways(ask.demand, ask.barred)
         if calendar.steps > MAX_STEPS:
             return NEVER, None
-        if (heap := self._heaps.get(key := (ask, waiter.longest, self._stated(waiter)))) is None:
-            heap = self._heaps[key] = self._new_heap(ask)
-        while heap and calendar.steps <= MAX_STEPS:
+        if not (search := self._searches.get(key := (ask, waiter.longest, self._stated(waiter)))):
+            search = self._searches[key] = ([], iter(self._candidates(ask)))
+        heap, unseen = search
+        while calendar.steps <= MAX_STEPS:
+            # The hosts come in order, so with one more at each step the heap has the earliest.
+            if candidate := next(unseen, None):
+                heapq.heappush(heap, candidate)
+            if not heap:
+                break
             not_before, host_id, index = heap[0]
             host = calendar.hosts[host_id]
             way = ways[host.kind][index]
@@ -247,44 +259,50 @@ class _Planner:
                 heapq.heappush(heap, (start, host_id, index))
         return NEVER, None
 
-    def _new_heap(self, ask: _Ask) -> list[tuple[float, int, int]]:
-        heap: list[tuple[float, int, int]] = []
+    def _find_candidates(self, ask: _Ask) -> list[_Candidate]:
+        candidates: list[_Candidate] = []
         for kind, ways in self._ways_of(ask).items():
             for index, way in enumerate(ways):
                 if ask.host is None:
-                    heap += self._soonest(kind, way.among, way.count, index)
+                    candidates += self._soonest(kind, way.among, way.count, index)
                 else:
-                    heap.append((0, ask.host, index))
-        self._calendar.steps += len(heap) // 2
-        heapq.heapify(heap)
-        return heap
+                    candidates.append((0, ask.host, index))
+        self._calendar.steps += len(candidates) // 4
+        return sorted(candidates)
 
     def _find_soonest(
         self, kind: HostKind, among: Units, count: int, index: int
-    ) -> list[tuple[float, int, int]]:
+    ) -> list[_Candidate]:
         """For each host of a kind, return when its holders will have left so many of the units."""
         soonest, spare = [], (kind.usable & among).bit_count() - count
         for host in self._calendar.of_kind[kind]:
             time, held = 0.0, 0
-            for units, end in sorted(host.busy, key=_end, reverse=True):
+            for units, end in sorted(host.busy, key=itemgetter(1), reverse=True):
                 if (held := held + (units & among).bit_count()) > spare:
                     time = end
                     break
             if time < NEVER:
                 soonest.append((time, host.id, index))
-        return soonest
+        return sorted(soonest)
 
     def _find_other_hosts(self, tied: list[Stay]) -> None:
         """Tell those that are tied to a host where else they could start, and delay nobody."""
         found: dict[tuple[_Ask, float, float], list[int]] = {}
+        # What finds no room finds none for longer either.
+        nowhere: dict[tuple[_Ask, float], float] = {}
         for stay in tied:
             waiter = stay.waiter
             ask = _Ask(waiter.demand, None, frozenset(), self._reserving_project(waiter))
-            if (key := (ask, waiter.longest, self._stated(waiter))) not in found:
+            shortest = nowhere.get((ask, stated := self._stated(waiter)))
+            if shortest is not None and waiter.longest >= shortest:
+                continue
+            if (key := (ask, waiter.longest, stated)) not in found:
                 rooms = islice(self._rooms(waiter, ask, set()), MAX_OTHER_HOSTS + 1)
                 found[key] = list(dict.fromkeys(room.host.id for room in rooms))
             if hosts := found[key]:
                 stay.other_hosts = [key for key in hosts if key != waiter.host][:MAX_OTHER_HOSTS]
+            else:
+                nowhere[ask, stated] = waiter.longest
 
     def _stated(self, waiter: Waiter) -> float:
         """Return the waiter's duration, if any reservation makes that matter."""
@@ -324,7 +342,3 @@ class _Planner:
         ways = self._ways(demand, frozenset())
         chosen = [ways.get(kind, [])] if kind else ways.values()
         return list(dict.fromkeys(way.charge for each in chosen for way in each))
-
-
-def _end(busy: tuple[Units, float]) -> float:
-    return busy[1]

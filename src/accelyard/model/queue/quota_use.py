@@ -4,9 +4,11 @@ Waiters count as well as holders, so a large one is not kept out by its project'
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 
 from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.queue.terms import NEVER, Charge, Waiter
@@ -26,6 +28,18 @@ class _Meter:
     level: float
     ends: list[tuple[float, float]]
     time: float = 0
+    # Holds whose ends are not in the heap yet. Most meters are never asked for a forecast.
+    unsorted: Sequence[Held] = ()
+
+    def room_at(self, more: float) -> float:
+        for _, _, share, end in self.unsorted:
+            if end < NEVER:
+                heapq.heappush(self.ends, (end, share))
+        self.unsorted = ()
+        while self.ends and not self.limit.allows(self.level, more):
+            self.time, less = heapq.heappop(self.ends)
+            self.level -= less
+        return self.time if self.limit.allows(self.level, more) else NEVER
 
 
 class QuotaUse:
@@ -33,6 +47,7 @@ class QuotaUse:
         """`held` has the holds of each project's claims."""
         self._quotas = quotas
         self._held = held
+        self._held_by_user = cache(self._by_user)
         self._meter = cache(self._new_meter)
         self._meters = cache(self._meters_of)
         self._counts = cache(_count)
@@ -54,13 +69,8 @@ class QuotaUse:
 
     def room_at(self, waiter: Waiter, charge: Charge) -> float:
         """Return when enough should have ended for a charge that was refused."""
-        time = 0.0
-        for meter, more in self._counting(waiter, charge):
-            while meter.ends and not meter.limit.allows(meter.level, more):
-                meter.time, less = heapq.heappop(meter.ends)
-                meter.level -= less
-            time = max(time, meter.time if meter.limit.allows(meter.level, more) else NEVER)
-        return time if self._counting(waiter, charge) else NEVER
+        times = (meter.room_at(more) for meter, more in self._counting(waiter, charge))
+        return max(times, default=NEVER)
 
     def take(self, waiter: Waiter, charge: Charge, start: float) -> None:
         """Count a waiter that starts now, or at a later time."""
@@ -92,15 +102,22 @@ class QuotaUse:
         limits = sorted(self._quotas.limits(project, user), key=lambda limit: not limit.user_id)
         return list(map(self._meter, limits))
 
+    def _by_user(self, project: str) -> dict[str, list[Held]]:
+        by_user = defaultdict(list)
+        for held in self._held.get(project, ()):
+            by_user[held[0]].append(held)
+        return by_user
+
     def _new_meter(self, limit: Limit) -> _Meter:
-        ends = sorted(
-            (end, share)
-            for user, card, share, end in self._held.get(limit.project_id, ())
-            if limit.user_id in (None, user)
-            and (not limit.model or self._is_called(card, limit.model))
+        counting = (
+            self._held_by_user(limit.project_id).get(limit.user_id, ())
+            if limit.user_id
+            else self._held.get(limit.project_id, ())
         )
-        held = sum(share for _, share in ends)
-        return _Meter(limit, held, held, held, [pair for pair in ends if pair[0] < NEVER])
+        if model := limit.model:
+            counting = [held for held in counting if self._is_called(held[1], model)]
+        held = sum(map(itemgetter(2), counting))
+        return _Meter(limit, held, held, held, [], unsorted=counting)
 
 
 def _count(charge: Charge, model: str | None) -> float:

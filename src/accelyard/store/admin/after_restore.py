@@ -29,6 +29,7 @@ from accelyard.store import tables as t
 from accelyard.store.admin import carry_over
 from accelyard.store.admin.carry_over import Values, rows, selected
 from accelyard.store.database import utcnow
+from accelyard.store.queue import restore as queue_restore
 
 _USED = "the database was restored, and the device has had another holder or work since the backup"
 _UNKNOWN = "the database was restored, and nothing tells who has had the device since the backup"
@@ -86,6 +87,7 @@ def make_safe(conn: Connection, former: Connection | None, by: Caller | None) ->
         *_check_devices(conn, former, by),
         *_check_waiting_binds(conn, former),
         *_check_expiries(conn, former),
+        *queue_restore.make_safe(conn, former),
     ]
     _drop_unless_owed(conn, former, t.outbox)
     _drop_unless_owed(conn, former, t.notices)

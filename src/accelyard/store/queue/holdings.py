@@ -1,33 +1,41 @@
 """Who holds what, and who did lately, as the queue's pass needs to know it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from accelyard.model.allocation.claims import HOLDING, ClaimState
 from accelyard.model.allocation.holds import HolderKind
+from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import claims, handles, holds
 
-# The deployable's id, the share of a card, and the claim's id, which is None for a VM.
-Holding = tuple[int, float, int | None]
-# Its id, project and user, its start and its expiry, and whether it is released then.
-Holder = tuple[int, str, str, datetime, datetime | None, bool]
+
+class Holder(NamedTuple):
+    """A claim that holds cards."""
+
+    project_id: str
+    user_id: str
+    started_at: datetime
+    expires_at: datetime | None
+    release_on_expiry: bool
+
+
+# The share of a card, and the claim that has it, which is None for a VM.
+Holding = tuple[float, Holder | None]
 # A project, a user, so many cards, a start and an end.
 Past = tuple[str, str, float, datetime, datetime]
 
 _SHARE = sa.func.coalesce(holds.c.fraction, 1.0)
 _HOLDINGS = (
-    sa.select(handles.c.deployable_id, _SHARE, claims.c.id)
-    .join_from(holds, handles)
-    .outerjoin(claims, claims.c.uuid == holds.c.instance_uuid)
-)
-_HOLDERS = (
-    sa.select(*claims.c["id", "project_id", "user_id"])
+    sa.select(handles.c.deployable_id, _SHARE, *claims.c["project_id", "user_id"])
     .add_columns(sa.func.coalesce(claims.c.started_at, claims.c.created_at))
     .add_columns(*claims.c["expires_at", "release_on_expiry"])
-    .where(claims.c.state.in_((ClaimState.PLACING, *HOLDING)))
+    .join_from(holds, handles)
+    .outerjoin(claims, claims.c.uuid == holds.c.instance_uuid)
+    .where(handles.c.deployable_id.in_(MANY))
 )
 _SPAN = holds.c["project_id", "user_id", "started_at", "ended_at"]
 _PAST = (
@@ -39,9 +47,12 @@ _PAST = (
 )
 
 
-def current(conn: Connection) -> tuple[Sequence[Holding], Sequence[Holder]]:
-    """Return every hold on a handle, and the claims that may have some."""
-    return conn.execute(_HOLDINGS).all(), conn.execute(_HOLDERS).all()
+def current(conn: Connection, deployable_ids: Collection[int]) -> dict[int, list[Holding]]:
+    """Return the holds on each of these deployables."""
+    held = defaultdict(list)
+    for deployable_id, share, *claim in in_chunks(conn, _HOLDINGS, deployable_ids):
+        held[deployable_id].append((share, None if claim[0] is None else Holder(*claim)))
+    return held
 
 
 def ended(conn: Connection, since: datetime, until: datetime) -> Sequence[Past]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from accelyard.model.allocation.claims import OPEN, Claim, ClaimState
 from accelyard.model.allocation.profiles import BitstreamRequest
 from accelyard.model.work import Source
+from accelyard.store.claims import SELECT
 from accelyard.store.rows import MANY, in_chunks, select_record
 from accelyard.store.tables import claims, uptime, waiters
 
@@ -70,10 +71,8 @@ _QUEUED = (
     .where(_WAITS)
     .order_by(claims.c.id)
 )
-_CLAIMS = select_record(Claim, claims).where(claims.c.id.in_(MANY))
-_LEFT_ALLOCATED = select_record(Claim, claims).where(
-    claims.c.state == ClaimState.QUEUED, claims.c.allocated
-)
+_CLAIMS = SELECT.where(claims.c.id.in_(MANY))
+_LEFT_ALLOCATED = SELECT.where(claims.c.state == ClaimState.QUEUED, claims.c.allocated)
 _STATES = sa.select(*claims.c["id", "state", "expires_at"]).where(claims.c.id.in_(MANY))
 _PASSED = claims.alias()
 _STILL_PASSING = sa.exists().where(
@@ -168,7 +167,9 @@ def as_queued(claim: Claim) -> Queued:
     return Queued._make(known.values())
 
 
-def queued_ids(conn: Connection, project_id: str | None, host: str | None) -> list[int]:
+def queued_ids(
+    conn: Connection, project_id: str | None = None, host: str | None = None
+) -> list[int]:
     """Return the ids of the queued claims: all, or those of a project or tied to a host."""
     statement = sa.select(claims.c.id).filter_by(state=ClaimState.QUEUED)
     if project_id is not None:
@@ -176,6 +177,13 @@ def queued_ids(conn: Connection, project_id: str | None, host: str | None) -> li
     if host is not None:
         statement = statement.where(sa.func.lower(claims.c.asked_host) == host.lower())
     return list(conn.scalars(statement))
+
+
+def open_of_user(conn: Connection, project_id: str, user_id: str) -> dict[int, str]:
+    """Return the states of a user's open claims by their ids, the newest first."""
+    statement = sa.select(claims.c.id, claims.c.state).where(claims.c.state.in_(OPEN))
+    statement = statement.filter_by(project_id=project_id, user_id=user_id)
+    return {row.id: row.state for row in conn.execute(statement.order_by(claims.c.id.desc()))}
 
 
 def oldest(conn: Connection) -> datetime | None:

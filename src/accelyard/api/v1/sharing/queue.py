@@ -22,9 +22,9 @@ class QueuePage(Page):
 def index(request: ApiRequest) -> Response:
     """List the claims that wait, in order: an admin's all, anyone else's their project's."""
     skip, limit = window(request)
-    rows, total = request.db.read(listing.page, request.caller, skip, limit + 1)
-    listed, next_url = paginate(request, rows, limit)
-    return json_response(QueuePage(queue=listed, total=total, next=next_url))
+    line = request.db.read(listing.page, request.caller, skip, limit + 1)
+    listed, next_url = paginate(request, list(enumerate(line.claims, skip + 1)), limit)
+    return json_response(QueuePage(queue=listed, total=line.total, next=next_url))
 
 
 def wait(request: ApiRequest) -> Response | Awaitable[Response]:
