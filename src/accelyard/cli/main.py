@@ -28,7 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.sharing import claim, login, queue, quota, reservation, user
+from accelyard.cli.commands.sharing import claim, login, queue, quota, reservation, use, user
 from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
@@ -53,6 +53,7 @@ app.add_typer(quota.app, name="quota")
 app.add_typer(fault.app, name="fault")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(reports.app)
+app.add_typer(use.app)
 app.add_typer(notify.app, name="notify")
 app.add_typer(demo_command.app, name="demo")
 app.add_typer(import_cyborg.app)
