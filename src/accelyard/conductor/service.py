@@ -220,6 +220,7 @@ class Conductor:
             with self._timing("claim"):
                 new = owners.on_callers_host(caller, new)
                 made = for_programs.create(self.db, self._claim_creator, caller, token, new)
+                owners.require_own(caller, made)
                 return self.queue.hand_over(caller, made) if new.queue else made
         finally:
             self.periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)

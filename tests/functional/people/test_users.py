@@ -89,7 +89,11 @@ def test_only_the_owner_a_manager_or_an_admin_ends_a_claim_and_a_removal_ends_ac
         import_list(lab, CLASS)
         owner, mate, manager, stranger = (logged_in(lab, user["name"]) for user in CLASS)
         on_host = unix_user(lab, lab.hosts["a"], "student01", "vision")
-        claims = [lab.claim(by=by, duration="8h").json()["uuid"] for by in (owner, on_host)]
+        claims = [
+            lab.claim(by=by, duration="8h", key=key).json()["uuid"]
+            for by, key in ((owner, "train"), (on_host, None))
+        ]
+        assert "a claim of student01" in lab.claim(by=mate, duration="8h", key="train").text
         lab.service.db.write(tell, NoticeKind.HELD_CARD_FAILED, "It failed.", to=Holders())
         lab.settle()
         assert [message.to for message in smtp.messages] == [["student01@example.org"]]

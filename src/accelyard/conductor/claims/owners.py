@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from accelyard.model.allocation.claims import Claim, NewClaim
+from accelyard.model.allocation.claims import Claim, ClaimView, NewClaim
 from accelyard.model.caller import Caller
-from accelyard.model.errors import Forbidden, quoted
+from accelyard.model.errors import Conflict, Forbidden, quoted
 from accelyard.model.names import may_be_one_host
 
 
@@ -20,6 +20,12 @@ def require_control(caller: Caller, claim: Claim) -> None:
             f"Claim {claim.uuid} belongs to {claim.user_id}. Only its owner, a manager of "
             f"{claim.project_id} or an admin may end or change it."
         )
+
+
+def require_own(caller: Caller, made: ClaimView) -> None:
+    """Refuse the claim that a key has led to, if another user chose that key first."""
+    if made.user_id != caller.user_id and not caller.is_admin:
+        raise Conflict(f"That key belongs to a claim of {made.user_id}. Choose another.")
 
 
 def on_callers_host(caller: Caller, new: NewClaim) -> NewClaim:
