@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from accelyard.agent.discovery import Discovery
 from accelyard.conductor.service import Conductor
-from accelyard.demo import clusters, holders, load_model, samples, scenario, waiters
+from accelyard.demo import clusters, holders, load_model, samples, scenario, use, waiters
 from accelyard.demo import history as demo_history
 from accelyard.demo.cluster_objects import NAMES, NODES
 from accelyard.demo.holds import by_card, moment
@@ -91,6 +91,7 @@ class Demo:
                 load_model.CHIPS[model], *load_model.uses(address, visible, [now])
             )
 
+        use.intrude(self._machines, holds)
         for name, machine in self._machines.items():
             guests = defaultdict(list)
             for hold in holds:
@@ -116,4 +117,5 @@ class Demo:
             demo.forget_samples(conn)
         if clusters.seeded_at(conn):
             samples.catch_up(conn)
+            use.catch_up(conn)
         return is_new
