@@ -1,6 +1,5 @@
 """Time `accelyard run` and `srun` in turn, each on one made-up GPU of this machine."""
 
-import argparse
 import os
 import pwd
 import shutil
@@ -120,13 +119,3 @@ def _output(process: "subprocess.Popen[str]") -> str:
 
 def _summary(seconds: list[float]) -> dict[str, float]:
     return {"median": statistics.median(seconds), "least": min(seconds), "most": max(seconds)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=15)
-    print(table(measure(parser.parse_args().runs)))
-
-
-if __name__ == "__main__":
-    main()

@@ -23,6 +23,7 @@ def has_news(lab):
 def test_a_killed_run_keeps_its_cards_until_the_last_process_has_ended(lab):
     process = lab.start("--", "sh", "-c", 'sleep 100 & echo "$$ $!."; read line')
     program, worker = map(int, lab.until(process.stdout, ".").rstrip(".").split())
+    assert lab.claims()[0]["pid"] == program
     process.kill()
     process.wait()
     # The server tells the agent of the program, with no periodic report.

@@ -32,3 +32,10 @@ def test_the_usual_line_is_plain():
     words = ["--count", "2", "--min-memory", "40G", "--", "python", "train.py"]
 
     assert options.parse(words) == (["python", "train.py"], {"count": 2, "min_memory": "40G"})
+
+
+def test_run_takes_every_option_that_asks_for_cards():
+    create = typer.main.get_command(app).commands["claim"].commands["create"]
+    ours, theirs = ({name for each in c.params for name in each.opts} for c in (RUN, create))
+
+    assert theirs - ours == {"profile", "--queue", "--print"}

@@ -93,6 +93,7 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
         )
         for claim in holding
     }
+    pids = programs.pids(conn, [claim.id for claim in claim_rows if claim.state in OPEN])
     shown = [
         ClaimView(
             uuid=claim.uuid,
@@ -110,6 +111,7 @@ def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
             expires_at=utc(claim.expires_at),
             release_on_expiry=claim.release_on_expiry,
             ended_at=utc(claim.ended_at),
+            pid=pids.get(claim.id),
             cards=cards[claim.uuid],
             idle_since=utc(marks[claim.uuid].since) if claim.uuid in marks else None,
             idle_ends_at=utc(marks[claim.uuid].ends_at) if claim.uuid in marks else None,

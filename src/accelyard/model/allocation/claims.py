@@ -190,6 +190,8 @@ class ClaimView(Struct, frozen=True):
     env: dict[str, str | None] | None = None
     # What its holder must do or know before using the cards.
     notes: list[str] = []
+    # While it is open: the process that it is for, as that process's own container counts.
+    pid: int | None = None
 
 
 def expiry(now: datetime, duration: str) -> datetime:

@@ -271,7 +271,8 @@ def _show(claim: dict[str, Any], form: Form | None, output: Format) -> None:
         print(_render(claim, form))
         return
     columns = _COLUMNS if output == Format.CSV else [name for name in _COLUMNS if name != "cards"]
-    detail(claim, (*columns, "reason"), output, view=_row)
+    process = ["pid"] if claim["pid"] and output == Format.TABLE else []
+    detail(claim, (*columns, *process, "reason"), output, view=_row)
     cards = [card | {"handle": _custom_id(card)} for card in claim["cards"]]
     custom: tuple[str, ...] = (
         ("handle", "runtime_ids") if any(card["handle"] for card in cards) else ()
