@@ -181,8 +181,8 @@ def test_every_answer_has_only_the_fields_that_the_openapi_document_lists(demo):
         "user": [user["name"] for user in demo.every("users")],
     }
     routes = {path for path, methods in document["paths"].items() if "get" in methods}
-    # The demo has no device work. An image is not JSON, and the API tests check the other answer.
-    routes -= {"/api/v1/work/{uuid}", "/api/v1/agent/work/{uuid}/image"}
+    # The demo has no device work, and the routes of agents take no token.
+    routes = {path for path in routes if not path.startswith(("/api/v1/work/", "/api/v1/agent/"))}
 
     for route in sorted(routes):
         part = re.search(r"{(\w+)}", route)
