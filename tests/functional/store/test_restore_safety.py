@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from accelyard.cli.main import app
 from accelyard.simulation import cards, drives, images
-from tests.support import fpga
+from tests.support import fpga, layouts
 from tests.support.cloud import CLAIMS, Cloud
 from tests.support.hardware import DRIVE, address, drive_config
 from tests.support.health import effects, logged, observe_only
@@ -317,3 +317,19 @@ def test_a_waiter_stays_only_if_it_is_known_not_to_have_had_its_turn(deployment,
 
     assert f"Claim {served} has left the queue" in deployment.restore(how, "--force")
     assert [deployment.shown(claim)["state"] for claim in (served, waiting)] == ["failed", kept]
+
+
+@pytest.mark.parametrize("how", ["over the database", "after its loss"])
+def test_a_card_is_not_put_back_in_the_layout_of_the_backup(deployment, how):
+    host = layouts.nic_host(deployment.cloud, "b", ports=1)
+    layouts.reshape(deployment.cloud, host, vfs=1)
+    deployment.back_up()
+    layouts.reshape(deployment.cloud, host, whole=True)
+
+    deployment.restore(how, "--force")
+    host.report()
+    host.work()
+
+    shown = layouts.layout(deployment.cloud, host)
+    state = "applied" if how == "over the database" else "drifted"
+    assert (shown["current"], shown["state"]) == ({}, state)

@@ -22,9 +22,10 @@ from accelyard.model.health.faults import Effect, reason_of
 from accelyard.model.health.recovery import Cause
 from accelyard.model.health.rules import MISSED_CHECK_RULE, Rules
 from accelyard.model.inventory.records import DRIVE_TYPES
+from accelyard.model.layouts.records import MAX_FAILURES
 from accelyard.model.notices import MessageState
 from accelyard.model.work import ACTIVE, WorkKind, WorkState
-from accelyard.store import deployables, drives, events, faults, holds, hosts, recoveries
+from accelyard.store import deployables, drives, events, faults, holds, hosts, layouts, recoveries
 from accelyard.store import tables as t
 from accelyard.store.admin import carry_over
 from accelyard.store.admin.carry_over import Values, rows, selected
@@ -83,6 +84,7 @@ def make_safe(conn: Connection, former: Connection | None, by: Caller | None) ->
         else:
             carry_over.past(conn, former, since)
             carry_over.health(conn, former)
+    _check_layouts(conn, former)
     notes = [
         *_check_devices(conn, former, by),
         *_check_waiting_binds(conn, former),
@@ -98,6 +100,21 @@ def make_safe(conn: Connection, former: Connection | None, by: Caller | None) ->
     # Its cards may have been used since the backup.
     conn.execute(t.reservations.update().values(unused_since=None, unused_uptime=None))
     return notes
+
+
+def _check_layouts(conn: Connection, former: Connection | None) -> None:
+    """Keep the backup from putting a card back in a layout that has been changed since."""
+    for record in layouts.page(conn, 0, None):
+        host = hosts.by_name(former, record.host_name) if former else None
+        latest = layouts.at(former, host.id, record.address) if former and host else None
+        if latest:
+            kept = ("wanted", "applied", "when_idle", "on_demand", "fence", "card", "is_readable")
+            values = {name: getattr(latest, name) for name in kept}
+        else:  # It is kept again once the card is seen to have it.
+            values = {"wanted": record.applied, "failure": _STOPPED, "failed_at": utcnow()}
+            values |= {"failures": MAX_FAILURES, "is_readable": False}
+        if record.wanted or record.fence or (latest and (latest.wanted or latest.fence)):
+            layouts.update(conn, record.id, is_pending=True, **values)
 
 
 def _drop_unless_owed(
