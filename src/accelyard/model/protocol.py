@@ -12,6 +12,7 @@ from accelyard.model.errors import Invalid
 from accelyard.model.hardware import Device, Skipped, device_address, require_distinct
 from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.health.observations import Health
+from accelyard.model.lending.protocol import CardOrder, Lending
 from accelyard.model.programs import BootId, Program, ProgramFates
 from accelyard.model.readings import Readings
 from accelyard.model.work import MAX_ATTEMPTS, Uuid
@@ -103,6 +104,8 @@ class Inventory(Struct, frozen=True):
     enforcement: Enforcement | None = None
     # The boot id of the kernel that the agent runs on. None if it watches no programs.
     runs_on: BootId | None = None
+    # None unless the host is set up to lend cards to a cluster.
+    lending: Lending | None = None
 
     def __post_init__(self) -> None:
         for name in (self.fqdn, self.provider_name):
@@ -155,3 +158,5 @@ class Receipt(Struct, frozen=True):
     checks: tuple[str, ...] = ()
     # All the programs that the agent is to watch, by their claims' UUIDs.
     programs: dict[str, Program] = field(default_factory=dict)
+    # Every card of the host that a loan holds. None says nothing, and so changes nothing.
+    loans: tuple[CardOrder, ...] | None = None

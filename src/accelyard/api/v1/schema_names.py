@@ -46,6 +46,7 @@ from accelyard.model.health import faults as faults_model
 from accelyard.model.inventory import conditions, device_state, drains
 from accelyard.model.layouts import choices, planning
 from accelyard.model.layouts import records as layout_records
+from accelyard.model.lending import protocol as lending_protocol
 from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
 from accelyard.model.use import idle, unclaimed
@@ -74,6 +75,12 @@ SCHEMA_NAMES: dict[type, str] = {
     claims_model.ClaimedCard: "ClaimedCard",
     claims_model.NewClaim: "NewClaim",
     programs.Process: "Process",
+    lending_protocol.CardOrder: "LentCardOrder",
+    lending_protocol.CardStatus: "LentCardStatus",
+    lending_protocol.ClaimPod: "ClaimPod",
+    lending_protocol.Lending: "HostLending",
+    lending_protocol.PodClaim: "PodClaim",
+    lending_protocol.Step: "LendingStep",
     programs.Program: "Program",
     programs.ProgramFates: "ProgramFates",
     needs.Need: "Need",

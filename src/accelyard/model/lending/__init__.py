@@ -1,0 +1,1 @@
+"""Cards that are lent to a Kubernetes cluster."""
