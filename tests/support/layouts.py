@@ -1,11 +1,27 @@
 """Hosts whose cards can be reshaped, and the calls that do it."""
 
-from accelyard.simulation import cards, sriov
+from accelyard.simulation import cards, mig, sriov
 from accelyard.simulation.machine import write
 from tests.support.hardware import address
+from tests.support.plugins import executable
 
 CARD = address(1)
 NIC_DRIVER = "enabled_drivers = intel_nic_driver"
+# Starting Python for each question would be most of these tests' time. A change drops the answers.
+REMEMBERING = """
+case "$*" in *-cgi*|*-cci*|*-dgi*|*-dci*|*"-mig "*) exec {tool} "$@";; esac
+stored="{answers}.answer $*"
+cat "$stored" 2>/dev/null && exit
+answer=$({tool} "$@") || {{ echo "$answer"; exit 6; }}
+echo "$answer" | tee "$stored"
+"""
+
+
+def install_nvidia_smi(host):
+    host.tools.install("nvidia-smi")
+    tool, answers = host.machine.root / "usr/bin/nvidia-smi", host.machine.root / mig.ANSWERS
+    answers.parent.mkdir(parents=True, exist_ok=True)
+    executable(tool, REMEMBERING.format(tool=tool.rename(f"{tool}.real"), answers=answers))
 
 
 def nic_host(cloud, name="a", ports=0):

@@ -5,12 +5,13 @@ from accelyard.simulation.machine import H100
 from accelyard.simulation.tools import nvidia_smi
 from tests.support.cloud import CLAIMS
 from tests.support.hardware import address
+from tests.support.layouts import install_nvidia_smi
 
 
 def cut_host(cloud, *layouts, name="a"):
     """A host with an H100 for each list of MIG profiles. An empty list leaves the card whole."""
     host = cloud.add_host(name)
-    host.tools.install("nvidia-smi")
+    install_nvidia_smi(host)
     for bus, profiles in enumerate(layouts, 1):
         cards.nvidia(host.machine, address(bus), H100)
         if profiles:

@@ -6,26 +6,10 @@ from accelyard.simulation import cards, compute_partitions, mediated, mig, proce
 from accelyard.simulation.machine import H100, L40S, T4
 from tests.support.cloud import CLAIMS
 from tests.support.hardware import VGPU, address
-from tests.support.layouts import CARD, ask, layout, reboot, refusal, reshape
+from tests.support.layouts import CARD, ask, install_nvidia_smi, layout, reboot, refusal, reshape
 from tests.support.pages import Visitor
-from tests.support.plugins import executable
 
 HALF = "3g.40gb"
-# Starting Python for each question would be most of these tests' time. A change drops the answers.
-REMEMBERING = """
-case "$*" in *-cgi*|*-cci*|*-dgi*|*-dci*|*"-mig "*) exec {tool} "$@";; esac
-stored="{answers}.answer $*"
-cat "$stored" 2>/dev/null && exit
-answer=$({tool} "$@") || {{ echo "$answer"; exit 6; }}
-echo "$answer" | tee "$stored"
-"""
-
-
-def install_nvidia_smi(host):
-    host.tools.install("nvidia-smi")
-    tool, answers = host.machine.root / "usr/bin/nvidia-smi", host.machine.root / mig.ANSWERS
-    answers.parent.mkdir(parents=True, exist_ok=True)
-    executable(tool, REMEMBERING.format(tool=tool.rename(f"{tool}.real"), answers=answers))
 
 
 def claim(cloud, model):

@@ -59,7 +59,8 @@ def _at_once(
     scheduler.tenure = Tenure(project_id=project_id, start=now, end=end)
     with suppress(Conflict):
         scheduler.keep_within_quotas(project_id, caller.user_id)
-        if scheduler.best({}):
+        # Only the queue cuts cards, and without it a small need would take a whole one.
+        if not scheduler.could_be_cut_for(need) and scheduler.best({}):
             return creator.create(caller, token, replace(new, queue=False, attended=False))
     return None
 

@@ -12,7 +12,7 @@ from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.fleet.capacity import Alike, for_claims, judge, on_host
 from accelyard.model.allocation import capacity, need_fit, shapes
 from accelyard.model.allocation.capacity import DeployableCapacity
-from accelyard.model.allocation.needs import Need
+from accelyard.model.allocation.needs import Need, facts_of
 from accelyard.model.allocation.profiles import Group, Profile, amounts
 from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.inventory import labels
@@ -137,6 +137,13 @@ class Scheduler:
         """Name the hosts that it may choose and that have room now, going by the fleet cache."""
         return sorted(
             name for host, names in self._alike() if self._choose({0: host}) for name in names
+        )
+
+    def could_be_cut_for(self, need: Need) -> bool:
+        """Return whether the queue might cut an instance for the need, on a host that it allows."""
+        cards = (card for host in self.kinds_of_host(current=False) for card in host)
+        return any(
+            card.cuts and card.offer.part and need.meets(facts_of(card.offer)) for card in cards
         )
 
     def why_nowhere(self, last_failure: str) -> str:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from datetime import UTC, timedelta
 
 from cachetools import TTLCache
+from sqlalchemy import Connection
 
 from accelyard.conductor.claims import lifecycle
 from accelyard.conductor.claims.allocations import ClaimAllocations
@@ -30,8 +31,8 @@ from accelyard.model.errors import AccelyardError, Conflict, Invalid, Unavailabl
 from accelyard.model.queue.terms import NEVER, Start
 from accelyard.model.quotas.limits import OverQuota
 from accelyard.openstack.peer import Refused
-from accelyard.store import claims
-from accelyard.store.database import Database
+from accelyard.store import claims, hosts
+from accelyard.store.database import Database, utcnow
 from accelyard.store.queue import places, waiters
 from accelyard.store.queue.waiters import Queued
 
@@ -202,7 +203,7 @@ class Queue:
             gc.enable()
 
     def _start(self, survey: Survey, start: Start) -> bool | None:
-        """Give a waiter its cards, and return whether that worked. None if it no longer waits."""
+        """Give a waiter its cards, and return whether that worked. None if it is not its time."""
         claim_id, passing = start.waiter.id, survey.passing(start)
         claim = self._db.write(steps.begin_placing, claim_id, passing, placement=self._placement)
         if not claim:
@@ -215,10 +216,12 @@ class Queue:
             if isinstance(error, Unavailable):
                 raise
             LOG.info("Claim %s stays in the queue. %s", claim.uuid, error)
-            times = self._failures.get((claim_id, start.host), (0,))[0]
-            self._failures[claim_id, start.host] = (times + 1, time.monotonic(), str(error))
             with suppress(AccelyardError):
                 self._allocations.free(claim.uuid)
+            if self._placement and self._db.read(_is_being_published, start.host):
+                return None  # A card that has just come back is still reserved in Placement.
+            times = self._failures.get((claim_id, start.host), (0,))[0]
+            self._failures[claim_id, start.host] = (times + 1, time.monotonic(), str(error))
             return False
         finally:
             self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
@@ -260,3 +263,9 @@ class Queue:
 def _kept_by_reservations(survey: Survey) -> list[int]:
     stays = (stay for stay in survey.plan.stays if stay.cause is WaitCause.RESERVED)
     return [stay.waiter.id for stay in stays][:FEW_WAITERS]
+
+
+def _is_being_published(conn: Connection, host_id: int) -> bool:
+    host = hosts.get(conn, host_id)
+    since = host.unpublished_since if host.unpublished else None
+    return since is not None and (utcnow() - since).total_seconds() < AVOID_S

@@ -172,7 +172,9 @@ def _what_there_is(fleet: Sequence[Host], at_least: int = 1) -> str:
                 most |= Counter({facts_of(pool[0].offer): len(pool)})
     if not most:
         return "Other devices are asked for by model, or with a device profile."
-    ranked = sorted(most, key=lambda card: (-(card.sold_mib or 0), card.model))
+    ranked = sorted(
+        most, key=lambda card: (bool(card.partition), -(card.sold_mib or 0), card.model)
+    )
     shown = [f"{most[card]} x {_with_size(card)}" for card in ranked[:MAX_MODELS_SHOWN]]
     if (rest := len(ranked) - MAX_MODELS_SHOWN) > 0:
         shown.append(f"{rest} more")
