@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.claims import HOLDING, OPEN
+from accelyard.model.names import SHARED_HOST
 from accelyard.model.programs import MAX_WATCHED, Program
 from accelyard.store.rows import MANY, one_of
 from accelyard.store.tables import Time, claims, hosts, uptime
@@ -32,7 +33,9 @@ _UNTOLD_OF_HOST = UNTOLD.where(_OF_HOST)
 _PROGRAMS = sa.select(claims.c.id, claims.c.program).where(
     claims.c.id.in_(MANY), claims.c.program.is_not(None)
 )
-_ENROLLED = hosts.c.cluster_id.is_(None) & hosts.c.revoked_at.is_(None)
+_ENROLLED = (
+    hosts.c.cluster_id.is_(None) & hosts.c.revoked_at.is_(None) & (hosts.c.name != SHARED_HOST)
+)
 _ON_MACHINE = (
     sa.select(hosts.c.name, hosts.c.id)
     .where(hosts.c.runs_on == bindparam("boot"), _ENROLLED)
