@@ -29,11 +29,20 @@ def _nvidia(*models: Card) -> Callable[[Machine], None]:
     return build
 
 
+def _add_vgpu_types(machine: Machine, t4: str) -> None:
+    mediated.add_type(machine, t4, "nvidia-230", "GRID T4-4Q", 4)
+    mediated.add_type(machine, t4, "nvidia-231", "GRID T4-2Q", 8)
+    mediated.add_type(machine, t4, "nvidia-233", "GRID T4-8Q", 2)
+
+
+def _infer(machine: Machine) -> None:
+    _nvidia(m.L40S, m.L40S, m.T4, m.T4)(machine)
+    _add_vgpu_types(machine, _PLACES[3])  # It is whole until somebody reshapes it.
+
+
 def _vdi(machine: Machine) -> None:
     cards.nvidia(machine, _PLACES[0], m.T4)
-    mediated.add_type(machine, _PLACES[0], "nvidia-230", "GRID T4-4Q", 4)
-    mediated.add_type(machine, _PLACES[0], "nvidia-233", "GRID T4-8Q", 2)
-    mediated.add_type(machine, _PLACES[0], "nvidia-231", "GRID T4-2Q", 8)
+    _add_vgpu_types(machine, _PLACES[0])
     machine.plug(_PLACES[1], Card(vendor="8086", product="3e92", pci_class="0300"), driver="i915")
     mediated.add_type(machine, _PLACES[1], "i915-GVTg_V5_4", "GVTg_V5_4", 2)
 
@@ -83,7 +92,7 @@ class _Kind(NamedTuple):
 _MIXED = {
     "train": _Kind(hosts=3, drivers="nvidia_gpu", build=_nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)),
     "batch": _Kind(hosts=2, drivers="nvidia_gpu", build=_nvidia(*[m.A100] * 4)),
-    "infer": _Kind(hosts=3, drivers="nvidia_gpu", build=_nvidia(m.L40S, m.L40S, m.T4, m.T4)),
+    "infer": _Kind(hosts=3, drivers="nvidia_gpu", build=_infer),
     "edge": _Kind(hosts=1, drivers="nvidia_gpu pci", build=_nvidia(m.T4, m.QUICKASSIST)),
     "fpga": _Kind(hosts=2, drivers="pci fake shared", build=_fpga),
     "accel": _Kind(hosts=1, drivers="intel_fpga xilinx_fpga inspur_fpga", build=_programmable),

@@ -187,6 +187,8 @@ def test_every_answer_has_only_the_fields_that_the_openapi_document_lists(demo):
     for route in sorted(routes):
         part = re.search(r"{(\w+)}", route)
         paths = [route.replace(part[0], value) for value in real[part[1]]] if part else [route]
+        if route.endswith("/layout"):  # Not every card can be reshaped.
+            paths = [route.format(device=card["device"]) for card in demo.every("layouts")]
         assert paths, route
         for path in paths:
             parameters = document["paths"][route]["get"].get("parameters", ())

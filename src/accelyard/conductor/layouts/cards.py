@@ -25,7 +25,10 @@ def record_named(conn: Connection, name: str) -> LayoutRecord:
             return record
     if not ids:
         raise device_names.unknown(name)
-    raise Conflict(f"Device {name} cannot be reshaped: no agent's driver reports layouts for it.")
+    raise Conflict(
+        f"Device {name} cannot be reshaped: no agent's driver reports layouts for it. "
+        "A card shows them only while it is healthy and on its host driver."
+    )
 
 
 def record_of_device(conn: Connection, device_uuid: str) -> LayoutRecord | None:
