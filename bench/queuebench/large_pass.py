@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import create, lifecycle, waiting
+from accelyard.conductor.claims import lifecycle, steps, waiting
 from accelyard.conductor.inventory import enrolment, reports
 from accelyard.config.files import Config
 from accelyard.config.settings import ServerSettings
@@ -129,7 +129,7 @@ def _add_hosts(conn: Connection, rng: random.Random, numbers: range) -> None:
         while free:
             need = Need(count=min(_size(rng), len(free)))
             claim = _add_claim(conn, rng, need)
-            create.hold_cards(conn, claim, need, free[: need.count], _RULES, {})
+            steps.hold_cards(conn, claim, need, free[: need.count], _RULES, {})
             claims.update(conn, claim, state=ClaimState.ACTIVE)
             free = free[need.count :]
 

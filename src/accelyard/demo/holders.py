@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation import arqs, binding, profiles
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import create as claims_create
 from accelyard.conductor.claims import quotas
+from accelyard.conductor.claims import steps as claim_steps
 from accelyard.conductor.inventory import drains, labels, quarantine
 from accelyard.conductor.layouts import on_demand
 from accelyard.conductor.people import users
@@ -148,7 +148,7 @@ def _claim(conn: Connection, booking: Booking, since: datetime) -> None:
     )
     claim = claims.get(conn, booking.holder)
     assert claim
-    claims_create.hold_cards(conn, claim, profile, cards_of(conn, booking), _WITHOUT_OPENSTACK, {})
+    claim_steps.hold_cards(conn, claim, profile, cards_of(conn, booking), _WITHOUT_OPENSTACK, {})
     events.record(
         conn,
         caller,

@@ -3,12 +3,15 @@
 from contextlib import closing
 from functools import partial
 
+import msgspec
 import pytest
 
 from accelyard.drivers import shared_device
+from accelyard.model.allocation import claim_forms
+from accelyard.model.allocation.claims import ClaimView
 from accelyard.model.names import provider_uuid
 from tests.support.appliance import CRYPTO, PROVIDER, Appliance
-from tests.support.cloud import ARQS, all_at_once, fault, new_uuid, operations
+from tests.support.cloud import ARQS, CLAIMS, all_at_once, fault, new_uuid, operations
 
 DRIVERS = "enabled_drivers = nvidia_gpu_driver, shared_driver\n"
 
@@ -169,3 +172,52 @@ def test_the_doctor_repairs_its_provider(cloud, vault):
     cloud.admin.call("POST", "/api/v1/doctor/fix")
 
     assert cloud.placement.inventories(PROVIDER) == {CRYPTO: (3, 0)}
+
+
+def claim(cloud, **asked):
+    return cloud.admin.call("POST", CLAIMS, {"models": ["vault 9"], **asked})
+
+
+def test_claims_on_any_host_that_reaches_it_share_its_slots_and_one_queue(cloud, vault):
+    add_hosts(cloud, vault, gpus=1)
+    cloud.add_host("c", gpus=1)
+    cloud.settle()
+    assert claim(cloud, host="c").status_code == 409
+    assert claim(cloud, models=[], count=2).status_code == 409  # Any card is never a slot.
+    reservation = {"models": ["vault 9"], "start": "2099-01-01", "duration": "1d"}
+    assert cloud.admin.call("POST", "/api/v1/reservations", reservation).status_code in (400, 409)
+
+    two = claim(cloud, host="b", count=2).json()
+    one = cloud.claim(CRYPTO).json()
+    waiter = claim(cloud, host="b", queue=True).json()
+
+    assert [(held["state"], held["host"]) for held in (two, one)] == [("active", h) for h in "ba"]
+    variables = claim_forms.variables(msgspec.convert(two, ClaimView))
+    assert variables["ACCELYARD_ENDPOINTS"].split() == [vault.endpoint] * 2
+    slots = [*variables["ACCELYARD_SLOTS"].split(), one["cards"][0]["handle_info"]["slot"]]
+    assert sorted(slots) == ["0", "1", "2"]
+    assert (waiter["state"], bind(cloud, "a").status_code) == ("queued", 409)
+
+    cloud.admin.call("DELETE", f"{CLAIMS}/{one['uuid']}")
+    cloud.settle()
+    started = cloud.admin.get(f"{CLAIMS}/{waiter['uuid']}")
+    assert (started["state"], started["host"]) == ("active", "b")
+    assert started["cards"][0]["handle_info"] == one["cards"][0]["handle_info"]
+    assert cloud.admin.get("/api/v1/doctor")["findings"] == []
+
+
+@pytest.mark.parametrize("queue", [False, True])
+def test_a_claim_gets_the_one_of_two_like_devices_that_its_host_reaches(cloud, vault, queue):
+    with closing(Appliance()) as other:
+        add_hosts(cloud, vault, "a")
+        add_hosts(cloud, other, "b", name="safe")
+        cloud.admin.call("POST", "/api/v1/hosts/b/labels", {"set": {"rack": "r2"}})
+        made = [
+            claim(cloud, queue=queue, **where) for where in ({"host": "b"}, {"selector": "rack=r2"})
+        ]
+        cloud.settle()
+
+    for answer in made:
+        held = cloud.admin.get(f"{CLAIMS}/{answer.json()['uuid']}")
+        assert held["state"] == "active", held["queue"]
+        assert (held["host"], held["cards"][0]["address"]) == ("b", "safe")

@@ -6,17 +6,14 @@ until Placement has been checked after the bind, so nobody is told of cards that
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import Connection
-
 from accelyard.conductor.allocation import profiles, projects
-from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
-from accelyard.conductor.claims import admission, lifecycle, programs, waiting
+from accelyard.conductor.claims import lifecycle, shared_slots, steps, waiting
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.scheduler import (
     NoCapacity,
@@ -30,39 +27,30 @@ from accelyard.conductor.reservations.moves import Mover
 from accelyard.conductor.work.images import Images
 from accelyard.model.allocation.claims import (
     Claim,
-    ClaimState,
     ClaimView,
     NewClaim,
-    expiry,
 )
-from accelyard.model.allocation.holds import HandleRequest, Holder, HolderKind
 from accelyard.model.allocation.needs import Need
 from accelyard.model.allocation.profiles import (
     BitstreamRequest,
     Profile,
     amounts,
     bitstream_requests,
-    ignored_keys,
-    request_count,
 )
 from accelyard.model.caller import Caller
 from accelyard.model.errors import (
     AccelyardError,
-    Conflict,
     Forbidden,
-    Invalid,
     NotFound,
     Unavailable,
 )
-from accelyard.model.events import Action
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.model.names import new_uuid
 from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota
 from accelyard.model.reservations.drawing import Tenure
 from accelyard.model.work import Source
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
-from accelyard.store import claims, current_holds, deployables, events, hosts, work
+from accelyard.store import hosts
 from accelyard.store.database import Database, utcnow
 
 MAX_TRIES = 40
@@ -101,17 +89,21 @@ class ClaimCreator:
             raise Forbidden("Only an admin may claim for another project.")
         if project_id != caller.project_id and not new.new_project:
             self._db.read(projects.check, caller, project_id)
-        wanted = new.need or self._db.read(profiles.find, (new.profile or "").strip())
+        wanted = new.need or self._db.read(steps.profile_named, (new.profile or "").strip())
         scheduler = self.scheduler(wanted, new.host, new.selector)
         with self._after_earlier_call(new.key_in(project_id)):
             if new.queue:
                 sources = self._check_may_wait(caller, token, project_id, wanted, scheduler)
-                claim, fresh = self._db.write(_enqueue, caller, project_id, wanted, new, sources)
+                claim, fresh = self._db.write(
+                    steps.enqueue, caller, project_id, wanted, new, sources
+                )
                 if fresh:
                     self.turns.welcome(claim)
             else:
                 placement = bool(self._placement)
-                claim, fresh = self._db.write(_begin, caller, project_id, wanted, new, placement)
+                claim, fresh = self._db.write(
+                    steps.begin, caller, project_id, wanted, new, placement
+                )
                 if fresh:
                     self._place_or_fail(caller, token, claim, wanted, scheduler)
         return self._db.read(lifecycle.show, caller, claim.uuid)
@@ -120,7 +112,12 @@ class ClaimCreator:
         self, wanted: Profile | Need, host: str | None, selector: str | None
     ) -> Scheduler:
         among = self._db.read(allowed_hosts, host, selector) if host or selector else None
-        return Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
+        near, far = self._db.read(shared_slots.offers_by_reach, among)
+        if among and any(shared_slots.may_serve(offer, wanted) for offer in near):
+            among[near[0].host_id] = near[0].host_name
+        scheduler = Scheduler(self._db, self._fleet_cache, wanted, among, bool(self._placement))
+        scheduler.limits |= {offer.provider_uuid: 0 for offer in far}
+        return scheduler
 
     def place_on(
         self,
@@ -186,7 +183,7 @@ class ClaimCreator:
                 self._place(caller, claim, wanted, scheduler, sources)
         except AccelyardError as error:
             refused = not isinstance(error, Unavailable | Refused)
-            self._db.write(_give_up, caller, claim, str(error), refused=refused)
+            self._db.write(steps.give_up, caller, claim, str(error), refused=refused)
             raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
 
     def _place_behind_waiters(
@@ -330,7 +327,9 @@ class ClaimCreator:
 
         def bind(*, confirm: bool) -> None:
             rules = self._rules
-            self._db.write(_bind, caller, claim, wanted, chosen, rules, sources, confirm=confirm)
+            self._db.write(
+                steps.bind, caller, claim, wanted, chosen, rules, sources, at_once=confirm
+            )
 
         if not (placement := self._placement):
             bind(confirm=True)
@@ -346,154 +345,7 @@ class ClaimCreator:
             )
             overbooked = any(placement.free_on(uuid) < 0 for uuid in shared)
             if not (overbooked and self._db.write(lifecycle.give_back, claim)):
-                self._db.write(_confirm, caller, claim.uuid, chosen)
+                self._db.write(steps.confirm, caller, claim.uuid, chosen)
                 return True
         placement.deallocate(claim.uuid)
         return False
-
-
-def hold_cards(
-    conn: Connection,
-    claim: Claim,
-    wanted: Profile | Need,
-    chosen: Sequence[DeployableStatus],
-    rules: BindRules,
-    sources: Mapping[BitstreamRequest, Source],
-) -> list[DeployableStatus]:
-    """Give the claim its handles on the chosen deployables, and return those as they are now.
-
-    The caller has locked the host. The deployables are read again, as they may have changed.
-    """
-    current = deployables.by_provider(conn, {offer.provider_uuid for offer in chosen})
-    requests = []
-    for group, earlier in zip(groups_for(wanted, chosen), chosen, strict=True):
-        offer = current.get(earlier.provider_uuid)
-        if not (
-            offer and offer.host_id == earlier.host_id and offer.resource_class in amounts(group)
-        ):
-            raise BindFailed(f"Deployable {earlier.name} has changed since it was chosen.")
-        if earlier.reserved and not offer.reserved:  # It would lack an allocation in Placement.
-            raise BindFailed(f"The reservation of {earlier.name} has just ended.")
-        bitstream = bitstream_for(claim.profile_name, group, offer)
-        request = HandleRequest(
-            offer=offer,
-            holder_uuid=claim.uuid,
-            profile_name=claim.profile_name,
-            group=group,
-            source=sources[bitstream] if bitstream else None,
-        )
-        count = request_count(group)
-        if claim.need and offer.whole:  # Such a card may have a handle for each of its functions.
-            count = len(
-                work.handle_availability(conn, [offer])[offer.deployable_id].takeable(offer)
-            )
-        requests += [request] * max(count, 1)
-    holder = Holder(
-        kind=HolderKind.CLAIM, uuid=claim.uuid, project_id=claim.project_id, user_id=claim.user_id
-    )
-    allocate(conn, holder, requests, rules, now := utcnow())
-    profile_id = wanted.id if isinstance(wanted, Profile) else None
-    claims.update(conn, claim, host_name=chosen[0].host_name, profile_id=profile_id, started_at=now)
-    return [current[offer.provider_uuid] for offer in chosen]
-
-
-def _begin(
-    conn: Connection,
-    caller: Caller,
-    project_id: str,
-    wanted: Profile | Need,
-    new: NewClaim,
-    placement: bool,
-) -> tuple[Claim, bool]:
-    """Add the claim's row, unless one has its key. Return the claim, and whether it is new."""
-    now, key = utcnow(), new.key_in(project_id)
-    need, name = (wanted, wanted.summary) if isinstance(wanted, Need) else (None, wanted.name)
-    if earlier := claims.by_key(conn, key) if key else None:
-        hosts_named = {host.strip().lower() for host in (new.host, earlier.host_name) if host}
-        if (earlier.profile_name, earlier.need) != (name, need) or len(hosts_named) > 1:
-            raise Conflict(f"That key belongs to the claim {earlier.uuid}, which is not the same.")
-        return earlier, False
-    if problem := ignored_keys(groups_for(wanted, [])):
-        raise Invalid(f"The device profile {name} cannot be claimed. {problem}")
-    new = admission.within_longest(conn, project_id, caller.user_id, new)
-    expires_at = expiry(now, new.duration) if new.duration else None
-    claims.add(
-        conn,
-        uuid=(uuid := new_uuid()),
-        key_hash=key,
-        state=ClaimState.PLACING,
-        project_id=project_id,
-        user_id=caller.user_id,
-        profile_name=name,
-        need=need,
-        asked_host=new.host and new.host.strip(),
-        asked_selector=new.selector,
-        created_at=now,
-        duration_s=int((expires_at - now).total_seconds()) if expires_at else None,
-        expires_at=expires_at,
-        release_on_expiry=new.release_on_expiry,
-        allocated=placement,
-        **programs.columns(conn, new, now),
-    )
-    return lifecycle.find(conn, caller, uuid), True
-
-
-def _enqueue(
-    conn: Connection,
-    caller: Caller,
-    project_id: str,
-    wanted: Profile | Need,
-    new: NewClaim,
-    sources: Mapping[BitstreamRequest, Source],
-) -> tuple[Claim, bool]:
-    claim, fresh = _begin(conn, caller, project_id, wanted, new, placement=False)
-    if fresh:
-        waiting.join(conn, caller, claim, sources, attended=new.attended)
-    return claim, fresh
-
-
-def _bind(
-    conn: Connection,
-    caller: Caller,
-    begun: Claim,
-    wanted: Profile | Need,
-    chosen: list[DeployableStatus],
-    rules: BindRules,
-    sources: Mapping[BitstreamRequest, Source],
-    *,
-    confirm: bool,
-) -> None:
-    """Hold the chosen cards for a claim, unless it has ended meanwhile."""
-    hosts.lock(conn, chosen[0].host_id)
-    claim = lifecycle.find(conn, caller, begun.uuid)
-    # It was ended meanwhile, perhaps before we allocated, or another pass has placed it.
-    if claim.state != ClaimState.PLACING or claim.host_name:
-        claims.note_allocated(conn, claim, allocated=begun.allocated)
-        return
-    if isinstance(wanted, Profile) and profiles.find(conn, wanted.uuid) != wanted:
-        raise Conflict(f"The device profile {wanted.name} has just been replaced.")
-    admission.admit(conn, claim, hold_cards(conn, claim, wanted, chosen, rules, sources))
-    if confirm:
-        _confirm(conn, caller, claim.uuid, chosen)
-
-
-def _confirm(conn: Connection, caller: Caller, uuid: str, chosen: list[DeployableStatus]) -> None:
-    """Finish placing a claim that has its cards, and record its event.
-
-    Since the bind it may have been released, or its cards may have become ready.
-    """
-    hosts.lock(conn, chosen[0].host_id)
-    claim = lifecycle.find(conn, caller, uuid)
-    if claim.state == ClaimState.PLACING and claim.host_name:
-        unready = any(hold.waiting for hold in current_holds.of_consumer(conn, uuid))
-        claims.update(conn, claim, state=ClaimState.WAITING if unready else ClaimState.ACTIVE)
-    if claim.host_name:
-        cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
-        detail = f"{claim.profile_name} on {claim.host_name}: {cards}"
-        events.record(conn, caller, Action.CLAIM_CREATE, uuid, detail, claim.project_id)
-
-
-def _give_up(conn: Connection, caller: Caller, begun: Claim, reason: str, *, refused: bool) -> None:
-    lifecycle.abandon(conn, caller, begun, reason, refused=refused)
-    # Someone else may have ended it and cleared up, before we allocated.
-    claims.note_allocated(conn, begun, allocated=begun.allocated)

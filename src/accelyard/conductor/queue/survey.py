@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.queue import on_demand
 from accelyard.conductor.queue.recent_use import RecentUse
+from accelyard.conductor.queue.slots_in_reach import Slots, SlotsInReach
 from accelyard.conductor.queue.tenants import TenantCache, Tenants, seconds
 from accelyard.model.allocation.needs import Need
 from accelyard.model.fleet import HostEquivalenceClass, HostView
@@ -220,7 +221,7 @@ def _waiters(
 ) -> list[Waiter]:
     host_ids = {view.place.name.lower(): key for key, (view, _) in survey.hosts.items()}
     decode_need = msgspec.json.Decoder(Need).decode
-    demand = cache(_demand)
+    demand, slots = cache(_demand), SlotsInReach(conn, survey.hosts)
 
     @cache
     def wanted(need: str | None, profile_name: str) -> Wanted | None:
@@ -237,13 +238,15 @@ def _waiters(
         if (project, user) not in seen and first_since is None:
             survey.newly_first.append(key)
         seen.add((project, user))
+        host_id = slots.tie(asked, host_ids.get(host.lower(), _NO_HOST)) if host else None
+        failed_id = key if key in failed_on else None
         line.append(
             Waiter(
                 id=key,
                 project=project,
                 user=user,
-                demand=demand(asked, selector, key if key in failed_on else None),
-                host=host_ids.get(host.lower(), _NO_HOST) if host else None,
+                demand=demand(asked, selector, failed_id, slots.of(host, selector)),
+                host=host_id,
                 duration=duration or NEVER,
                 firm=firm,
                 first_for=(survey.now - first_since).total_seconds() if first_since else 0,
@@ -252,13 +255,18 @@ def _waiters(
     return line
 
 
-def _demand(wanted: Wanted, selector: str | None, failed_id: int | None) -> Demand:
+def _demand(
+    wanted: Wanted, selector: str | None, failed_id: int | None, slots: Slots | None
+) -> Demand:
     def wanted_on(layout: Hashable) -> Wanted | None:
         site = cast(_Site, layout)
         allowed = (not selector or selector in site.selectors) and failed_id not in site.failed
         return wanted if allowed else None
 
     def ways(layout: Hashable) -> Sequence[Way]:
-        return cast(_Site, layout).layout.ways(wanted) if wanted_on(layout) else ()
+        site = cast(_Site, layout)
+        if slots and site.layout is slots.layout and failed_id not in site.failed:
+            return slots.ways(wanted)
+        return site.layout.ways(wanted) if wanted_on(layout) else ()
 
     return Demand(ways=ways, size=size_of(wanted), wanted_on=wanted_on)

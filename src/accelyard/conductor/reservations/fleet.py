@@ -34,7 +34,7 @@ def read(conn: Connection, host_ids: Collection[int] | None, placement: bool) ->
         records = hosts.with_ids(conn, host_ids)
     by_device = defaultdict(list)
     for offer in offers:
-        if not offer.missing_since:
+        if not (offer.missing_since or offer.is_shared):
             by_device[offer.device_uuid].append(offer)
     firsts = [of_device[0] for of_device in by_device.values()]
     availability: dict[int, HandleAvailability] = {}

@@ -80,6 +80,9 @@ def facts_of(offer: DeployableStatus) -> CardFacts:
 
 def card_facts(offer: DeployableStatus) -> CardFacts:
     """Return the facts of a deployable or, if that is a partition, of its whole card."""
+    if offer.is_shared:  # Each slot counts as a card, which is given only to a need that names it.
+        vendor, model = vendor_name(offer.vendor), offer.model_name or offer.model
+        return CardFacts(vendor, model, None, computes=False, share=1 / max(offer.total, 1))
     return CardFacts(
         vendor=vendor_name(offer.vendor),
         model=offer.model_name or offer.model,
