@@ -11,14 +11,14 @@ from accelyard.model.names import new_uuid
 from accelyard.store import claims
 from accelyard.store.queue import waiters
 
-_HOST = "demo-train-2"
+_HOST = "demo-batch-1"
 # Each one's project, its count of cards, the hours that it asks for and those that it has waited.
 _WAITERS = (("speech", 1, 12, 5), ("vision", 1, 4, 2), ("ranking", 2, 24, 0.5))
 
 
 def seed(conn: Connection, now: datetime) -> None:
     for project, count, hours, waited in _WAITERS:
-        need = Need(count=count, models=("h100",), host=_HOST)
+        need = Need(count=count, models=("a100",), host=_HOST)
         claims.add(
             conn,
             uuid=(uuid := new_uuid()),

@@ -41,5 +41,5 @@ def _free_by_model(request: PageRequest) -> list[tuple[str, int, int, int]]:
         free[row.model] += row.free
         together[row.model] = max(together[row.model], row.free)
         total[row.model] += row.free + row.held + row.out_of_service
-    models = sorted(total, key=lambda model: (-free[model], model))[:MAX_MODELS]
+    models = sorted(total, key=lambda model: (-total[model], model))[:MAX_MODELS]
     return [(model, free[model], together[model], total[model]) for model in models]
