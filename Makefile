@@ -15,7 +15,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
-.PHONY: test-other-databases docs bench bench-scale bench-pages chaos test-chaos
+.PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
 .PHONY: test-machine test-machine-quick test-nova-guest
 .NOTPARALLEL:
 
@@ -126,6 +126,10 @@ bench-scale: $(READY)
 ## What each page of the dashboard costs at 5,000 hosts.
 bench-pages: $(READY)
 	PYTHONPATH=lab:bench $(BIN)/python -m pagebench $(ARGS)
+
+## The queue: beside Slurm, at 5,000 hosts, and over a lab's month. It redraws the month's plot.
+bench-queue: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m queuebench --plot docs/images/queue-month.svg $(ARGS)
 
 ## Rewrite the tables of docs/reference/configuration.md from src/accelyard/config/options/.
 reference: $(READY)
