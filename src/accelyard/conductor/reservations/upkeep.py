@@ -21,15 +21,24 @@ from accelyard.store.database import Database, utcnow
 # A search for replacements reads the whole fleet, so those that keep failing get this share of a
 # core.
 SEARCH_DUTY = 0.02
+# The job as a whole gets this share. Claims go by the clock, so they never wait for it.
+DUTY = 0.05
+MAX_REST_S = 60
 
 
 class Upkeep:
     def __init__(self, db: Database, rules: Rules) -> None:
         self._db = db
         self._rules = rules
-        self._resting_until = 0.0
+        self._resting_until = self._due = 0.0
 
     def step(self, force: bool) -> None:
+        if force or time.monotonic() >= self._due:
+            began = time.thread_time()
+            self._look_after_all(force)
+            self._due = time.monotonic() + min((time.thread_time() - began) / DUTY, MAX_REST_S)
+
+    def _look_after_all(self, force: bool) -> None:
         db, rules = self._db, self._rules
         if spent := db.read(bookings.hosts_with_spent):
             db.write(_return_to_nova, spent)

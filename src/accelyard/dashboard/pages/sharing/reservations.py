@@ -1,6 +1,6 @@
 """The timeline of cards by day, and the pages that make, show and delete a reservation."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, date, datetime, tzinfo
 from functools import partial
@@ -138,6 +138,13 @@ def _cards_by_model(request: PageRequest) -> dict[str, list[Card]]:
 
 def _free(cards: list[Card], days: list[Day], now: datetime) -> list[int]:
     """Count the cards that are free all day, for each day."""
-    busy = [card for card in cards if card.out or card.stays or card.bookings]
-    uses = (Counter(timeline.cell(card, day, now).use for card in busy) for day in days)
-    return [len(cards) - len(busy) + on_day[Use.FREE] for on_day in uses]
+    alike = defaultdict(list)
+    for card in cards:
+        ends = frozenset((stay.ends_at, stay.must_leave) for stay in card.stays)
+        alike[bool(card.out), ends, card.bookings].append(card)
+
+    def free_on(day: Day) -> int:
+        groups = alike.values()
+        return sum(len(same) for same in groups if timeline.cell(same[0], day, now).use is Use.FREE)
+
+    return [*map(free_on, days)]
