@@ -15,6 +15,7 @@ from tests.support.waiting import wait_for
 UNITS = REPOSITORY / "deploy/systemd"
 INSTALLED = "/opt/accelyard/bin/accelyard"
 SERVER, AGENT = "accelyard.service", "accelyard-agent.service"
+ENFORCE = "accelyard-enforce.service"
 
 needs_systemd = pytest.mark.skipif(
     not shutil.which("systemd-analyze"), reason="Debian's systemd is not installed"
@@ -26,7 +27,7 @@ def analyze(*args):
 
 
 @needs_systemd
-@pytest.mark.parametrize(("name", "exposure"), [(SERVER, 20), (AGENT, 50)])
+@pytest.mark.parametrize(("name", "exposure"), [(SERVER, 20), (AGENT, 50), (ENFORCE, 50)])
 def test_systemd_accepts_the_unit_and_finds_it_confined(tmp_path, name, exposure):
     (unit := tmp_path / name).write_text(
         (UNITS / name).read_text().replace(INSTALLED, str(PROGRAM))

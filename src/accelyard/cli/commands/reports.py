@@ -101,6 +101,9 @@ def usage(
     """
     answer = connect(state_dir).get("/usage", since=since, until=until, by=by)
     rows = [{by.value: row.pop("name"), **row} for row in answer["usage"]]
+    for row in rows if output == Format.TABLE else ():
+        if row["busy_hours"] is None:
+            row["busy_hours"] = "unknown"
     show(rows, (by, *_HOURS), output, empty="Nothing was held in that period.")
     say(f"From {answer['since']} to {answer['until']}.")
 
