@@ -74,7 +74,7 @@ def test_every_command_and_option_that_a_page_shows_exists():
     assert len(shown) > 200
     assert [(*use, mistake) for use in shown if (mistake := mistake_in(use[1]))] == []
     assert mistake_in("device enable") == "no command enable"
-    assert mistake_in("claim create gpu --wait") == "no option ['--wait']"
+    assert mistake_in("claim create gpu --soon") == "no option ['--soon']"
 
 
 def test_every_option_that_prose_names_alone_exists():
