@@ -1,8 +1,8 @@
 """A card that is cut on demand, and the steps that it can take while a plan is being made."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +20,9 @@ from accelyard.model.queue.terms import Units
 Instances = tuple[MigInstance, ...] | None
 # One of them, or None for the whole card.
 Piece = MigInstance | None
+
+# Returns a card whole, or an instance of a profile at a start or any. None if it lacks the profile.
+Make = Callable[[str | None, int | None], DeployableCapacity | None]
 
 _place_one = lru_cache(4096)(mig.place_one)
 
@@ -47,6 +50,7 @@ class Flexible(Struct, frozen=True, eq=False):
     example: DeployableCapacity
     units: Mapping[Piece, Units]
     held: frozenset[Piece]
+    made: Make
     # What it is to be, and which of that the waiters so far are to have.
     planned: Instances
     promised: frozenset[Piece] = frozenset()
@@ -67,16 +71,6 @@ class Flexible(Struct, frozen=True, eq=False):
         if self.shape.is_changing or self.planned == self.shape.instances:
             return None
         return Change(self.shape.record_id, before=self.shape.instances, after=self.planned)
-
-    def made(self, name: str | None, start: int | None = None) -> DeployableCapacity | None:
-        """Return the card whole, or an instance of that profile. None if it has no such profile."""
-        if name is None:
-            return shapes.as_whole(self.example)
-        for profile in self.example.cuts:
-            if profile.name == name:
-                at = profile.starts[0] if start is None else start
-                return shapes.as_instance(self.example, profile, at)
-        return None
 
     def step_to(self, name: str | None, free: Units) -> "Step | None":
         """Return the least change that gives one more instance of that profile, or the whole card.
@@ -154,9 +148,29 @@ def on_host(layout: Layout, known: Mapping[str, Shape]) -> dict[str, Flexible]:
                 example=pieces[0][0],
                 units={shapes.instance_of(card): units for card, units in pieces},
                 held=frozenset(shapes.instance_of(card) for card, _ in pieces if card.held),
+                made=_maker(layout, address),
                 planned=shape.instances,
             )
     return cards
+
+
+@lru_cache(1024)
+def _maker(layout: Layout, address: str) -> Make:
+    """Hosts that are alike share the answers, which are most of a plan's work."""
+    card = next(card for card in layout.deployables if card.offer.address == address)
+
+    @cache
+    def make(name: str | None, start: int | None) -> DeployableCapacity | None:
+        if name is None:
+            return shapes.as_whole(card)
+        for profile in card.cuts:
+            if profile.name == name:
+                return shapes.as_instance(
+                    card, profile, profile.starts[0] if start is None else start
+                )
+        return None
+
+    return make
 
 
 def _name(piece: Piece) -> str | None:

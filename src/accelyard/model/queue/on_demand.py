@@ -5,9 +5,10 @@ can serve, and is kept from those behind one that waits for it to empty. Nothing
 waiter needs it, and what was made for one is not undone before it has had time to start.
 """
 
+import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from accelyard.model.allocation.needs import CardFacts, Need, card_facts, facts_
 from accelyard.model.allocation.profiles import amounts
 from accelyard.model.allocation.queue_status import WaitCause
 from accelyard.model.queue.calendar import Calendar
-from accelyard.model.queue.flexible_cards import Change, Flexible, Shape, Step, on_host
+from accelyard.model.queue.flexible_cards import Change, Flexible, Make, Shape, Step, on_host
 from accelyard.model.queue.layouts import Layout, Wanted, lowest, size_of
 from accelyard.model.queue.quota_use import QuotaUse
 from accelyard.model.queue.terms import NEVER, Charge, Host, Stay, Units, Waiter, charge_for
@@ -48,6 +49,48 @@ class _Option(NamedTuple):
     units: Units
 
 
+_Places = list[tuple[Host, Wanted, list[_Kind]]]
+
+
+class _Candidates:
+    """The hosts and shapes that may serve one demand, in a heap by the least that each could cost.
+
+    A cost only rises in a plan, unless a card of that host has been given another shape.
+    """
+
+    def __init__(self, places: _Places, barred: Container[Charge]) -> None:
+        self._places = {
+            host.id: (host, wanted, [kind for kind in kinds if kind.charge not in barred])
+            for host, wanted, kinds in places
+        }
+        self._heap: list[tuple[_Rank, list[tuple[int, ...]], int, int]] = []
+        for host, _, _ in places:
+            self.look_again(host)
+
+    def look_again(self, host: Host) -> None:
+        if place := self._places.get(host.id):
+            for index, kind in enumerate(place[2]):
+                heapq.heappush(self._heap, (kind.rank, [], index, host.id))
+
+    def best(
+        self,
+        find: Callable[[Host, Wanted, _Kind], _Option | None],
+        is_good: Callable[[_Rank], bool],
+    ) -> tuple[Host, _Option] | None:
+        """Return the best shape's cheapest option, if that shape is good enough."""
+        while self._heap and is_good(self._heap[0][0]):
+            entry = rank, least, index, host_id = self._heap[0]
+            while self._heap and self._heap[0] == entry:
+                heapq.heappop(self._heap)
+            host, wanted, kinds = self._places[host_id]
+            if option := find(host, wanted, kinds[index]):
+                cost = sorted((step.cost for step in option.steps), reverse=True)
+                heapq.heappush(self._heap, (rank, cost, index, host_id))
+                if cost == least:
+                    return host, option
+        return None
+
+
 class Shaper:
     def __init__(
         self,
@@ -68,11 +111,10 @@ class Shaper:
             if cards := on_host(layout, {**known, **checked}):
                 self._hosts[host.id], self._layouts[host.id] = host, layout
                 self._cards[host.id] = cards
-        self._found: dict[object, list[tuple[Host, Wanted, list[_Kind]]]] = {}
+        self._found: dict[object, _Places] = {}
         self._charges: dict[object, list[Charge]] = {}
-        self._options = cache(self._find_option)
-        # Room only shrinks in a plan, so what has found none, or has kept it all, is done with.
-        self._no_room: set[object] = set()
+        self._candidates: dict[object, _Candidates] = {}
+        # The demands for which all that suits them has been kept.
         self._kept: set[object] = set()
 
     def changes(self) -> list[Change]:
@@ -94,23 +136,17 @@ class Shaper:
         if not (places := self._places(waiter)):
             return None
         barred = quotas.refusals(waiter, self._charges[_key(waiter)]) if quotas else {}
-        if (key := (_key(waiter), frozenset(barred))) in self._no_room:
-            return None
+        if (key := (_key(waiter), frozenset(barred))) not in self._candidates:
+            self._candidates[key] = _Candidates(places, barred)
+        candidates = self._candidates[key]
         beats = _beats(places[0][1], room())
-        options = [
-            (host, option)
-            for host, wanted, kinds in places
-            for kind in kinds
-            if kind.charge not in barred and beats(kind.rank, None)
-            if (option := self._option(calendar, host, wanted, kind))
-            if all(beats(kind.rank, step) for step in option.steps)
-        ]
-        if not options:
-            if beats is _beats_nothing:
-                self._no_room.add(key)
+        best = candidates.best(partial(self._option, calendar), lambda rank: beats(rank, None))
+        if not best or not all(beats(best[1].kind.rank, step) for step in best[1].steps):
             return None
-        host, option = min(options, key=lambda pair: _cost(pair[1]))
+        host, option = best
         self._cards[host.id] = option.cards
+        for others in self._candidates.values():
+            others.look_again(host)
         calendar.start(host, option.units, waiter)
         if quotas:
             quotas.take(waiter, option.kind.charge, 0)
@@ -139,7 +175,7 @@ class Shaper:
                     for address, card in self._cards[host.id].items()
                 }
 
-    def _places(self, waiter: Waiter) -> list[tuple[Host, Wanted, list[_Kind]]]:
+    def _places(self, waiter: Waiter) -> _Places:
         """Return the hosts on which a change could ever serve the waiter, and in which shapes."""
         if (key := _key(waiter)) not in self._found:
             asked = ((host, _wanted_on(waiter, host)) for host in self._hosts.values())
@@ -160,18 +196,17 @@ class Shaper:
         taken = calendar.spoken_for(host.kind, NEVER) | calendar.spoken_for(host.id, NEVER)
         for window in host.kind.reserved:
             taken |= window.units
-        cards = tuple(self._cards[host.id].values())
-        return self._options(host.id, cards, calendar.free[host.id] & ~taken, wanted, kind)
+        return self._find_option(host.id, calendar.free[host.id] & ~taken, wanted, kind)
 
     def _find_option(
-        self, host_id: int, before: tuple[Flexible, ...], free: Units, wanted: Wanted, kind: _Kind
+        self, host_id: int, free: Units, wanted: Wanted, kind: _Kind
     ) -> _Option | None:
         """Take the cheapest step, again and again, until the waiter fits."""
-        layout, cards = self._layouts[host_id], {card.address: card for card in before}
+        layout, cards = self._layouts[host_id], dict(self._cards[host_id])
         steps: list[Step] = []
         undone = 0
         while len(steps) < size_of(wanted):
-            useful = (card for card in cards.values() if _suits(wanted, card, kind.profile))
+            useful = (card for card in cards.values() if _suits(wanted, card.made, kind.profile))
             possible = filter(None, (card.step_to(kind.profile, free) for card in useful))
             if not (step := min(possible, key=lambda step: step.cost, default=None)):
                 return None
@@ -211,17 +246,13 @@ def _is_awaited(host: Host, layout: Layout, address: str, waiters: Iterable[Wait
     return any(_serves(wanted, card) for wanted in asked for card in free)
 
 
-def _cost(option: _Option) -> tuple[object, ...]:
-    return option.kind.rank, sorted((step.cost for step in option.steps), reverse=True)
-
-
 def _beats(wanted: Wanted, room: _Room | None) -> Callable[[_Rank, Step | None], bool]:
     """Return a test of whether a step toward a shape of some rank is better than that room.
 
     The shape must suit the waiter better, and no card is cut to spare a smaller one.
     """
     if room is None:
-        return _beats_nothing
+        return lambda _rank, _step: True
     cards, is_reserved = room
     if not isinstance(wanted, Need) or is_reserved:
         return lambda _rank, _step: False
@@ -232,10 +263,6 @@ def _beats(wanted: Wanted, room: _Room | None) -> Callable[[_Rank, Step | None],
         return other < rank and (cut or 0) <= largest
 
     return beats
-
-
-def _beats_nothing(_rank: _Rank, _step: Step | None) -> bool:
-    return True
 
 
 def _keep(
@@ -275,8 +302,9 @@ def _kinds(layout: Layout, wanted: Wanted, addresses: tuple[str, ...]) -> list[_
     return [kind for _, kind in sorted(kinds, key=lambda pair: pair[0])]
 
 
-def _suits(wanted: Wanted, card: Flexible, profile: str | None) -> bool:
-    made = card.made(profile)
+@lru_cache(4096)
+def _suits(wanted: Wanted, make: Make, profile: str | None) -> bool:
+    made = make(profile, None)
     return made is not None and _serves(wanted, made)
 
 
