@@ -161,10 +161,13 @@ def test_long_poll_answers_at_the_start_and_only_a_client_that_asks_keeps_its_pl
         )
         wait_for(lambda: cloud.sql("SELECT 1 FROM accelyard_waiters WHERE polls > 0"))
     wait_for(lambda: cloud.sql("SELECT 1 FROM accelyard_waiters WHERE heard_uptime < -30"))
+    wait(ann, silent, wait_s=0)
+    wait(ann, polling, wait_s=0)
     clock.advance(seconds=20)
     assert states(cloud, silent, cut) == ["queued", "released"]
 
     # It starts, but its client never learns of that, so the card goes to the next.
+    wait(ann, polling, wait_s=0)
     release(cloud, holder)
     assert states(cloud, silent) == ["active"]
     wait(cloud.admin, silent, wait_s=0)
@@ -175,6 +178,7 @@ def test_long_poll_answers_at_the_start_and_only_a_client_that_asks_keeps_its_pl
         cloud.service.conductor.liveness.count_uptime(30)
         cloud.settle()
         seen = answer.result()
+    cloud.settle()  # The host's check may have been answered in the other thread.
     assert show(cloud, silent)["reason"] == "its client has gone"
     assert seen["state"] != "queued" or seen["version"] != polling["version"]
     assert wait(ann, polling)["state"] == "active"
