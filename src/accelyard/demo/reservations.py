@@ -16,7 +16,6 @@ from accelyard.store.database import utcnow
 PLANS = (
     ("vision", 2, "a100", "demo-batch-1", 7, "3d", "Ablations for a paper"),
     ("speech", 1, "mi308x", "demo-amd-1", 10, "2d", "A port to ROCm"),
-    ("ranking", 8, "h100", "demo-train-3", 23, "5d", "The quarter's training run"),
 )
 
 
