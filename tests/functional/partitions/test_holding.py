@@ -3,11 +3,13 @@
 import os
 
 import pytest
+from msgspec.structs import replace
 
+from accelyard.model.protocol import DriverResult, Inventory, Report
 from accelyard.simulation import cards, faults, mig, processes
 from accelyard.simulation.machine import H100, write
 from tests.support.cloud import CLAIMS
-from tests.support.hardware import address
+from tests.support.hardware import address, card
 from tests.support.partitions import ask, cut_host, held, partition_states, release, run_on
 
 A, B = address(1), address(2)
@@ -117,7 +119,7 @@ def mi300(cloud):
 
 def test_a_released_mi300_partition_is_cleaned_alone_while_its_siblings_run(cloud, mi300):
     pair, single = ask(cloud, count=2, models=["mi308x cpx"]), ask(cloud, min_memory="40G").json()
-    assert [card["runtime_ids"] for card in pair.json()["cards"]] == [["0"], ["1"]]
+    assert [part["runtime_ids"] for part in pair.json()["cards"]] == [["0"], ["1"]]
     # ROCm opens every render node, whichever it has been told to use.
     pid = processes.start(mi300.machine, nodes=[f"dri/renderD{n}" for n in range(128, 132)])
     write(mi300.machine.root / f"sys/class/kfd/kfd/proc/{pid}/queues/0/gpuid", 101)
@@ -127,6 +129,25 @@ def test_a_released_mi300_partition_is_cleaned_alone_while_its_siblings_run(clou
 
     assert os.read(mi300.cleaned, 64) == b"2"
     assert partition_states(cloud, mi300) == ["allocated", "allocated", "available", "available"]
+
+
+def test_an_mi300_that_an_older_agent_gave_out_whole_is_cleaned_before_its_parts_are(cloud, mi300):
+    (device,) = mi300.discovery.run().drivers[0].devices
+    whole = card("a").deployables[0]
+    older = replace(device, deployables=(replace(whole, cleaning=device.deployables[0].cleaning),))
+    inventory = Inventory((DriverResult("amd_gpu_driver", (older,)),))
+    mi300.link.send(Report(inventory.digest(), inventory))
+    cloud.settle()
+    claim = cloud.claim().json()
+    mi300.report()
+    assert (cloud.device(mi300)["state"], ask(cloud, models=["cpx"]).ok) == ("conflict", False)
+
+    release(cloud, claim)
+    mi300.work()
+    mi300.report()
+
+    assert os.read(mi300.cleaned, 64) == b"0123"
+    assert partition_states(cloud, mi300) == ["available"] * 4
 
 
 def test_instances_are_not_offered_if_their_memory_would_pass_to_the_next_holder(cloud):
