@@ -36,6 +36,11 @@ transport_url = rabbit://127.0.0.1
 enabled_drivers = {", ".join(BUILT_IN)}, acme
 [driver_acme]
 command = true
+[shared]
+devices = vault
+[shared_vault]
+endpoint = 127.0.0.1:9000
+resource_class = CUSTOM_CRYPTO
 [gpu_devices]
 enabled_vgpu_types = nvidia-223
 [vgpu_nvidia-223]
