@@ -2,12 +2,11 @@
 
 It needs no TLS, proxy or name service, and importing a library that has those would take longer
 than the whole of `accelyard run`. HTTP/1.0 has no chunks, so an answer is simple to read.
-Even `socket` takes a tenth of that time, so its C half is used alone.
 """
 
 from __future__ import annotations
 
-import _socket
+import socket
 from contextlib import suppress
 
 from accelyard.model.errors import Unavailable
@@ -43,12 +42,12 @@ class LocalHttp:
     ) -> tuple[int, bytes]:
         """Send a request, and return the answer's status and body. The path must be quoted."""
         if isinstance(self._address, str):
-            family, host = _socket.AF_UNIX, "localhost"
+            family, host = socket.AF_UNIX, "localhost"
         else:
-            family, host = _socket.AF_INET, self.url.removeprefix("http://")
+            family, host = socket.AF_INET, self.url.removeprefix("http://")
         fields = {"Host": host, "Content-Length": len(data or b""), **headers}
         lines = [f"{method} {path} HTTP/1.0", *(f"{k}: {v}" for k, v in fields.items()), "", ""]
-        connection = _socket.socket(family)
+        connection = socket.socket(family)
         try:
             connection.settimeout(timeout[0])
             connection.connect(self._address)
@@ -71,7 +70,7 @@ class LocalHttp:
         return Unavailable(f"Cannot reach {self.url}: {error}. {advice}")
 
 
-def _read(connection: _socket.socket) -> tuple[int, bytes]:
+def _read(connection: socket.socket) -> tuple[int, bytes]:
     received = bytearray()
     while b"\r\n\r\n" not in received and (more := connection.recv(_CHUNK)):
         received += more

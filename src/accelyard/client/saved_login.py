@@ -3,9 +3,9 @@
 # pathlib would add a tenth to the time that `run` takes.
 # ruff: noqa: PTH111, PTH123
 
+import json
 import os
 
-from accelyard.client import quick_json
 from accelyard.model.errors import BadConfiguration
 
 
@@ -20,7 +20,7 @@ def read() -> tuple[str, str] | None:
         return None
     try:
         with open(name, "rb") as file:
-            saved = quick_json.loads(file.read())
+            saved = json.loads(file.read())
         url, token = saved["url"].strip(), saved["token"].strip()
         if url and token and token.isascii() and token.isprintable():
             return url, token
@@ -35,4 +35,4 @@ def write(url: str, token: str) -> None:
     from accelyard.config.secret_files import make_private_folder, write_secret
 
     make_private_folder((path := Path(file_name())).parent)
-    write_secret(path, quick_json.dumps({"url": url, "token": token}).decode())
+    write_secret(path, json.dumps({"url": url, "token": token}))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from accelyard.client import quick_json
+import json
+
 from accelyard.client.local_http import LocalHttp
 from accelyard.model.errors import (
     AccelyardError,
@@ -80,7 +81,7 @@ class Transport:
     ) -> Any:
         headers = {"X-Auth-Token": token} if (token := self._login.token()) else {}
         if body is not None:
-            data, headers["Content-Type"] = quick_json.dumps(body), "application/json"
+            data, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         wait = timeout or self._timeout
         try:
             status, content = self._channel.exchange(
@@ -91,9 +92,9 @@ class Transport:
         kind = Unavailable if status >= 500 else _KINDS.get(status, AccelyardError)
         try:
             if status < 300:
-                return quick_json.loads(content) if content else None
+                return json.loads(content) if content else None
             advice = _NEXT_STEP.get(status, "") if token else ""
-            message = quick_json.loads(content)["error"]["message"] + advice
+            message = json.loads(content)["error"]["message"] + advice
         except (ValueError, LookupError, TypeError):
             raise kind(
                 f"{self._channel.url} does not answer as Accelyard does ({status})."

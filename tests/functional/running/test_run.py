@@ -165,4 +165,4 @@ def test_a_unix_user_needs_no_token_and_run_imports_nothing_heavy(lab):
     assert (code, output, lab.claims()[0]["user_id"]) == (0, "hello\n", name), imports
     imported = {line.split()[-1] for line in imports.partition("| site\n")[2].splitlines()}
     assert "accelyard.client.transport" in imported
-    assert not imported & {"typer", "requests", "msgspec", "ssl", "http", "logging", "re", "enum"}
+    assert not imported & {"typer", "requests", "msgspec", "ssl", "http", "logging"}

@@ -9,13 +9,14 @@ if the shell had started it, and the keyboard's signals reach it without help.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import marshal
 import os
+import signal
 import time
 from contextlib import suppress
 
-from accelyard.cli.running.kernel import prctl, signal
 from accelyard.cli.running.messages import say
 from accelyard.client import processes
 
@@ -77,7 +78,7 @@ class Child:
         """Run the program with these variables, of which None means unset."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         # The program's orphans become our children, so that we know if it has left any behind.
-        prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         with suppress(BrokenPipeError), os.fdopen(self._go, "wb") as pipe:
             pipe.write(marshal.dumps(dict(variables)))
 
@@ -150,7 +151,7 @@ class Child:
 def end_as(code: int) -> NoReturn:
     """Exit with the code, or for a negative one die of that signal, so that a loop stops too."""
     if code < 0:
-        prctl(_PR_SET_DUMPABLE, 0)  # Our core must not replace the program's.
+        _prctl(_PR_SET_DUMPABLE, 0)  # Our core must not replace the program's.
         with suppress(OSError):  # SIGKILL has no handler to take away.
             signal.signal(-code, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
@@ -189,3 +190,7 @@ def _become(command: Sequence[str], reader: int) -> int:
 def _refuse(name: str, number: int) -> int:
     say(f"cannot run {name!r}: {os.strerror(number)}.")
     return NOT_FOUND if number == errno.ENOENT else CANNOT_RUN
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)

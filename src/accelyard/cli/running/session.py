@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
+import signal
 import time
 
 from accelyard.cli.running import child, messages
 from accelyard.cli.running.child import Child
-from accelyard.cli.running.kernel import signal
 from accelyard.cli.running.messages import say
 from accelyard.client import finding, processes
 from accelyard.client.holding import ENDED, Holding
@@ -103,8 +104,6 @@ def _start(program: Child, holding: Holding, body: dict[str, Any], *, as_json: b
     for note in claim["notes"]:
         say(note)
     if as_json:
-        import json
-
         os.write(2, f"{json.dumps(claim)}\n".encode())
     program.start(claim["env"])
 
