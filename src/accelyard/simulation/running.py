@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from accelyard.model.readings import Readings
-from accelyard.simulation import mediated
+from accelyard.simulation import faults, mediated
 from accelyard.simulation.machine import OWN_FOLDER, Machine, write
 from accelyard.simulation.tools import Toolbox, nvidia_smi
 
@@ -39,6 +39,9 @@ def show_readings(machine: Machine, measure: Callable[[str, str], Readings], sic
     cards, readings = machine.root / "sys/bus/pci/devices", {}
     for file in cards.glob("*/simulated"):
         readings[file.parent.name] = measure(file.parent.name, json.loads(file.read_text())["name"])
+    # The card itself must have the sign, or it would recover whenever the answers are dropped.
+    if sick and not (machine.folder(sick) / "simulated_signs").exists():
+        faults.cause(machine, sick, "remap.failed")
     nvidia_smi.prepare(Toolbox(machine.root), readings, sick)
     for file in cards.glob("*/gpu_busy_percent"):
         now = measure(file.parent.name, "Instinct MI308X")
