@@ -35,9 +35,11 @@ from accelyard.drivers import (
     Observer,
     Reshaper,
     Telemetry,
+    links,
     sysfs,
 )
 from accelyard.drivers.activity import Activity, ReportsActivity
+from accelyard.drivers.links import Links, ReportsLinks
 from accelyard.drivers.plugins import registry
 from accelyard.drivers.switches import ReportsSwitchLinks, SwitchLinks
 from accelyard.drivers.sysfs import PciFunction
@@ -54,6 +56,8 @@ from accelyard.model.work import WorkKind
 LOG = logging.getLogger(__name__)
 # A driver in another process is killed at the time limit, and is given this long to say so.
 _GRACE_S = 0.5
+# The kinds of device whose place in the host's topology is reported.
+_WIRED_TYPES = ("GPU", "AICHIP", "FPGA", "PCI")
 T = TypeVar("T")
 
 
@@ -76,6 +80,7 @@ class _DriverRun(NamedTuple):
     layouts: Future[list[CardLayouts]]
     readings: Future[Mapping[str, Readings]]
     observations: Future[list[Observation]]
+    links: Future[Links]
     switch_links: Future[SwitchLinks]
 
 
@@ -175,6 +180,7 @@ class Discovery:
         activity: dict[str, Activity] = {}
         observations: list[Observation] = []
         switch_links: SwitchLinks = {}
+        peers: Links = {}
         layouts: dict[str, tuple[Reshaper, CardLayouts]] = {}
         for name, current in self._runs.items():
             try:
@@ -204,6 +210,8 @@ class Discovery:
                 }
             with suppress(Exception):
                 observations += _about(results[-1], current.observations.result(0))
+            with suppress(Exception):  # The server keeps the links that it knows.
+                peers = {**current.links.result(0), **peers}
             with suppress(Exception):
                 switch_links = current.switch_links.result(0) or switch_links
         devices = {
@@ -212,6 +220,10 @@ class Discovery:
             for device in result.devices
         }
         inventory = self._inventory(results, functions, activity)
+        if functions is not None:
+            wired = {at for at, (_, device) in devices.items() if device.type in _WIRED_TYPES}
+            topology = links.read(functions, wired, peers, self.settings.linked_sets_for_vms)
+            inventory = replace(inventory, topology=topology)
         return DiscoveryResult(
             inventory=inventory,
             readings=readings,
@@ -333,7 +345,7 @@ def _partitions(results: list[DriverResult]) -> dict[str, list[Handle]]:
 
 def _start(driver: Driver) -> _DriverRun:
     """Start the driver's pass in a thread of its own."""
-    current = _DriverRun(Future(), Future(), Future(), Future(), Future(), Future())
+    current = _DriverRun(Future(), Future(), Future(), Future(), Future(), Future(), Future())
 
     def settle(future: Future[T], ask: Callable[[], T]) -> None:
         try:
@@ -359,8 +371,9 @@ def _start(driver: Driver) -> _DriverRun:
         settle(current.layouts, layouts)
         settle(current.readings, driver.readings if isinstance(driver, Telemetry) else dict)
         settle(current.observations, observations)
-        links = driver.switch_links if isinstance(driver, ReportsSwitchLinks) else dict
-        settle(current.switch_links, links)
+        settle(current.links, driver.links if isinstance(driver, ReportsLinks) else dict)
+        on_switches = driver.switch_links if isinstance(driver, ReportsSwitchLinks) else dict
+        settle(current.switch_links, on_switches)
 
     threading.Thread(target=run, name="driver", daemon=True).start()
     return current

@@ -12,6 +12,7 @@ from accelyard.config.files import Config
 from accelyard.config.options.agent import DRIVER_TIMEOUT_S, NOVA_CONFIG_FILES, SYSTEM_USERS
 from accelyard.model import names
 from accelyard.model.errors import BadConfiguration, Invalid, quoted
+from accelyard.model.links.topology import SetsForVms
 
 # A host name, perhaps under a wildcard, or an address.
 CERTIFICATE_NAME = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*|[0-9a-fA-F:.]+", re.ASCII)
@@ -159,6 +160,7 @@ class AgentSettings:
     local_socket: bool = True
     enforce: bool = False
     system_users: tuple[str, ...] = SYSTEM_USERS
+    linked_sets_for_vms: SetsForVms = SetsForVms.AUTO
 
     @classmethod
     def read(cls, config: Config) -> Self:
@@ -166,6 +168,9 @@ class AgentSettings:
         nova_files = tuple(config.words("agent", "nova_config_files") or ())
         if any(not re.fullmatch(r"/+[^/].*", name) or "**" in name for name in nova_files):
             raise BadConfiguration("[agent] nova_config_files must list absolute paths of files.")
+        sets_for_vms = (config.text("agent", "linked_sets_for_vms") or "").lower()
+        if sets_for_vms not in tuple(SetsForVms):
+            raise BadConfiguration("[agent] linked_sets_for_vms must be auto, whole or cards.")
         return cls(
             host=_host_name(config, "DEFAULT", "host") or socket.gethostname(),
             provider_name=_host_name(config, "agent", "resource_provider_name"),
@@ -176,6 +181,7 @@ class AgentSettings:
             enforce=bool(config.flag("agent", "enforce")),
             system_users=tuple(config.words("agent", "system_users") or ()),
             local_socket=bool(config.flag("agent", "local_socket")),
+            linked_sets_for_vms=SetsForVms(sets_for_vms),
         )
 
     def require_nova_files(self, root: Path) -> None:

@@ -13,6 +13,7 @@ from accelyard.model.hardware import Device, Skipped, device_address, require_di
 from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.health.observations import Health
 from accelyard.model.lending.protocol import CardOrder, Lending
+from accelyard.model.links.topology import Topology
 from accelyard.model.programs import BootId, Program, ProgramFates
 from accelyard.model.readings import Readings
 from accelyard.model.work import MAX_ATTEMPTS, Uuid
@@ -104,6 +105,8 @@ class Inventory(Struct, frozen=True):
     enforcement: Enforcement | None = None
     # The boot id of the kernel that the agent runs on. None if it watches no programs.
     runs_on: BootId | None = None
+    # None if unknown.
+    topology: Topology | None = None
     # None unless the host is set up to lend cards to a cluster.
     lending: Lending | None = None
 

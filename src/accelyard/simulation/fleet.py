@@ -8,7 +8,8 @@ from typing import NamedTuple
 from accelyard.agent.discovery import Discovery
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings
-from accelyard.simulation import cards, drives, faults, images, mediated
+from accelyard.model.links.topology import SetsForVms
+from accelyard.simulation import cards, drives, faults, images, links, mediated
 from accelyard.simulation import machine as m
 from accelyard.simulation.machine import Card, Machine
 from accelyard.simulation.tools import Toolbox
@@ -27,6 +28,19 @@ def _nvidia(*models: Card) -> Callable[[Machine], None]:
             plug(machine, address, card, numa_node=str(index * 2 // min(len(models), 8) % 2))
 
     return build
+
+
+def _train(machine: Machine) -> None:
+    _nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)(machine)
+    for number, bus in enumerate(("1c", "3f", "8a", "b3")):
+        nic = f"0000:{bus}:00.0"
+        links.rdma_nic(machine, nic, f"mlx5_{number}", numa_node=str(number // 2))
+        links.pcie_switch(machine, *_PLACES[2 * number : 2 * number + 2], nic)
+
+
+def _batch(machine: Machine) -> None:
+    _nvidia(*[m.A100] * 4)(machine)
+    links.nvlink(machine, *_PLACES[:4])
 
 
 def _add_vgpu_types(machine: Machine, t4: str) -> None:
@@ -50,6 +64,7 @@ def _vdi(machine: Machine) -> None:
 def _amd(machine: Machine) -> None:
     cards.kfd_card(machine, _PLACES[0], cards.MI308X, 192)
     cards.kfd_card(machine, _PLACES[1], cards.MI308X, 192, partitions=4)
+    links.hive(machine)
 
 
 def _ai_chips(machine: Machine) -> None:
@@ -90,8 +105,8 @@ class _Kind(NamedTuple):
 
 
 _MIXED = {
-    "train": _Kind(hosts=3, drivers="nvidia_gpu", build=_nvidia(*[m.H100] * 8, *[m.NVSWITCH] * 4)),
-    "batch": _Kind(hosts=2, drivers="nvidia_gpu", build=_nvidia(*[m.A100] * 4)),
+    "train": _Kind(hosts=3, drivers="nvidia_gpu", build=_train),
+    "batch": _Kind(hosts=2, drivers="nvidia_gpu", build=_batch),
     "infer": _Kind(hosts=3, drivers="nvidia_gpu", build=_infer),
     "edge": _Kind(hosts=1, drivers="nvidia_gpu pci", build=_nvidia(m.T4, m.QUICKASSIST)),
     "fpga": _Kind(hosts=2, drivers="pci fake shared", build=_fpga),
@@ -157,7 +172,9 @@ def demo_fleet(folder: Path, uniform_hosts: int | None) -> dict[str, Discovery]:
 
 def _discovery(host: str, drivers: str, config: Config, root: Path) -> Discovery:
     names = tuple(f"{word}_driver" for word in drivers.split())
-    return Discovery(AgentSettings(host, drivers=names), config, root)
+    # The demo's VMs share the hosts that have NVSwitches, as if their partitions were activated.
+    settings = AgentSettings(host, drivers=names, linked_sets_for_vms=SetsForVms.CARDS)
+    return Discovery(settings, config, root)
 
 
 def _build(root: Path, build: Callable[[Machine], None]) -> Path:

@@ -15,7 +15,7 @@ from accelyard.model.hardware import Handle
 from accelyard.model.health.faults import LOST
 from accelyard.model.inventory.records import GONE, Presence
 from accelyard.store.database import Replay
-from accelyard.store.deployables import HEALTHY, PART
+from accelyard.store.deployables import HEALTHY, LINKS, PART
 from accelyard.store.rows import select_record
 from accelyard.store.tables import claims, deployables, devices, handles, holds
 
@@ -35,7 +35,7 @@ _CARDS = (
     sa.select(holds, *handles.c["type", "info"])
     .add_columns(*devices.c["card_uuid", "numa_node", "runtime_ids"])
     .add_columns(*devices.c["fault", "health_reason", "presence"], HEALTHY.label("healthy"))
-    .add_columns(PART.label("partition"), deployables.c.missing_since)
+    .add_columns(PART.label("partition"), deployables.c.missing_since, LINKS.label("links"))
     .select_from(holds.outerjoin(handles).outerjoin(deployables))
     .outerjoin(devices, devices.c.uuid == holds.c.device_uuid)
     .order_by(holds.c.id)
@@ -122,6 +122,9 @@ def cards(conn: Connection, uuids: Collection[str]) -> dict[str, list[ClaimedCar
             known["handle_info"] = row.info
             known["mdev_type"] = row.info.get("asked_type")
             known["failure"] = _failure(row)
+            if row.links:
+                known["linked_set"] = None if row.partition else row.links.linked_set
+                known["nics"] = list(row.links.nics) or None
         by_claim[row.instance_uuid].append(ClaimedCard(**known))  # type: ignore[arg-type]
     return by_claim
 

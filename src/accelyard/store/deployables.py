@@ -12,6 +12,7 @@ from accelyard.model.errors import NotFound
 from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.records import DeployableStatus, Presence
+from accelyard.model.links.sets import CardLinks
 from accelyard.model.work import ACTIVE, WorkKind
 from accelyard.store.database import utcnow
 from accelyard.store.rows import Lookup, select_record
@@ -36,7 +37,16 @@ class _StoredPart(sa.TypeDecorator[Part]):
         return None if value is None else convert(value, Part)
 
 
+class _StoredLinks(sa.TypeDecorator[CardLinks]):
+    impl = sa.JSON
+    cache_ok = True
+
+    def process_result_value(self, value: object, dialect: sa.Dialect) -> CardLinks | None:
+        return None if value is None else convert(value, CardLinks)
+
+
 PART = sa.type_coerce(deployables.c.part, _StoredPart())
+LINKS = sa.type_coerce(devices.c.links, _StoredLinks())
 # In alphabetical order, CUSTOM_ types come before MDEV, and that before PCI.
 _HANDLE_TYPE = (
     sa.select(sa.func.coalesce(sa.func.min(handles.c.type), HandleKind.PCI.value))
@@ -74,6 +84,7 @@ _STATUSES = (
         **{name: hosts.c[name] for name in ("nova_version", "root_attaches_mdev")},
         handle_type=_HANDLE_TYPE,
         part=PART,
+        links=LINKS,
         has_whole_device_work=_HAS_WHOLE_DEVICE_WORK,
         reserved=sa.exists().where(reserved_cards.c.device_uuid == devices.c.uuid),
     )

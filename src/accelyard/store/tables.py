@@ -87,6 +87,8 @@ hosts = _table(
     Column("drain_by", Time),
     # An operator's keys and values.
     Column("labels", Document),
+    # How its cards are wired, with the links that were last seen of those that a guest has.
+    Column("topology", Document),
     # A hash that is the same for two host names of one machine.
     Column("machine", Hash, index=True),
     # The boot id of the kernel that its agent runs on. Unlike `boot_id`, it is never simulated.
@@ -187,6 +189,8 @@ devices = _table(
     Column("part_number", Name),
     # For a device that hosts share: the names of those on which its slots may be held now.
     Column("reached_from", Document),
+    # What its host's topology says of it. NULL if that is nothing.
+    Column("links", Document),
     *_times(),
     sa.UniqueConstraint("host_id", "address"),
 )

@@ -160,6 +160,25 @@ def test_an_h100_is_cut_in_two_for_two_claims_and_is_whole_again_afterwards(
     assert [hold["fraction"] for hold in shown["holds"][:2]] == [0.5, 0.5]
 
 
+def test_linked_gives_linked_cards_or_says_why_not(demo, commands, monkeypatch):
+    for name, value in demo.environment.items():
+        monkeypatch.setenv(name, value)
+    linked = ("claim", "create", "--linked", "--count")
+
+    claim = json.loads(commands.output(*linked, "4", "--near-nic", "--format", "json"))
+    demo.call("DELETE", f"/api/v1/claims/{claim['uuid']}")
+
+    (whole,) = demo.get(f"hosts/{claim['host']}")["topology"]["linked_sets"]
+    assert len({card["address"] for card in claim["cards"]} & {*whole["cards"]}) == 4
+    assert claim["env"]["NCCL_IB_HCA"] == "=mlx5_0,mlx5_1"
+    for count, model, reason in (
+        ("2", "l40s", "No such cards are known to be linked"),
+        ("4", "a100", "in the linked set with most room"),
+    ):
+        refused = commands.run(*linked, count, "--model", model)
+        assert (refused.returncode, reason in refused.stderr) == (5, True), refused.stderr
+
+
 def test_the_sick_card_has_its_events(demo):
     events = demo.every("events", subject=f"{scenario.SICK.host}:{scenario.SICK.address}")
     at = {event["action"]: event["at"] for event in events}

@@ -11,6 +11,7 @@ from accelyard.api.v1 import answers, schemas
 from accelyard.api.v1.dry_run import writes
 from accelyard.api.v1.lists import paginate, window
 from accelyard.conductor.fleet import devices as fleet_devices
+from accelyard.conductor.fleet import topology
 from accelyard.conductor.fleet.cards import places_of_device
 from accelyard.conductor.fleet.devices import Filter
 from accelyard.conductor.inventory import drains
@@ -120,6 +121,7 @@ def host(request: ApiRequest) -> Response:
             left=request.db.read(drains.left_on, request.caller, facts.place.name)
             if facts.drain
             else None,
+            topology=request.db.read(topology.of_host, facts.place),
             devices=list(map(answers.device, views)),
             events=events,
         )

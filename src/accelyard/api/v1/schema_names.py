@@ -47,11 +47,24 @@ from accelyard.model.inventory import conditions, device_state, drains
 from accelyard.model.layouts import choices, planning
 from accelyard.model.layouts import records as layout_records
 from accelyard.model.lending import protocol as lending_protocol
+from accelyard.model.links import topology
+from accelyard.model.links import view as topology_view
 from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
 from accelyard.model.use import idle, unclaimed
 
 SCHEMA_NAMES: dict[type, str] = {
+    topology.Card: "ReportedCardPlace",
+    topology.Distance: "PcieDistance",
+    topology.LinkKind: "LinkKind",
+    topology.Nic: "ReportedNic",
+    topology.Peers: "ReportedPeers",
+    topology.SetsForVms: "LinkedSetsForVms",
+    topology.Topology: "ReportedTopology",
+    topology_view.CardView: "TopologyCard",
+    topology_view.LinkedSetView: "LinkedSet",
+    topology_view.NicView: "TopologyNic",
+    topology_view.TopologyView: "Topology",
     idle.IdleClaim: "IdleClaim",
     unclaimed.UnclaimedUse: "UnclaimedUse",
     use.IdleClaimPage: "IdleClaimPage",

@@ -18,6 +18,7 @@ from accelyard.model.inventory.conditions import Condition
 from accelyard.model.inventory.device_state import DeviceState, Platform
 from accelyard.model.inventory.drains import Drain, Occupant
 from accelyard.model.inventory.records import HoldKind
+from accelyard.model.links.view import TopologyView
 from accelyard.model.readings import Readings
 from accelyard.model.work import WorkKind, WorkState
 
@@ -190,6 +191,8 @@ class DrainingHost(Host, kw_only=True):
 class HostInFull(Host, kw_only=True):
     # Who has yet to leave. Null unless it is draining.
     left: list[Occupant] | None
+    # Null unless its agent has reported how its cards are wired.
+    topology: TopologyView | None
     devices: list[Device]
     events: list[Event]
 

@@ -35,6 +35,7 @@ _COLUMNS = (
     "drain",
     "labels",
 )
+_LINKED_SET = ("trait", "kind", "cards", "resource_class")
 
 
 @app.command("list")
@@ -68,6 +69,9 @@ def show_host(
     if answer["left"] == [] and output == Format.TABLE:
         print("\nNobody is left.")
     section("Devices", map(tables.device, answer["devices"]), tables.DEVICE, output)
+    topology = answer.get("topology") or {}
+    section("Linked sets", topology.get("linked_sets", ()), _LINKED_SET, output)
+    section("RDMA NICs", _nics(topology), ("name", "address", "active", "near"), output)
     section("Events", answer["events"], tables.EVENT, output)
 
 
@@ -156,6 +160,13 @@ def restore(
 
 def _labels(host: dict[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in host["labels"].items()) or "no labels"
+
+
+def _nics(topology: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        nic | {"near": [c["address"] for c in topology["cards"] if nic["name"] in c["near_nics"]]}
+        for nic in topology.get("nics", ())
+    ]
 
 
 def _row(host: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,8 @@ VALUES = {
 }
 FLAGS = {
     "--mixed-models": "mixed_models",
+    "--linked": "linked",
+    "--near-nic": "near_nic",
     "--release-on-expiry": "release_on_expiry",
     "--no-wait": "no_wait",
 }

@@ -15,6 +15,7 @@ from accelyard.model.allocation.profiles import BitstreamRequest, Group, amounts
 from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.cyborg_names import CYBORG_DRIVER
 from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.links import sets
 from accelyard.model.work import WorkKind
 from accelyard.store import deployables, holds, hosts, work
 
@@ -41,8 +42,8 @@ def allocate(
     met, this raises BindFailed, which undoes the transaction.
     """
     targets = {request.offer.deployable_id: request.offer for request in requests}
-    for offer in targets.values():
-        _check_usable(holder.kind, offer, rules)
+    for request in requests:
+        _check_usable(holder.kind, request, rules)
     availability = work.handle_availability(conn, targets.values())
     selections = {
         deployable_id: HandleSelection(offer, availability[deployable_id], holder.project_id)
@@ -73,7 +74,7 @@ def allocate(
     to_reserve = [
         offer.host_id
         for offer in targets.values()
-        if offer.waits_after_release and offer.total == 1
+        if (offer.waits_after_release and offer.total == 1) or offer.whole_set
     ]
     hosts.mark_changed(conn, *to_reserve)
     return Allocation(
@@ -115,17 +116,21 @@ def _ask_to_open(conn: Connection, handles: list[tuple[int, int]]) -> bool:
     return bool(closing)
 
 
-def _check_usable(kind: HolderKind, offer: DeployableStatus, rules: BindRules) -> None:
+def _check_usable(kind: HolderKind, request: HandleRequest, rules: BindRules) -> None:
     """Refuse a deployable that this kind of holder cannot use.
 
     Some work only in a VM, and some only for a program on their host.
     """
+    offer = request.offer
     match kind:
         case HolderKind.ARQ:
+            size = len(offer.whole_set)
+            if size and sets.whole_set_class(size) in amounts(request.group) and not offer.reserved:
+                return
             # If either Nova or Placement is connected, the bind comes from Nova.
             has_nova = rules.tell_nova or rules.verify_owner
             # An ARQ has no way to describe a custom handle, whoever reads it.
-            never = offer.reserved or offer.handle_kind == HandleKind.CUSTOM
+            never = offer.reserved or offer.whole_set or offer.handle_kind == HandleKind.CUSTOM
             if offer.kept_from_nova and (has_nova or never):
                 raise BindFailed(
                     f"Deployable {offer.name} is not on offer: {offer.kept_from_nova}."

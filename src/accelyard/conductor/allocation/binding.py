@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from accelyard.conductor.allocation import shared_slots
+from accelyard.conductor.allocation import shared_slots, whole_sets
 from accelyard.conductor.allocation.allocate import allocate, bitstream_for
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.allocation.release import release
@@ -143,10 +143,10 @@ def _bind(
     }
     if set(bitstreams.values()) - sources.keys():
         raise NeedsImages(set(bitstreams.values()))
-    by_instance = defaultdict(list)
+    by_instance, of_sets = defaultdict(list), whole_sets.cards_for(conn, asked, targets)
     for row, binding in asked:
         request = HandleRequest(
-            offer=targets[binding.provider_uuid],
+            offer=of_sets.get(row.uuid) or targets[binding.provider_uuid],
             holder_uuid=row.uuid,
             profile_name=row.profile_name,
             group=row.group,
@@ -204,7 +204,8 @@ def _check_request(row: ArqRow, binding: Binding, offer: DeployableStatus | None
         raise NotFound(f"No deployable has the resource provider {binding.provider_uuid}.")
     if not (offer.is_shared or offer.is_on(binding.hostname)):
         raise Invalid(f"Deployable {offer.name} is not on host {quoted(binding.hostname)}.")
-    if offer.resource_class not in (asked := amounts(row.group)):
+    asked = amounts(row.group)
+    if offer.resource_class not in asked and offer.whole_set_class not in asked:
         raise Invalid(
             f"Deployable {offer.name} offers {offer.resource_class}, "
             f"but accelerator request {row.uuid} asks for {' and '.join(asked)}."

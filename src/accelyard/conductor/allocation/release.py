@@ -53,7 +53,7 @@ def _end_and_prepare_handle(conn: Connection, hold: Hold, now: datetime) -> None
     from_cyborg = _may_keep_data(hold) and drives.is_imported_hold(conn, hold.handle_id)
     holds.end(conn, hold, now)
     offer = deployables.get(conn, hold.deployable_id)
-    if hold.waiting or hold.handle_missing or offer.waits_after_release:
+    if hold.waiting or hold.handle_missing or offer.waits_after_release or offer.whole_set:
         hosts.mark_changed(conn, offer.host_id)
     # A claim's program may have started since the last report, and may outlive the claim.
     # A host that enforces claims may have opened the card to one that was still waiting.

@@ -2,10 +2,12 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
 
+from accelyard.conductor.allocation import whole_sets
+from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.openstack.peer import Refused
@@ -37,6 +39,15 @@ class ClaimAllocations:
                 if not offer.kept_from_nova:
                     wanted[offer.provider_uuid][offer.resource_class] += amount
             self._placement.allocate(claim.uuid, claim.project_id, claim.user_id, wanted)
+
+    def give_way_to_vms(self, chosen: Sequence[DeployableStatus]) -> None:
+        """Raise BindFailed if Nova has chosen a card's whole linked set, and has yet to bind it."""
+        if not (self._placement and any(offer.whole_set for offer in chosen)):
+            return
+        for uuid, holding in self._db.read(whole_sets.providers_of, chosen).items():
+            exists = self._placement.providers(uuid=uuid)
+            if exists and self._placement.allocations_on(uuid).keys() - holding:
+                raise BindFailed("Placement has given these cards' linked set to a VM.")
 
     def restore(self, claim: Claim) -> None:
         """Make the allocation of a claim that holds its cards."""

@@ -290,6 +290,7 @@ class ClaimCreator:
         """Try to take the chosen cards. On failure, update the scheduler and return the reason."""
         counts = (sum(amounts(group).values()) for group in groups_for(wanted, chosen))
         try:
+            self._allocations.give_way_to_vms(chosen)
             self._allocations.allocate(claim, zip(chosen, counts, strict=True))
             if not self._take(caller, claim, wanted, chosen, sources):
                 return "Placement gave the same cards to another."

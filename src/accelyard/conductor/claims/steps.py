@@ -63,6 +63,8 @@ def hold_cards(
             raise BindFailed(f"Deployable {earlier.name} has changed since it was chosen.")
         if earlier.reserved and not offer.reserved:  # It would lack an allocation in Placement.
             raise BindFailed(f"The reservation of {earlier.name} has just ended.")
+        if earlier.whole_set and not offer.whole_set:  # So would this.
+            raise BindFailed(f"The linked set of {earlier.name} has just changed.")
         bitstream = bitstream_for(claim.profile_name, group, offer)
         request = HandleRequest(
             offer=offer,

@@ -176,7 +176,10 @@ def _offers(context: DoctorContext, held: list[Hold]) -> list[DeployableStatus]:
 
 
 def _unallocated(context: DoctorContext, uuid: str, held: list[Hold]) -> bool:
-    asked = (context.allocations.get(offer.provider_uuid) for offer in _offers(context, held))
+    offers = _offers(context, held)
+    if any(offer.whole_set_class for offer in offers):  # Its provider stands for the others.
+        offers = [offer for offer in offers if offer.whole_set_class or not offer.whole_set]
+    asked = (context.allocations.get(offer.provider_uuid) for offer in offers)
     return any(consumers is not None and uuid not in consumers for consumers in asked)
 
 

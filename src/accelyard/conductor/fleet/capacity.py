@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 from accelyard.conductor.fleet.agent_devices import traits_of
 from accelyard.model.allocation import capacity
 from accelyard.model.allocation.capacity import DeployableCapacity
-from accelyard.model.allocation.profiles import Profile
+from accelyard.model.allocation.profiles import Profile, amounts
 from accelyard.model.hardware.models import NVIDIA
 from accelyard.model.inventory.handle_availability import HandleAvailability
 from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.links import sets
 from accelyard.store import bookings, deployables, devices, on_demand, work
 
 # What a host has, and the names of all the hosts that have the same.
@@ -69,6 +70,7 @@ def by_host(
 
 def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
     """Count how many times a profile fits in the fleet, and say why hosts have no room."""
+    fleet = _with_whole_sets(profile, fleet)
     fits = [
         (capacity.fit(profile.groups, capacities), capacities, names) for capacities, names in fleet
     ]
@@ -91,6 +93,7 @@ def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
             *warnings(profile, fleet),
             *_unclaimable_note(profile, fleet),
             *_reserved_note(profile, fleet),
+            *_whole_set_note(profile, fleet),
             ONLY_ACCELERATORS,
         ],
         hosts=detail if with_hosts else None,
@@ -99,6 +102,7 @@ def judge(profile: Profile, fleet: Alike, *, with_hosts: bool) -> Capacity:
 
 
 def warnings(profile: Profile, fleet: Alike) -> list[str]:
+    fleet = _with_whole_sets(profile, fleet)
     return capacity.advice(
         profile.groups, [deployable for capacities, _ in fleet for deployable in capacities]
     )
@@ -116,6 +120,36 @@ def _without_former_shapes(offers: list[DeployableStatus]) -> list[DeployableSta
     cut = {offer.device_id for offer in offers if offer.part}
     shaped = {offer.device_id for offer in offers if not offer.missing_since} & cut
     return [offer for offer in offers if not (offer.missing_since and offer.device_id in shaped)]
+
+
+def _with_whole_sets(profile: Profile, fleet: Alike) -> Alike:
+    """For a profile that asks for whole linked sets, show each set as Placement has it."""
+    if not any(sets.cards_in(kind) for group in profile.groups for kind in amounts(group)):
+        return fleet
+
+    def as_sets(host: list[DeployableCapacity]) -> list[DeployableCapacity]:
+        shown = [card for card in host if not card.offer.whole_set]
+        for first in host:
+            if kind := first.offer.whole_set_class:
+                cards = [card for card in host if card.offer.whole_set == first.offer.whole_set]
+                worst = min(cards, key=lambda card: card.free)
+                offer = replace(first.offer, resource_class=kind, links=None)
+                free = worst.free * (len(cards) == len(first.offer.whole_set))
+                shown.append(replace(worst, offer=offer, traits=first.traits, free=free))
+        return shown
+
+    return [(as_sets(host), names) for host, names in fleet]
+
+
+def _whole_set_note(profile: Profile, fleet: Alike) -> list[str]:
+    count = sum(
+        deployable.free * len(names)
+        for capacities, names in fleet
+        for deployable in capacities
+        if deployable.offer.whole_set and any(map(deployable.may_serve, profile.groups))
+    )
+    note = f"Of the free cards, {count} are for claims only: a VM gets their linked sets whole."
+    return [note] if count else []
 
 
 def _unclaimable_note(profile: Profile, fleet: Alike) -> list[str]:

@@ -8,7 +8,7 @@ from accelyard.conductor.allocation import drives, pending_binds, regions
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.health import losses, recovery
 from accelyard.conductor.health import observations as health
-from accelyard.conductor.inventory import cards, duplicates, open_handles, shared_reports
+from accelyard.conductor.inventory import cards, duplicates, links, open_handles, shared_reports
 from accelyard.conductor.layouts import progress as layouts
 from accelyard.model.cyborg.adoption import under_stored_names
 from accelyard.model.errors import Unauthenticated
@@ -74,7 +74,10 @@ def _apply(
     if host.revoked_at:
         raise Unauthenticated("The agent's credential has been revoked.")
     shared_reports.take(conn, host_id, seen)
-    diff = apply_diff(conn, host, stored, without_shared(seen))
+    topology, put_off = links.remembered(conn, host_id, stored, seen)
+    diff = apply_diff(conn, host, stored, links.with_traits(without_shared(seen), topology))
+    diff.deferred += put_off
+    links.tell_cards(conn, host_id, topology)
     losses.tell_of(conn, host, stored, layouts.unexpected(conn, host_id, stored, diff.changes))
     failures = [f"{driver.name} failed: {driver.error}" for driver in seen.drivers if driver.error]
     failures += _host_driver_problems(seen)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from accelyard.conductor.allocation import whole_sets
 from accelyard.conductor.fleet.agent_devices import traits_of
 from accelyard.model.inventory.records import DeployableStatus, Host
 from accelyard.openstack.placement import Provider
@@ -74,11 +75,13 @@ def _plan(
             0 if offer.whole else sum(handle.held and handle.missing for handle in state.handles)
         )
         total = offer.total + lingering
-        withdrawn = offer.unavailability or offer.kept_from_nova
+        withdrawn = bool(offer.unavailability or offer.kept_from_nova)
+        if offer.whole_set_class:
+            withdrawn = whole_sets.is_withdrawn(conn, offer, offers, availability)
         wanted = ProviderPlan(
             uuid=offer.provider_uuid,
             name=offer.name,
-            resource_class=offer.resource_class,
+            resource_class=offer.whole_set_class or offer.resource_class,
             total=total,
             reserved=total if withdrawn else state.reserved(offer),
             traits=traits,

@@ -61,6 +61,7 @@ SECTIONS = [
                 "explanation/openstack.md#mediated-devices-need-nova-34"
             ),
             "Keep people to their own cards": "how-to/enforce-claims.md",
+            "Linked cards": "how-to/linked-cards.md",
             "What Placement gets": "explanation/openstack.md#what-placement-gets",
         },
         options=[
@@ -124,6 +125,13 @@ SECTIONS = [
                 "set, the agent trusts the service user's `cafile`, or else the public "
                 "authorities. It is not needed if the server made its own certificate and the "
                 "agent has a join token.",
+            ),
+            cfg.StrOpt(
+                "linked_sets_for_vms",
+                default="auto",
+                help="Which linked sets of cards a VM gets only whole. With `auto` those on "
+                "NVSwitches, with `whole` all, and with `cards` none. On NVSwitches, use `cards` "
+                "only if something else activates the fabric manager's partitions.",
             ),
             cfg.BoolOpt(
                 "local_socket",

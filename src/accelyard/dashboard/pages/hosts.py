@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from starlette.responses import Response
 
-from accelyard.conductor.fleet import devices
+from accelyard.conductor.fleet import devices, topology
 from accelyard.conductor.inventory import drains
 from accelyard.conductor.reporting import trends
 from accelyard.conductor.reporting.events import events_of_host
@@ -15,6 +15,7 @@ from accelyard.dashboard.request import PageRequest
 from accelyard.model.device_view import DeviceView, HostTrouble
 from accelyard.model.errors import NotFound, quoted
 from accelyard.model.fleet import HostView
+from accelyard.model.links.picture import picture_of
 from accelyard.model.samples import host_step
 
 MAX_CARDS = 256
@@ -110,8 +111,12 @@ def show(request: PageRequest) -> Response:
     events = request.db.read(events_of_host, request.caller, place)
     sees = request.caller.sees
     visible = [workload for workload in host.workloads if sees(workload.holder.project_id)]
+    wiring = request.db.read(topology.of_host, place)
     return request.show(
         "host",
+        topology=wiring,
+        picture=wiring and picture_of(wiring),
+        by_address={card.local_id: card for card in host.cards},
         host=host,
         left=request.db.read(drains.left_on, request.caller, place.name) if host.drain else None,
         facts=request.db.read(devices.host_at, place),

@@ -17,6 +17,7 @@ from accelyard.model.allocation.profiles import Group, amounts, bitstream_reques
 from accelyard.model.hardware.mig import MigProfile
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.links import sets
 from accelyard.model.names import as_uuid
 
 # The most lines of advice, and the most reasons in a summary.
@@ -60,7 +61,8 @@ class DeployableCapacity(Struct, frozen=True):
         # Then it matters which deployables are parts of one card.
         flexible = self.cuts and (self.cuts, offer.address, offer.part)
         kind = (offer.resource_class, offer.total, self.traits, facts_of(offer))
-        return *kind, offer.numa_node, *region, *use, self.bookings, flexible
+        place = (offer.numa_node, offer.links and offer.links.shape)
+        return *kind, *place, *region, *use, self.bookings, flexible
 
     def for_claims(self) -> "DeployableCapacity":
         """Return it as a claim sees it: not free, if the host has no working driver for it.
@@ -183,6 +185,11 @@ def _advise(group: Group, fleet: Sequence[DeployableCapacity]) -> Iterator[str]:
     )
     if others:
         yield "A group comes from one deployable, which has one class: give each class a group."
+    elif not of_kind and (size := sets.cards_in(kind)):
+        yield (
+            f"{kind} is for VMs, on hosts that offer linked sets of {size} cards whole. "
+            f"A claim asks with --count {size} --linked."
+        )
     elif not of_kind:
         classes = {deployable.offer.resource_class for deployable in fleet}
         yield f"No device offers {kind}.{_nearest(kind, classes)}"

@@ -83,6 +83,7 @@ def variables(claim: ClaimView) -> dict[str, str | None]:
         **{name: ",".join(card_ids) or NO_CARDS[name] for name, card_ids in ids.items()},
         **_hip_and_rocr(ids),
         **_shared_slots(claim),
+        **_nics(claim),
     }
 
 
@@ -96,6 +97,9 @@ def notes(claim: ClaimView, *, about_variables: bool = True) -> list[str]:
             sentences.append(f"On {claim.host}, first make the mediated device: {command}")
         elif about_variables and (name := _variable(card)) and not _ids(card):
             sentences.append(f"The id of {card.address} is unknown, so {name} leaves it out.")
+    if claim.need and claim.need.near_nic:
+        lost = (card.address for card in claim.cards if not card.nics)
+        sentences += (f"No NIC near {address} is up any longer." for address in lost)
     alone = [card for card in claim.cards if card.partition and card.partition.used_alone]
     if about_variables and alone and len(claim.cards) > 1:
         sentences.append(
@@ -110,6 +114,15 @@ def _shared_slots(claim: ClaimView) -> dict[str, str]:
     slots = [card.handle_info or {} for card in claim.cards if _kind(card) == HandleKind.SHARED]
     fields = {"ACCELYARD_ENDPOINTS": "endpoint", "ACCELYARD_SLOTS": "slot"} if slots else {}
     return {name: " ".join(slot.get(key, "-") for slot in slots) for name, key in fields.items()}
+
+
+def _nics(claim: ClaimView) -> dict[str, str]:
+    """Name the cards' NICs. NCCL and RCCL are kept to them only if the claim asked for that."""
+    if not (nics := ",".join(dict.fromkeys(n for card in claim.cards for n in card.nics or ()))):
+        return {}
+    # Without the =, NCCL would take mlx5_1 for the start of mlx5_10 too.
+    kept = {"NCCL_IB_HCA": f"={nics}"} if claim.need and claim.need.near_nic else {}
+    return {"ACCELYARD_NICS": nics, **kept}
 
 
 def _variable(card: ClaimedCard) -> str | None:

@@ -61,6 +61,10 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
     selector: str | None = None
     # The cards need not be of one model.
     mixed_models: bool = False
+    # The cards must reach each other by NVLink or xGMI.
+    linked: bool = False
+    # Each card must reach an RDMA NIC without going through the CPU.
+    near_nic: bool = False
     # If there is no room, wait in the queue.
     queue: bool = False
     # Its client keeps asking while it is queued. If the client stops, it leaves the queue.
@@ -77,8 +81,8 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
         need = self._parse()
         if self.profile and (self.count or replace(need, host=None, selector=None) != Need()):
             raise Invalid(
-                "A device profile says which cards it needs, so give it no count, model, memory "
-                "or vendor. To ask by need, leave the profile out."
+                "A device profile says which cards it needs, so give it no count, model, memory, "
+                "vendor or links. To ask by need, leave the profile out."
             )
 
     @property
@@ -94,6 +98,8 @@ class NewClaim(Struct, frozen=True, forbid_unknown_fields=True):
             host=self.host,
             selector=self.selector,
             mixed_models=self.mixed_models,
+            linked=self.linked,
+            near_nic=self.near_nic,
         )
 
     def key_in(self, project_id: str) -> str | None:
@@ -149,6 +155,10 @@ class ClaimedCard(Struct, frozen=True):
     failure: str | None = None
     # Set while the claim holds one partition of the card, and not all of it.
     partition: Part | None = None
+    # The number of its linked set on its host, if it is in one.
+    linked_set: int | None = None
+    # The nearest RDMA NICs, if it reaches any without going through the CPU.
+    nics: list[str] | None = None
 
 
 class ClaimView(Struct, frozen=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from accelyard.model.allocation import capacity
+from accelyard.model.allocation import link_choice as links
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.needs import CardFacts, Need, facts_of
 from accelyard.model.errors import quoted
@@ -31,12 +32,17 @@ def pools(need: Need, host: Host) -> list[list[DeployableCapacity]]:
     for card in host:
         if need.meets(facts := facts_of(card.offer)) and card.state not in _GONE:
             by_kind[need.kind_of(facts)].extend(_slots(card) if card.offer.is_shared else [card])
-    return list(by_kind.values())
+    found = list(by_kind.values())
+    if need.near_nic:
+        found = [[card for card in pool if _is_near_nic(card)] for pool in found]
+    if need.needs_links:
+        found = [cards for pool in found for cards in links.by_set(pool)]
+    return list(filter(None, found))
 
 
 def could_fit(need: Need, host: Host, permitted: Permitted = always) -> bool:
     """Return whether the need would fit on the host if all its cards were free."""
-    return any(_first(need, pool, permitted) for pool in pools(need, host))
+    return any(any(_firsts(need, pool, permitted)) for pool in pools(need, host))
 
 
 def choose(
@@ -45,16 +51,21 @@ def choose(
     """Choose a host and free cards on it. Return None if no host has room.
 
     It takes the cards that the need likes best, but avoids those that were just released. Then it
-    keeps idle hosts whole, and then stays on one NUMA node. Among equals it takes the first.
+    takes linked cards, leaves whole sets and then idle hosts whole, and stays on one NUMA node and
+    behind one PCIe switch. Among equals it takes the first.
     """
 
     def rank(option: tuple[int, list[DeployableCapacity]]) -> tuple[object, ...]:
         host, cards = hosts[option[0]], option[1]
+        wired = any(card.offer.links for card in cards)
         return (
             max(need.preference(facts_of(card.offer)) for card in cards),
             any(card.state == DeviceState.CHECKING for card in cards),
+            (links.islands(cards), links.broken(cards, host)) if wired else (len(cards), 0),
             not any(card.held for card in host),
+            links.missing_links(cards) if wired else 0,
             len({card.offer.numa_node for card in cards}),
+            links.pcie_switches(cards) if wired else len(cards),
             len({facts_of(card.offer).model for card in cards}),
             sum(card.free for card in host),
         )
@@ -72,6 +83,9 @@ def why_never(need: Need, fleet: Sequence[Host]) -> str | None:
     """
     if any(could_fit(need, host) for host in fleet):
         return None
+    if need.near_nic or need.needs_links:
+        anyhow = replace(need, linked=False, near_nic=False)
+        return why_never(anyhow, fleet) or _why_not_wired(need, fleet)
     if most := max((len(pool) for host in fleet for pool in pools(need, host)), default=0):
         return _too_few(need, fleet, most)
     cards = [*{facts_of(card.offer) for host in fleet for card in host if card.state not in _GONE}]
@@ -84,7 +98,7 @@ def why_not_now(need: Need, fleet: Iterable[tuple[Host, int]]) -> list[str]:
     for host, alike in fleet:
         if large := [pool for pool in pools(need, host) if len(pool) >= need.count]:
             best = max(large, key=lambda pool: sum(card.free for card in pool))
-            reasons[capacity.use_of(best)] += alike
+            reasons[_use_of(need, best)] += alike
     return capacity.summary(reasons)
 
 
@@ -93,10 +107,25 @@ def _slots(device: DeployableCapacity) -> list[DeployableCapacity]:
     return [replace(device, free=int(slot < device.free)) for slot in range(device.offer.total)]
 
 
+def _is_near_nic(card: DeployableCapacity) -> bool:
+    return bool(card.offer.links and card.offer.links.nics)
+
+
+def _use_of(need: Need, pool: Host) -> str:
+    use = capacity.use_of(pool)
+    if not need.needs_links:
+        return f"near a NIC, {use}" if need.near_nic else use
+    if (free := sum(card.free for card in pool)) >= need.count and links.is_mesh(pool):
+        return f"{free} free, of which no {need.count} are linked to each other"
+    return f"in the linked set with most room{' near a NIC' * need.near_nic}, {use}"
+
+
 def _choices(need: Need, host: Host, permitted: Permitted) -> Iterator[list[DeployableCapacity]]:
-    """Yield good ways to meet the need on a host: on each NUMA node, and then across them."""
+    """Yield good ways to meet the need on a host: from cards that are close, and then from all."""
     for pool in pools(need, host):
         free = [card for card in pool if card.free]
+        if len(free) < need.count:
+            continue
         free_on = Counter(card.offer.numa_node for card in free)
         free.sort(
             key=lambda card: (
@@ -106,9 +135,34 @@ def _choices(need: Need, host: Host, permitted: Permitted) -> Iterator[list[Depl
                 card.offer.numa_node or 0,
             )
         )
-        nodes = sorted(free_on, key=lambda node: (free_on[node], node or 0))
-        parts = ([card for card in free if card.offer.numa_node == node] for node in nodes)
-        yield from filter(None, (_first(need, part, permitted) for part in (*parts, free)))
+        groups = [free]
+        if any(card.offer.links for card in free):
+            groups = [*links.by_set(free), *links.by_pcie_switch(free)]
+            if not any(len(group) == len(free) for group in groups):
+                groups += [links.sparing(free, host, need.count), free]
+        for group in groups:
+            for part in _by_node(group):
+                yield from filter(None, _firsts(need, part, permitted))
+
+
+def _by_node(cards: Host) -> list[Host]:
+    """Return the cards of each NUMA node, the node with the fewest first, and then all of them."""
+    counts = Counter(card.offer.numa_node for card in cards)
+    nodes = sorted(counts, key=lambda node: (counts[node], node or 0)) if len(counts) > 1 else ()
+    return [*([card for card in cards if card.offer.numa_node == node] for node in nodes), cards]
+
+
+def _firsts(
+    need: Need, cards: Host, permitted: Permitted
+) -> Iterator[list[DeployableCapacity] | None]:
+    """Yield the first cards that may be had together. In a mesh, try starting from each."""
+    is_mesh = need.count > 1 and links.is_mesh(cards) and len(links.by_set(cards)[0]) == len(cards)
+    for order in links.growing(cards) if is_mesh else ():
+        taken = _first(need, order, permitted)
+        # A quota may have passed over the card that joins the others.
+        yield taken if taken and links.islands(taken) == 1 else None
+    if not (is_mesh and need.linked):
+        yield _first(need, cards, permitted)
 
 
 def _first(need: Need, cards: Host, permitted: Permitted) -> list[DeployableCapacity] | None:
@@ -121,6 +175,27 @@ def _first(need: Need, cards: Host, permitted: Permitted) -> list[DeployableCapa
             if len(taken) == need.count:
                 return taken
     return None
+
+
+def _why_not_wired(need: Need, fleet: Sequence[Host]) -> str:
+    """Say which links are lacking, for a need that would fit without them."""
+
+    def most(loose: Need) -> int:
+        counts = range(1, need.count)
+        fits = (n for n in counts if any(could_fit(replace(loose, count=n), h) for h in fleet))
+        return max(fits, default=0)
+
+    linked = replace(need, near_nic=False)
+    if not any(could_fit(linked, host) for host in fleet):
+        if (largest := most(linked)) > 1:
+            remedy = f"Ask for {largest}, or leave out --linked."
+            return f"No linked set has more than {largest} such cards. {remedy}"
+        return "No such cards are known to be linked by NVLink or xGMI. Leave out --linked."
+    if not any(pools(replace(need, linked=False), host) for host in fleet):
+        return "No such card shares a PCIe switch with a working RDMA NIC. Leave out --near-nic."
+    where, largest = "linked set" if need.needs_links else "host", most(need)
+    remedy = f"Ask for {largest}, or leave out --near-nic."
+    return f"No {where} has more than {largest} such near a working RDMA NIC. {remedy}"
 
 
 def _too_few(need: Need, fleet: Sequence[Host], most: int) -> str:

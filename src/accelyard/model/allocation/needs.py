@@ -105,6 +105,10 @@ class Need(Struct, frozen=True, kw_only=True):
     selector: str | None = None
     # Its cards may be of several models, though still of one vendor.
     mixed_models: bool = False
+    # Its cards must reach each other by NVLink or xGMI. One card alone always does.
+    linked: bool = False
+    # Each card must reach an RDMA NIC without going through the CPU.
+    near_nic: bool = False
 
     @classmethod
     def parse(
@@ -117,6 +121,8 @@ class Need(Struct, frozen=True, kw_only=True):
         host: str | None = None,
         selector: str | None = None,
         mixed_models: bool = False,
+        linked: bool = False,
+        near_nic: bool = False,
     ) -> Self:
         if count is not None and not 1 <= count <= MAX_COUNT:
             raise Invalid(f"The count of cards must be from 1 to {MAX_COUNT}, not {count}.")
@@ -135,6 +141,8 @@ class Need(Struct, frozen=True, kw_only=True):
             host=host and host.strip(),
             selector=selector and " ".join(selector.split()),
             mixed_models=mixed_models,
+            linked=linked,
+            near_nic=near_nic,
         )
 
     def meets(self, card: CardFacts) -> bool:
@@ -154,6 +162,10 @@ class Need(Struct, frozen=True, kw_only=True):
         if card.partition is None:
             return card.computes
         return bool(self.min_memory_mib) and self.count == 1
+
+    @property
+    def needs_links(self) -> bool:
+        return self.linked and self.count > 1
 
     def allows_host(self, name: str, host_labels: Mapping[str, str]) -> bool:
         return (self.host is None or self.host.lower() == name.lower()) and (
@@ -181,7 +193,8 @@ class Need(Struct, frozen=True, kw_only=True):
         kind = " or ".join(self.models) or ("card" if self.vendor else "any card")
         size = f", {memory.spoken(self.min_memory_mib)} or more" if self.min_memory_mib else ""
         vendor = f"{self.vendor} " if self.vendor else ""
-        return f"{self.count} x {vendor}{kind}{size}"[: names.MAX_NAME]
+        wiring = ", linked" * self.linked + ", near a NIC" * self.near_nic
+        return f"{self.count} x {vendor}{kind}{size}{wiring}"[: names.MAX_NAME]
 
 
 def model_names(typed: Sequence[str]) -> tuple[str, ...]:

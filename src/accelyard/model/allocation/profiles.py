@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from accelyard.model import names
 from accelyard.model.errors import Invalid, quoted
+from accelyard.model.links import sets
 
 MAX_GROUPS = 128
 MAX_GROUP_KEYS = 64
@@ -84,11 +85,14 @@ def amounts(group: Group) -> dict[str, int]:
 
 
 def request_count(group: Group) -> int:
-    """Return how many ARQs a group yields. A Xilinx card is attached as its two PCI functions."""
+    """Return how many ARQs a group yields.
+
+    A Xilinx card is attached as its two PCI functions, and a whole linked set as its cards.
+    """
     asked = amounts(group)
     if "FPGA" in asked and group.get("trait:CUSTOM_FPGA_XILINX") == "required":
         return 2 * asked["FPGA"]
-    return sum(asked.values())
+    return sum(amount * (sets.cards_in(kind) or 1) for kind, amount in asked.items())
 
 
 def bitstream_requests(group: Group) -> list[BitstreamRequest]:

@@ -12,6 +12,7 @@ from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.nova_release import why_no_mdev
+from accelyard.model.links.sets import CardLinks, whole_set_class
 from accelyard.model.names import SHARED_HOST, may_be_one_host
 from accelyard.model.times import utc
 from accelyard.model.work import WorkKind, supported_kinds
@@ -293,6 +294,24 @@ class DeployableStatus(Struct, frozen=True):
     root_attaches_mdev: bool
     # Set if it is one partition of its card.
     part: Part | None
+    # Its card's, if that is linked to another, shares a PCIe switch, or is near a NIC.
+    links: CardLinks | None
+
+    @property
+    def linked_set(self) -> int | None:
+        """The number of its linked set. Only a whole card is in one."""
+        return self.links.linked_set if self.links and self.handle_type == HandleKind.PCI else None
+
+    @property
+    def whole_set(self) -> tuple[str, ...]:
+        """The addresses of its linked set, if a VM may have it only with all of that."""
+        return self.links.whole_set if self.links and self.linked_set else ()
+
+    @property
+    def whole_set_class(self) -> str | None:
+        """If its provider stands for such a set: the class of which that offers one unit."""
+        cards = self.whole_set
+        return whole_set_class(len(cards)) if cards and cards[0] == self.address else None
 
     @property
     def handle_kind(self) -> HandleKind:
@@ -308,6 +327,8 @@ class DeployableStatus(Struct, frozen=True):
         """Why no instance may have it, though a claim may."""
         if self.reserved:
             return "it is kept from VMs for a reservation"
+        if cards := self.whole_set:
+            return f"a VM gets it only with its linked set, as one {whole_set_class(len(cards))}"
         match kind := self.handle_kind:
             case HandleKind.PCI | HandleKind.TEST_PCI | HandleKind.SHARED:
                 return None

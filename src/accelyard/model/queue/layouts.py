@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from msgspec.structs import replace
 
 from accelyard.model.allocation import capacity, need_fit
+from accelyard.model.allocation import link_choice as links
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.needs import CardFacts, Need, facts_of
 from accelyard.model.allocation.profiles import Group, amounts, bitstream_requests
@@ -60,20 +61,33 @@ class Layout:
 
     def _find_ways(self, wanted: Wanted) -> list[Way]:
         if isinstance(wanted, Need):
-            return [self._way_for_need(wanted, pool) for pool in self._pools(wanted)]
+            return [way for pool in self._pools(wanted) for way in self._ways_in(wanted, pool)]
         groups = [dict(group) for group in wanted]
         return [self._way_for_profile(groups)] if capacity.suits(groups, self.deployables) else []
 
     def _pools(self, need: Need) -> list[list[DeployableCapacity]]:
         return [pool for pool in need_fit.pools(need, self.deployables) if len(pool) >= need.count]
 
+    def _ways_in(self, need: Need, pool: list[DeployableCapacity]) -> list[Way]:
+        """Return a way for each linked set that is large enough, and one for all the pool.
+
+        The first rank better, so that linked cards on any host go before unlinked ones.
+        """
+        sets = [cards for cards in links.by_set(pool) if len(cards) >= need.count > 1]
+        ways = [self._way_for_need(replace(need, linked=True), cards) for cards in sets]
+        if need.needs_links or (sets and len(sets[0]) == len(pool) and not links.is_mesh(pool)):
+            return ways
+        return [*ways, self._way_for_need(need, pool)]
+
     def _way_for_need(self, need: Need, pool: list[DeployableCapacity]) -> Way:
+        liked = min(need.preference(facts_of(card.offer)) for card in pool)
         return Way(
             among=self._units_of(pool),
             count=need.count,
             charge=charge_for(tuple(facts_of(card.offer) for card in pool[: need.count])),
             pick=self._picker(lambda host: need_fit.choose(need, {0: host}), [1] * need.count),
-            rank=min(need.preference(facts_of(card.offer)) for card in pool),
+            interchangeable=not (need.needs_links and links.is_mesh(pool)),
+            rank=(*liked, not need.needs_links),
         )
 
     def _way_for_profile(self, groups: list[Group]) -> Way:

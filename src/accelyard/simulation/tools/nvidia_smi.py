@@ -12,7 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from accelyard.model.readings import Readings
-from accelyard.simulation import mig, sriov
+from accelyard.simulation import links, mig, sriov
 from accelyard.simulation.machine import NVSWITCH, Machine, write
 from accelyard.simulation.tools import Toolbox, give_up, nvidia_mig
 
@@ -58,6 +58,7 @@ _GPU = """\
 _LASTING = ("remapped_row_failure", "unrepairable_memory", "aggregate", "inforom")
 # A demo's hosts outlive an upgrade, and their cards may lack these.
 _UNKNOWN = {"serial": "N/A", "vbios": "N/A", "part_number": "N/A"}
+_NO_SWITCH = "0000:ff:00.0"
 _IDLE = Readings(utilization_percent=0, memory_used_mib=0, temperature_c=34, power_w=41.5)
 
 
@@ -93,7 +94,7 @@ def prepare(box: Toolbox, readings: Mapping[str, Readings], sick: str) -> None:
     stored = f"{box.root.absolute() / mig.ANSWERS}.answer"
     cards = list(enumerate(mig.gpus(Machine(box.root))))
     states = [gpu.state for _, gpu in cards]
-    answers = {"-q -x": _answer(box, readings, sick)}
+    answers = {"-q -x": _answer(box, readings, sick), "nvlink -R": _links(box.root)}
     for index, gpu in cards:
         if gpu.state.enabled:
             answers["-L"] = "\n".join(nvidia_mig.listing(*card) for card in cards)
@@ -134,15 +135,23 @@ def switch_link(root: Path, address: str) -> tuple[str, int]:
     products = sorted(root.glob("sys/bus/pci/devices/*/device"))
     switches = (file.parent.name for file in products if NVSWITCH.product in file.read_text())
     cards = [file.parent.name for file in sorted(root.glob("sys/bus/pci/devices/*/simulated"))]
-    return next(switches, "0000:ff:00.0"), cards.index(address)
+    return next(switches, _NO_SWITCH), cards.index(address)
 
 
 def _links(root: Path) -> str:
-    lines = []
-    for index, file in enumerate(sorted(root.glob("sys/bus/pci/devices/*/simulated"))):
-        facts, (switch, link) = json.loads(file.read_text()), switch_link(root, file.parent.name)
+    lines, pairs = [], links.nvlinks(Machine(root))
+    files = sorted(root.glob("sys/bus/pci/devices/*/simulated"))
+    seen = {file.parent.name for file in files}
+    for index, file in enumerate(files):
+        facts, address = json.loads(file.read_text()), file.parent.name
         lines.append(f"GPU {index}: {facts['name']} (UUID: {facts['uuid']})")
-        lines.append(f"\t Link 0: Remote Device {switch.upper().zfill(16)}: Link {link}")
+        peers = {peer for pair in pairs if address in pair for peer in pair} & (seen - {address})
+        switch, link = switch_link(root, address)
+        ends = [(peer, 0) for peer in sorted(peers)] if switch == _NO_SWITCH else [(switch, link)]
+        lines += (
+            f"\t Link {own}: Remote Device {end.upper().zfill(16)}: Link {far}"
+            for own, (end, far) in enumerate(ends)
+        )
     return "\n".join(lines)
 
 

@@ -12,9 +12,11 @@ import typer
 from accelyard.cli.batch import Batch, DryRun, Selectors, joined
 from accelyard.cli.commands.sharing.need_options import (
     Count,
+    Linked,
     MinMemory,
     MixedModels,
     Models,
+    NearNic,
     Vendor,
     need_body,
 )
@@ -63,6 +65,8 @@ def create(
     min_memory: MinMemory = None,
     vendor: Vendor = None,
     mixed_models: MixedModels = False,
+    linked: Linked = False,
+    near_nic: NearNic = False,
     selectors: Selectors = None,
     host: Annotated[str | None, typer.Option(help="Default: where it packs best.")] = None,
     duration: Annotated[
@@ -104,6 +108,8 @@ def create(
         vendor=vendor,
         selectors=selectors,
         mixed_models=mixed_models,
+        linked=linked,
+        near_nic=near_nic,
     )
     body |= {
         "profile": profile,
@@ -277,6 +283,7 @@ def _show(claim: dict[str, Any], form: Form | None, output: Format) -> None:
     custom: tuple[str, ...] = (
         ("handle", "runtime_ids") if any(card["handle"] for card in cards) else ()
     )
+    custom += tuple(name for name in ("linked_set", "nics") if any(c.get(name) for c in cards))
     if any(card["partition"] for card in cards):
         cards = [card | {"partition": (card["partition"] or {}).get("model")} for card in cards]
         custom = ("partition", "runtime_ids")

@@ -25,6 +25,12 @@ Vendor = Annotated[str | None, typer.Option("--vendor", help="Such as nvidia or 
 MixedModels = Annotated[
     bool, typer.Option("--mixed-models", help="The cards need not be of one model.")
 ]
+Linked = Annotated[
+    bool, typer.Option("--linked", help="The cards must be linked by NVLink or xGMI.")
+]
+NearNic = Annotated[
+    bool, typer.Option("--near-nic", help="Each card must share a PCIe switch with an RDMA NIC.")
+]
 
 
 def need_body(
@@ -35,6 +41,8 @@ def need_body(
     vendor: str | None,
     selectors: list[str] | None,
     mixed_models: bool,
+    linked: bool = False,
+    near_nic: bool = False,
 ) -> dict[str, Any]:
     """Return the options that were given, as the API names them. The server reads their text."""
     fields = {
@@ -44,5 +52,7 @@ def need_body(
         "vendor": vendor,
         "selector": joined(selectors),
         "mixed_models": mixed_models or None,
+        "linked": linked or None,
+        "near_nic": near_nic or None,
     }
     return {name: value for name, value in fields.items() if value is not None}

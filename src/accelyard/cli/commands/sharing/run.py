@@ -9,9 +9,11 @@ from accelyard.cli import arguments
 from accelyard.cli.batch import Selectors
 from accelyard.cli.commands.sharing.need_options import (
     Count,
+    Linked,
     MinMemory,
     MixedModels,
     Models,
+    NearNic,
     Vendor,
     need_body,
 )
@@ -47,6 +49,8 @@ def run(
     min_memory: MinMemory = None,
     vendor: Vendor = None,
     mixed_models: MixedModels = False,
+    linked: Linked = False,
+    near_nic: NearNic = False,
     selectors: Selectors = None,
     host: Annotated[
         str | None, typer.Option(help="It must be this one. On the demo, any will do.")
@@ -104,6 +108,8 @@ def run(
         vendor=vendor,
         selectors=selectors,
         mixed_models=mixed_models,
+        linked=linked,
+        near_nic=near_nic,
     )
     body |= {
         "profile": next(iter(profiles), None),

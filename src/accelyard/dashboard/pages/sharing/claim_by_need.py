@@ -23,6 +23,8 @@ def create(request: PageRequest) -> Response:
             min_memory=request.entered("min_memory") or None,
             vendor=request.entered("vendor") or None,
             mixed_models=bool(request.entered("mixed_models")),
+            linked=bool(request.entered("linked")),
+            near_nic=bool(request.entered("near_nic")),
             host=request.entered("host") or None,
             selector=request.entered("selector") or None,
             duration=request.entered("duration") or None,

@@ -13,6 +13,7 @@ from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.amd import health as amd_health
 from accelyard.drivers.builtin.amd import kfd, modes
 from accelyard.drivers.interface import DriverContext, Target
+from accelyard.drivers.links import Links, peers
 from accelyard.drivers.pci_core import Family, PciDriver, board_info, in_mib
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import QUERY_S, CannotReset, DriverError, Job, last_line
@@ -22,6 +23,7 @@ from accelyard.model.hardware.layouts import CardLayouts, Layout
 from accelyard.model.hardware.parts import Part
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.health.observations import Observation
+from accelyard.model.links.topology import LinkKind
 from accelyard.model.names import OWNER_TRAIT
 from accelyard.model.readings import Readings, possible
 
@@ -157,6 +159,15 @@ class KfdDriver(PciDriver):
     def readings(self) -> dict[str, Readings]:
         readings = {str(function.address): self._measure(function) for function in self._cards}
         return {address: reading for address, reading in readings.items() if reading != Readings()}
+
+    def links(self) -> Links:
+        """Link the cards of each hive. The kernel lists none that a guest has."""
+        hives = {at: nodes[0].hive_id for at, nodes in self._nodes.items()}
+        own = [card.address for card in self._cards if card.address in hives]
+        return {
+            at: peers(LinkKind.XGMI, [c for c in own if c != at and hives[c] == (hives[at] or -1)])
+            for at in own
+        }
 
     def observations(self) -> Iterator[Observation]:
         for function in self._cards:

@@ -25,6 +25,8 @@ class Node(NamedTuple):
     render_minor: int | None
     # Its place among the host's GPU nodes, by which ROCm counts. None if that is uncertain.
     position: int | None
+    # Nodes that have the same are linked by xGMI.
+    hive_id: int | None
 
 
 def cards(root: Path) -> dict[PciAddress, list[Node]]:
@@ -60,6 +62,7 @@ def cards(root: Path) -> dict[PciAddress, list[Node]]:
                 gpu_id=sysfs.whole_number(sysfs.read(folder / "gpu_id")),
                 render_minor=facts.get("drm_render_minor"),
                 position=position if counted else None,
+                hive_id=facts.get("hive_id") or None,
             )
         )
     return dict(gpus)

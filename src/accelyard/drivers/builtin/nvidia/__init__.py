@@ -16,9 +16,11 @@ from accelyard.drivers.activity import Activity
 from accelyard.drivers.builtin.mdev import MediatedParents, MediatedType
 from accelyard.drivers.builtin.nvidia import nvlink, query, reshape
 from accelyard.drivers.builtin.nvidia.instances import Instances
+from accelyard.drivers.builtin.nvidia.peers import LinkSurvey
 from accelyard.drivers.builtin.nvidia.survey import MigSurvey
 from accelyard.drivers.builtin.nvidia.vgpu import Vgpus
 from accelyard.drivers.interface import DriverContext, Options, Target
+from accelyard.drivers.links import Links
 from accelyard.drivers.pci_core import Family, board_info
 from accelyard.drivers.switches import SwitchLinks
 from accelyard.drivers.sysfs import PciFunction
@@ -62,6 +64,7 @@ class NvidiaDriver(MediatedParents):
         self._answers = query.Answers(cards={}, lost={}, unserved={})
         self._switch_links: SwitchLinks = {}
         self._mig = MigSurvey(context.tools)
+        self._links = LinkSurvey(context.tools)
 
     def discover(self) -> Iterator[Device | Skipped]:
         functions = {
@@ -186,6 +189,16 @@ class NvidiaDriver(MediatedParents):
     def observations(self) -> Iterator[Observation]:
         for card in self._answers.cards.values():
             yield from card.observations.values()
+
+    def links(self) -> Links:
+        own = [each for each in self.context.pci.functions() if each.vendor in self.family.vendors]
+        cards = [each for each in own if self.family.matches(each) and not each.is_virtual_function]
+        readable = {
+            uuid: at
+            for at, card in self._answers.cards.items()
+            if (uuid := card.details["card_uuid"]) and at not in self._mig.instances
+        }
+        return self._links.links(cards, {function.product for function in own}, readable)
 
     def switch_links(self) -> SwitchLinks:
         """Return the NVSwitches' links. They are kept, since the tool omits one that has failed."""

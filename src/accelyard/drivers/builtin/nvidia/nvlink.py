@@ -1,7 +1,7 @@
-"""Learn from `nvidia-smi nvlink -R` which card is on each link of an NVSwitch."""
+"""Learn from `nvidia-smi nvlink -R` what is at the far end of each card's NVLinks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from accelyard.drivers.switches import SwitchLinks
 from accelyard.model.hardware.pci import PciAddress
@@ -12,15 +12,35 @@ _LINK = re.compile(
     r"Link ([0-9]{1,3})",
     re.IGNORECASE | re.ASCII,
 )
+# The far end is not on this host's PCI bus, as the NVSwitches of a B200 or a GB200 are not.
+_UNNAMED = re.compile(r"Link [0-9]+: Remote Device F{4,8}:FF:FF\.0\b.*", re.IGNORECASE | re.ASCII)
 
 
 def parse(output: bytes, by_uuid: Mapping[str, PciAddress]) -> SwitchLinks:
-    links, card = {}, None
+    return {
+        (PciAddress.parse(link[1]), int(link[2])): card
+        for card, line in _lines(output, by_uuid)
+        if (link := _LINK.fullmatch(line))
+    }
+
+
+def remotes(
+    output: bytes, by_uuid: Mapping[str, PciAddress]
+) -> dict[PciAddress, set[PciAddress | None]]:
+    """Return the far ends of each card's links. None is an end that has no address."""
+    ends: dict[PciAddress, set[PciAddress | None]] = {}
+    for card, line in _lines(output, by_uuid):
+        if (link := _LINK.fullmatch(line)) or _UNNAMED.fullmatch(line):
+            ends.setdefault(card, set()).add(PciAddress.parse(link[1]) if link else None)
+    return ends
+
+
+def _lines(output: bytes, by_uuid: Mapping[str, PciAddress]) -> Iterator[tuple[PciAddress, str]]:
+    """Yield each line about a link, with its card."""
+    card = None
     for line in map(str.strip, output.decode(errors="replace").splitlines()):
-        if link := _LINK.fullmatch(line):
-            if card:
-                links[PciAddress.parse(link[1]), int(link[2])] = card
-        elif not line.startswith("Link"):  # After a garbled heading, the links are nobody's.
+        if not line.startswith("Link"):  # After a garbled heading, the links are nobody's.
             heading = _CARD.fullmatch(line)
             card = by_uuid.get(heading[1]) if heading else None
-    return links
+        elif card:
+            yield card, line

@@ -1,0 +1,1 @@
+"""How a host's cards are wired to each other, and to its RDMA NICs."""
