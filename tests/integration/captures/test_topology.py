@@ -27,16 +27,8 @@ def topology(root, driver, config=""):
 def test_eight_partitioned_mi308x_are_one_hive(tmp_path):
     unpack("kfd-amd-mi308x-partitioned", tmp_path)
     # The capture has no PCI tree.
-    for bus in [
-        "0000:0a",
-        "0000:80",
-        "0000:a4",
-        "0000:c8",
-        "0001:0b",
-        "0001:81",
-        "0001:a5",
-        "0001:c9",
-    ]:
+    buses = "0000:0a 0000:80 0000:a4 0000:c8 0001:0b 0001:81 0001:a5 0001:c9"
+    for bus in buses.split():
         Machine(tmp_path).plug(f"{bus}:00.0", Card("1002", "74a2", "1200"), driver="amdgpu")
 
     (hive,) = view_of(topology(tmp_path, "amd_gpu_driver")).linked_sets

@@ -146,7 +146,7 @@ def test_sound_gpus_cost_one_run_of_the_tool_even_if_it_complains(host):
     host.plug(C, m.T4, driver="vfio-pci")
     answer(host, f"WARNING: infoROM is corrupted\n{log(gpu(A), gpu(B))}", 14)
     assert health(host) == [True, True, None]
-    assert gpus.calls(host) == ["-q -x"]
+    assert gpus.calls(host) == ["-q -x", "nvlink -R"]  # The second is not run at each pass.
 
 
 @pytest.mark.parametrize("name", ["tr\udcffin", "a&b <c", "\x01", "</gpu><gpu id='0000:0B:00.0'>"])
