@@ -71,6 +71,7 @@ nav:
       - reference/drives.md
       - reference/cyborg.md
       - reference/kubernetes.md
+      - reference/dra-driver.md
       - reference/health-signals.md
       - reference/fault-rules.md
       - reference/telemetry.md

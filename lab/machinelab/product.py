@@ -39,16 +39,17 @@ def metadata() -> dict[str, Any]:
 
 def _dependencies(root: Root) -> Path:
     project = metadata()["project"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["dra"]]
 
     def fill(folder: Path) -> None:
         with _scratch_copy(root) as tree:
-            call(*PIP, "wheel", "-c", CONSTRAINTS, "-w", tree / "wheels", *project["dependencies"])
+            call(*PIP, "wheel", "-c", CONSTRAINTS, "-w", tree / "wheels", *wanted)
             call("chroot", tree, "python3", "-m", "venv", f"/{PREFIX}")
             _install_wheels(tree)
             (tree / PREFIX).rename(folder / "venv")
 
     python = (root.tree / "usr/bin/python3").readlink()
-    return cached("python", (python, project["dependencies"], CONSTRAINTS.read_text()), fill)
+    return cached("python", (python, wanted, CONSTRAINTS.read_text()), fill)
 
 
 def _install_wheels(tree: Path) -> None:

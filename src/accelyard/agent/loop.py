@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry_if_exception_type
@@ -20,6 +21,9 @@ from accelyard.model.errors import AccelyardError
 from accelyard.model.programs import ProgramFates
 from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.readings import Readings
+
+if TYPE_CHECKING:
+    from accelyard.agent.lending.lender import Lender
 
 LOG = logging.getLogger(__name__)
 MAX_RETRY_S = 15
@@ -43,8 +47,10 @@ class Agent:
         discovery: Discovery,
         send: Callable[[Report], Receipt],
         enforcer: Enforcer | None = None,
+        lender: "Lender | None" = None,
     ) -> None:
         self._enforcer = enforcer
+        self._lender = lender
         self._discovery = discovery
         self._send = send
         self._digest: str | None = None
@@ -124,11 +130,13 @@ class Agent:
         """Send one report, and return whether the host changed and which checks are still due."""
         if self._enforcer:
             self._enforcer.before_pass(must_be_fresh=bool(checks))
+        # It is read first, so that a card that it calls returned is reported as it came back.
+        lending = self._lender.status() if self._lender else None
         result = self._discovery.discover()
         if self._enforcer:
             status = self._enforcer.after_pass(result.inventory)
             result = result._replace(inventory=replace(result.inventory, enforcement=status))
-        inventory = replace(result.inventory, runs_on=boot_id())
+        inventory = replace(result.inventory, runs_on=boot_id(), lending=lending)
         readings, digest = result.readings, inventory.digest()
         # An empty set of readings is sent once, so that the last ones are dropped.
         new_readings = readings if readings or self._had_readings else None
@@ -167,6 +175,8 @@ class Agent:
             if not (receipt := self._send(report)).send_inventory:
                 self._monitor.delivered(report.health)
                 self._programs.follow(receipt.programs)
+                if self._lender:
+                    self._lender.follow(receipt.loans)
                 break
         return receipt
 

@@ -12,7 +12,7 @@ from accelyard.model.inventory.selector import Selector
 MAX_CLUSTERS = 64
 LABEL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,62}")
+CLUSTER_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,62}")
 _TENANT = re.compile(r"[\w!.*'()-]{1,150}(\|[\w!.*'()-]{1,150})*", re.ASCII)
 _RESOURCE = re.compile(r"[a-z0-9.-]{1,190}/[\w.-]{1,63}", re.ASCII)
 
@@ -55,7 +55,7 @@ def read_clusters(config: Config) -> list[ClusterSettings]:
     if len(names) > MAX_CLUSTERS:
         raise BadConfiguration(f"[kubernetes] clusters may name at most {MAX_CLUSTERS}.")
     for name in names:
-        if not _NAME.fullmatch(name):
+        if not CLUSTER_NAME.fullmatch(name):
             raise BadConfiguration(
                 f"[kubernetes] clusters: {quoted(name)} is not a name. Use up to 63 letters, "
                 "digits, '.', '-' and '_', with commas between names."

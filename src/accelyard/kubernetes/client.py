@@ -1,4 +1,4 @@
-"""A read-only client for one Kubernetes API server.
+"""A client for one Kubernetes API server. Only the agent's DRA driver writes with it.
 
 lightkube reads the kubeconfig and signs in. The requests are our own, because its watch asks for no
 bookmarks, has no read timeout, and decodes every field of every pod.
@@ -20,6 +20,7 @@ from lightkube import ConfigError
 from msgspec import Raw, Struct, field
 
 from accelyard.config.clusters import ClusterSettings
+from accelyard.config.lending import LendingSettings
 from accelyard.kubernetes import kubeconfig, values
 from accelyard.model.errors import BadConfiguration, Unavailable
 from accelyard.model.peer_calls import forbid_in_transaction
@@ -105,9 +106,11 @@ class Client:
     Each client reads the kubeconfig anew, so that credentials can be rotated.
     """
 
-    def __init__(self, settings: ClusterSettings) -> None:
+    def __init__(self, settings: ClusterSettings | LendingSettings) -> None:
         self._timeout = settings.timeout
-        where = f"[kubernetes_{settings.name}] kubeconfig"
+        where = "[lending] kubeconfig"
+        if isinstance(settings, ClusterSettings):
+            where = f"[kubernetes_{settings.name}] kubeconfig"
         try:
             self._http = kubeconfig.connect(settings, where)
         except yaml.YAMLError as error:  # Its message shows the line, which may hold a token.
@@ -200,6 +203,14 @@ class Client:
                     raise _refusal(msgspec.json.decode(event.object, type=_Status), path)
                 version = msgspec.json.decode(event.object, type=_Versioned).metadata.version
                 yield event.type, None if event.type == "BOOKMARK" else event.object, version
+
+    def send(
+        self, method: str, path: str, query: dict[str, str], body: object
+    ) -> tuple[int, bytes]:
+        """Make one request, and return the status and the content of whatever answers it."""
+        with self._explained():
+            answer = self._http.request(method, path, params=query, json=body)
+            return answer.status_code, answer.content
 
     def _get(self, path: str, query: dict[str, str], kind: type[T]) -> T:
         with self._explained():

@@ -14,6 +14,7 @@ from lightkube.config import client_adapter
 from lightkube.config.models import Cluster, NameValue, User, UserExec
 
 from accelyard.config.clusters import ClusterSettings
+from accelyard.config.lending import LendingSettings
 from accelyard.model.errors import BadConfiguration
 
 _PLUGINS_EXTENSION = "client.authentication.k8s.io/exec"
@@ -27,7 +28,7 @@ _CLUSTER_INFO = (
 )
 
 
-def connect(settings: ClusterSettings, where: str) -> httpx2.Client:
+def connect(settings: ClusterSettings | LendingSettings, where: str) -> httpx2.Client:
     """Return an HTTP client for the cluster. `where` names the option, for error messages."""
     connection = client_adapter.ConnectionParams(httpx2.Timeout(settings.timeout))
     parameters = connection.httpx_params(_context(settings, where))
@@ -38,7 +39,7 @@ def connect(settings: ClusterSettings, where: str) -> httpx2.Client:
     return httpx2.Client(**parameters)
 
 
-def _context(settings: ClusterSettings, where: str) -> SingleConfig:
+def _context(settings: ClusterSettings | LendingSettings, where: str) -> SingleConfig:
     content = {}
     if settings.kubeconfig:
         # Given bytes, the YAML parser detects the encoding itself.
@@ -47,7 +48,8 @@ def _context(settings: ClusterSettings, where: str) -> SingleConfig:
     elif "KUBERNETES_SERVICE_HOST" in os.environ:
         config = KubeConfig.from_service_account()
     else:
-        raise BadConfiguration(f"{where} is not set, and the server does not run in a pod.")
+        program = "server" if isinstance(settings, ClusterSettings) else "agent"
+        raise BadConfiguration(f"{where} is not set, and the {program} does not run in a pod.")
     context = config.get(settings.context)
     assert context is not None
     # lightkube's default would send the token to a local port. One that is spelt out is allowed.

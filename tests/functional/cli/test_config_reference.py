@@ -16,6 +16,7 @@ from accelyard.config.clusters import read_clusters
 from accelyard.config.dashboard import own_port
 from accelyard.config.files import Config
 from accelyard.config.health import read_health
+from accelyard.config.lending import read_lending
 from accelyard.config.notify import NotifySettings
 from accelyard.config.rpc import read_rpc
 from accelyard.config.settings import AgentSettings, ServerSettings, database_url, report_interval
@@ -34,6 +35,8 @@ FEATURES = f"""
 transport_url = rabbit://127.0.0.1
 [agent]
 enabled_drivers = {", ".join(BUILT_IN)}, acme
+[lending]
+cluster = lab
 [driver_acme]
 command = true
 [shared]
@@ -103,6 +106,7 @@ def test_the_options_that_are_read_are_those_that_are_declared(tmp_path):
     Policy(config)
     NotifySettings.read(config)
     read_health(config)
+    read_lending(config, tmp_path)
     Discovery(AgentSettings.read(config), config, tmp_path)
     reads = {(s, n) for s, n in (*config.looked_up, *literal_reads()) if n not in LIBRARIES}
     reads = {read for read in reads if read[1] != "sql_connection"}  # Told under `connection`.

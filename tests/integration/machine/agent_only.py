@@ -47,7 +47,7 @@ class AgentOnly(Deployment):
 
     def boot(self, boot, hardware, packages=None):
         """Boots the machine, with a way to the server and with the probe."""
-        hardware = replace(hardware, ports_out=[self._port])
+        hardware = replace(hardware, ports_out=[*hardware.ports_out, self._port])
         if packages is not None:
             self.machine = boot(hardware, packages, guests=False)
             return

@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from accelyard.agent.worker import Worker, keep_polling
 from accelyard.cli import logs
 from accelyard.cli.agent_options import check_url, fingerprint_from
 from accelyard.config.files import Config
+from accelyard.config.lending import LendingSettings, read_lending
 from accelyard.config.mistakes import read_config
 from accelyard.config.secret_files import make_private_folder, read_secret
 from accelyard.config.settings import AgentSettings, report_interval, service_login, state_folder
@@ -23,6 +24,7 @@ from accelyard.model.errors import BadConfiguration
 from accelyard.model.people.local_calls import socket_path
 
 if TYPE_CHECKING:
+    from accelyard.agent.lending.lender import Lender
     from accelyard.openstack.peer import Peer
 
 LOG = logging.getLogger(__name__)
@@ -47,7 +49,11 @@ def run(
         signal.signal(number, lambda *_: stop.set())
     LOG.info("Reporting as %s, every %d s.", settings.host, interval)
     enforcer = start_enforcing(settings, root.absolute(), folder, link.access)
-    agent = Agent(discovery, link.send, enforcer=enforcer)
+    lending = read_lending(config, root.absolute())
+    lender = _lender(lending, discovery, folder) if lending else None
+    agent = Agent(discovery, link.send, enforcer=enforcer, lender=lender)
+    if lender:
+        lender.start(agent.report)
     worker = Worker(discovery, link, agent.report, folder, stop)
     poller = threading.Thread(target=keep_polling, args=(worker, link.poll, stop), daemon=True)
 
@@ -61,7 +67,8 @@ def run(
 
     threading.Thread(target=keep_reporting_faults, args=([agent], stop), daemon=True).start()
     path = socket_path(root.absolute()) if settings.local_socket else None
-    with closing(link), local_socket.serving(path, link.forward):
+    stopping_lender = closing(lender) if lender else nullcontext()
+    with closing(link), stopping_lender, local_socket.serving(path, link.forward):
         keep_reporting(report, interval, stop)
 
 
@@ -106,6 +113,17 @@ def connect(
         fqdn=own_fqdn(),
         provider_name=settings.provider_name,
     )
+
+
+def _lender(settings: LendingSettings, discovery: Discovery, state_dir: Path) -> "Lender":
+    try:
+        # This import is slow, and needs the extra.
+        from accelyard.agent.lending.lender import Lender
+    except ModuleNotFoundError as error:
+        raise BadConfiguration(
+            f"[lending] cluster needs the extra accelyard[dra]: {error.name} is not installed."
+        ) from None
+    return Lender(settings, discovery, state_dir)
 
 
 def _catalog(config: Config) -> "Peer | None":

@@ -12,6 +12,7 @@ from accelyard.config.options import (
     clusters,
     health,
     idle,
+    lending,
     notify,
     server,
     shared,
@@ -27,7 +28,7 @@ SERVER_SECTIONS = [
     *notify.SECTIONS,
     *clusters.SECTIONS,
 ]
-AGENT_SECTIONS = [*agent.SECTIONS, *shared_devices.SECTIONS]
+AGENT_SECTIONS = [*agent.SECTIONS, *lending.SECTIONS, *shared_devices.SECTIONS]
 SECTIONS = [*SHARED_SECTIONS, *SERVER_SECTIONS, *AGENT_SECTIONS]
 
 Listing = list[tuple[cfg.OptGroup, list[cfg.Opt]]]

@@ -45,6 +45,10 @@ class CardOrder(Struct, frozen=True, kw_only=True):
     withheld: bool = False
     # Why it is unhealthy. It is then withheld too, and no claim is newly prepared on it.
     fault: str | None = None
+    # These three are published as attributes. Only the server knows the links of cards on VFIO.
+    linked_set: int | None = None
+    pcie_switch: int | None = None
+    near_nic: bool = False
 
 
 class Step(StrEnum):

@@ -6,8 +6,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from accelyard.simulation import compute_partitions, sriov
-from accelyard.simulation.machine import Machine
+from accelyard.simulation import compute_partitions, kernel_drivers, sriov
+from accelyard.simulation.machine import Machine, write
 from accelyard.simulation.tools import Toolbox, give_up
 
 
@@ -23,6 +23,15 @@ def tee(box: Toolbox, arguments: list[str]) -> None:
             case "current_compute_partition":
                 set_mode = partial(compute_partitions.set_mode, machine, address, text)
                 box.change("tee", set_mode, lambda: None)
+            case "driver_override":
+                write(file, text or "(null)")
+            case "unbind":
+                box.change("tee", partial(kernel_drivers.unbind, machine, text), lambda: None)
+            case "bind":
+                bind = partial(kernel_drivers.bind, machine, text, file.parent.name)
+                box.change("tee", bind, lambda: None)
+            case "drivers_probe":
+                box.change("tee", partial(kernel_drivers.probe, machine, text), lambda: None)
             case _:
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
