@@ -264,3 +264,26 @@ def test_members_reserve_within_their_quotas_and_see_only_their_own(make_cloud):
     assert {made(by.call("DELETE", path))["state"] for by in (boss, ann)} == {"deleted"}
     assert len(ann.get(RESERVATIONS)["reservations"]) == 2
     assert len(ann.get(f"{RESERVATIONS}?all=true")["reservations"]) == 3
+
+
+def test_waiters_whose_quota_is_promised_to_a_reservation_say_so_and_hold_up_nobody(make_cloud):
+    cloud = make_cloud(alone=True)
+    for name in "abc":
+        cloud.add_host(name, gpus=1)
+    vision, speech = admins(cloud, "vision", "speech")
+    made(cloud.admin.call("POST", "/api/v1/quotas", {"project_id": "vision", "cards": 1}))
+    reservation = made(reserve(vision))
+    endless = [made(claim(vision, queue=True)) for _ in range(3)]
+    behind = [made(claim(user, 1, "1h", queue=True)) for user in (speech, vision)]
+
+    def latest(waiters):
+        cloud.settle()
+        return [cloud.admin.get(f"{CLAIMS}/{waiter['uuid']}") for waiter in waiters]
+
+    assert reservation["hosts"] == ["a"]
+    assert {each["host"] for each in latest(behind)} == {"b", "c"}, "promised cards come last"
+    release(cloud, behind[1])
+    for waiter in latest(endless):
+        assert (waiter["queue"]["cause"], waiter["queue"]["expected_start"]) == ("quota", None)
+        assert "1 reserved" in waiter["queue"]["why"]
+    assert made(claim(speech, 1, "1h"))["host"] not in reservation["hosts"]

@@ -28,8 +28,9 @@ from accelyard.model.allocation.claims import Claim, ClaimState, ClaimView
 from accelyard.model.allocation.queue_status import GONE_AFTER_S, Place, WaitCause, why
 from accelyard.model.caller import Caller
 from accelyard.model.errors import AccelyardError, Conflict, Invalid, Unavailable
-from accelyard.model.queue.terms import NEVER, Start
-from accelyard.model.quotas.limits import OverQuota
+from accelyard.model.queue.quota_use import Asker, asker_of
+from accelyard.model.queue.terms import NEVER, Charge, Start
+from accelyard.model.quotas.limits import OverQuota, QuotaPromised
 from accelyard.openstack.peer import Refused
 from accelyard.store import claims, hosts
 from accelyard.store.database import Database, utcnow
@@ -72,6 +73,9 @@ class Queue:
         self._surveyor = Surveyor(db, fleet_cache)
         # A waiter and a host -> how often it has failed there, when last, and why.
         self._failures: dict[tuple[int, int], tuple[int, float, str]] = {}
+        # What was refused because reservations have the quota -> when, and why. Only the
+        # transaction that takes the cards can tell, so the plans that follow are told.
+        self._promised: dict[tuple[Asker, Charge], tuple[float, str]] = {}
         # The waiters for which a reservation could not be moved lately.
         self._moves_tried = TTLCache[int, bool](FEW_WAITERS, MOVE_S, timer=lambda: time.monotonic())
         # The layouts of the cards that have just refused to change, by id.
@@ -194,11 +198,15 @@ class Queue:
         for (claim_id, host_id), (times, _, _) in list(failures.items()):
             if times > 1:  # One failure is most likely a race that was lost.
                 failed_on[claim_id].add(host_id)
+        self._promised = {key: each for key, each in [*self._promised.items()] if each[0] > since}
+        promised = defaultdict[Asker, dict[Charge, str]](dict)
+        for (asker, charge), (_, reason) in list(self._promised.items()):
+            promised[asker][charge] = reason
         # A long queue's survey makes enough short-lived objects to set off a collection of the
         # whole fleet cache, which would take a quarter of the pass.
         gc.disable()
         try:
-            return self._surveyor.survey(dict(failed_on), last, self._unchanging)
+            return self._surveyor.survey(dict(failed_on), last, self._unchanging, promised)
         finally:
             gc.enable()
 
@@ -218,6 +226,12 @@ class Queue:
             LOG.info("Claim %s stays in the queue. %s", claim.uuid, error)
             with suppress(AccelyardError):
                 self._allocations.free(claim.uuid)
+            if isinstance(error, QuotaPromised):
+                self._promised[asker_of(start.waiter), start.charge] = (
+                    time.monotonic(),
+                    str(error),
+                )
+                return False
             if self._placement and self._db.read(_is_being_published, start.host):
                 return None  # A card that has just come back is still reserved in Placement.
             times = self._failures.get((claim_id, start.host), (0,))[0]

@@ -25,7 +25,7 @@ from accelyard.model.queue.fair_share import Account
 from accelyard.model.queue.flexible_cards import Change
 from accelyard.model.queue.layouts import Layout, Wanted, size_of
 from accelyard.model.queue.on_demand import Shaper
-from accelyard.model.queue.quota_use import Held, QuotaUse
+from accelyard.model.queue.quota_use import Held, Promised, QuotaUse
 from accelyard.model.queue.terms import (
     NEVER,
     Demand,
@@ -99,6 +99,7 @@ class Surveyor:
         failed_on: Mapping[int, Collection[int]],
         last: Queued | None = None,
         unchanging: Container[int] = (),
+        promised: Promised | None = None,
     ) -> Survey:
         """Plan the queue. `failed_on` has, for some waiters, the hosts that they must avoid.
 
@@ -129,7 +130,7 @@ class Surveyor:
         survey.plan = planner.plan(
             fair_share.in_order(line, use) + behind,
             fleet,
-            QuotaUse(limits, taken.by_project) if limits else None,
+            QuotaUse(limits, taken.by_project, promised) if limits else None,
             shaper,
         )
         survey.changes = shaper.changes() if shaper else ()

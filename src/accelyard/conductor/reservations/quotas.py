@@ -13,7 +13,7 @@ from accelyard.conductor.reservations import fleet
 from accelyard.model.allocation.claims import Claim
 from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.caller import Caller
-from accelyard.model.quotas.limits import Limit, OverQuota, number, spoken_length
+from accelyard.model.quotas.limits import Limit, OverQuota, QuotaPromised, number, spoken_length
 from accelyard.model.reservations.records import Reservation
 from accelyard.model.times import spoken
 from accelyard.store import bookings, quotas, reservations
@@ -104,7 +104,7 @@ class _Future:
             ]
             total, more = limit.counts([*reserved.values(), *claimed]), limit.counts(added)
             if not limit.allows(total - more, more):
-                raise OverQuota(
+                raise QuotaPromised(
                     f"{limit.refusal(0, total)[:-1]} on {spoken(moment)}: "
                     f"{number(limit.counts(reserved.values()))} reserved, and "
                     f"{number(limit.counts(claimed))} claimed beside those."

@@ -129,6 +129,9 @@ class _Planner:
         refusals = quotas.refusals(waiter, charges) if quotas else {}
         if quotas and len(refusals) == len(charges):
             # It keeps no cards from others, since it could not have them.
+            if len(quotas.promised(waiter, charges)) == len(charges):
+                # Nor any quota from its project's shorter claims, since its wait may be days.
+                return Stay(waiter, WaitCause.QUOTA, NEVER, refusals[charges[0]])
             start = quotas.room_at(waiter, charges[0])
             if start < NEVER:
                 ask = _Ask(waiter.demand, waiter.host, frozenset(), project)
@@ -157,7 +160,9 @@ class _Planner:
         causes: set[WaitCause] = set()
         # A project draws on its reservation before it takes what others could have.
         room = next(self._rooms(waiter, ask, causes, own=True), None) if ask.project else None
-        if not (room := room or next(self._rooms(waiter, ask, causes), None)):
+        if not room and (room := next(self._rooms(waiter, ask, causes), None)):
+            room = self._sparing(room, waiter, ask)
+        if not room:
             telling = (WaitCause.BEHIND, WaitCause.RESERVED)
             cause = next((cause for cause in telling if cause in causes), WaitCause.BUSY)
             self._no_room[ask] = (waiter.longest, duration, cause)
@@ -166,17 +171,28 @@ class _Planner:
         ahead = [*self._calendar.ahead(host.kind), *self._calendar.ahead(host.id)]
         if passed := [(each.start, each.waiter_id) for each in ahead if each.units & units]:
             needed_at, passed_id = min(passed)
-            start = Start(waiter, host.id, units, units, (passed_id, needed_at))
+            start = Start(waiter, host.id, units, units, room.way.charge, (passed_id, needed_at))
         else:
             unwanted = room.units
             for booking in ahead:
                 unwanted &= ~booking.units
-            start = Start(waiter, host.id, units, unwanted)
+            start = Start(waiter, host.id, units, unwanted, room.way.charge)
         self._plan.starts.append(start)
         self._calendar.start(host, units, waiter)
         if self._quotas:
             self._quotas.take(waiter, room.way.charge, 0)
         return None
+
+    def _sparing(self, best: _Room, waiter: Waiter, ask: _Ask) -> _Room:
+        """Prefer cards that are promised to nobody for later, since the waiter might overstay."""
+        if not best.host.kind.reserved:
+            return best
+        for host, way, units in self._rooms(waiter, ask, set()):
+            for window in host.kind.reserved:
+                units &= ~window.units
+            if way.fits(units):
+                return _Room(host, way, units)
+        return best
 
     def _rooms(
         self, waiter: Waiter, ask: _Ask, causes: set[WaitCause], *, own: bool = False

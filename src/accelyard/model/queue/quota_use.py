@@ -16,6 +16,10 @@ from accelyard.model.quotas.limits import Limit, Quotas, number
 
 # A claim's hold: its user, its card, its share of that, and when it should end.
 Held = tuple[str, CardFacts, float, float]
+# A waiter's project, user, host and duration.
+Asker = tuple[str, str, int | None, float]
+# The charges that have just been refused because reservations have that quota, and the reasons.
+Promised = Mapping[Asker, Mapping[Charge, str]]
 
 
 @dataclass
@@ -43,10 +47,13 @@ class _Meter:
 
 
 class QuotaUse:
-    def __init__(self, quotas: Quotas, held: Mapping[str, Sequence[Held]]) -> None:
+    def __init__(
+        self, quotas: Quotas, held: Mapping[str, Sequence[Held]], promised: Promised | None = None
+    ) -> None:
         """`held` has the holds of each project's claims."""
         self._quotas = quotas
         self._held = held
+        self._promised = promised
         self._held_by_user = cache(self._by_user)
         self._meter = cache(self._new_meter)
         self._meters = cache(self._meters_of)
@@ -55,7 +62,7 @@ class QuotaUse:
 
     def refusals(self, waiter: Waiter, charges: Sequence[Charge]) -> dict[Charge, str]:
         """Return the charges that the waiter may not add now, each with the reason."""
-        refusals: dict[Charge, str] = {}
+        refusals = self.promised(waiter, charges)
         for meter in self._meters(waiter.project, waiter.user):
             limit = meter.limit
             for charge in charges:
@@ -66,6 +73,12 @@ class QuotaUse:
                         ahead = number(meter.wanted - meter.held)
                         refusals[charge] += f" Claims that are ahead of it wait for {ahead}."
         return refusals
+
+    def promised(self, waiter: Waiter, charges: Sequence[Charge]) -> dict[Charge, str]:
+        """Return those of the refusals that its project's reservations cause."""
+        if not (self._promised and (known := self._promised.get(asker_of(waiter)))):
+            return {}
+        return {charge: known[charge] for charge in charges if charge in known}
 
     def room_at(self, waiter: Waiter, charge: Charge) -> float:
         """Return when enough should have ended for a charge that was refused."""
@@ -118,6 +131,10 @@ class QuotaUse:
             counting = [held for held in counting if self._is_called(held[1], model)]
         held = sum(map(itemgetter(2), counting))
         return _Meter(limit, held, held, held, [], unsorted=counting)
+
+
+def asker_of(waiter: Waiter) -> Asker:
+    return waiter.project, waiter.user, waiter.host, waiter.duration
 
 
 def _count(charge: Charge, model: str | None) -> float:

@@ -119,6 +119,7 @@ class Start(Struct, frozen=True, gc=False):
     units: Units
     # Any of these, which include `units`, would do as well for the other waiters.
     room: Units
+    charge: Charge
     # If it passes a waiter that these units are kept for: that one's id, and when it needs them.
     passes: tuple[int, float] | None = None
 

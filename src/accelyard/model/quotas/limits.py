@@ -27,6 +27,10 @@ class NeverWithinQuota(OverQuota):
     """It is over a quota by itself, so waiting would not help."""
 
 
+class QuotaPromised(OverQuota):
+    """It is within the quota now, but not while a reservation of its project lasts."""
+
+
 class Quota(Struct, frozen=True, kw_only=True):
     """A limit that is None is left to the default quota. `UNLIMITED` lifts the default's."""
 
