@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from accelyard.agent.attempt import Attempt, InUse, NotReady, WorkContext
 from accelyard.agent.cleaning import clean
 from accelyard.agent.discovery import Discovery, DiscoveryResult
@@ -95,7 +97,7 @@ class Cards:
         return self._describe(order, self._discovery.discover())
 
     def put_back(self, entry: Entry) -> None:
-        """Give every function that was moved to the driver that it had."""
+        """Give every function that was moved to the driver that it had, once its group is free."""
         for other in self._ledger.entries():
             if not other.closed and other.home.keys() & entry.home.keys():
                 raise NotReady(f"{other.order.address}, of its IOMMU group, is still lent")
@@ -155,7 +157,7 @@ class Cards:
         if not entry.home:
             # While a guest has the card, libvirt may only have borrowed it from its host driver.
             self._require_closed(away)
-            self._note_home(entry, group)
+            self._note_home(group)
         if card in away or (away and not entry.offer):
             with self._changing_drivers(away) as job:
                 for function in away:
@@ -167,14 +169,15 @@ class Cards:
             )
         return self._discovery.discover()
 
-    def _note_home(self, entry: Entry, group: list[PciFunction]) -> None:
-        """Journal where the group is to go back to. Another of its cards may have moved it."""
+    def _note_home(self, group: list[PciFunction]) -> None:
+        """Journal where the group is to go back to, for each of its cards, before any is moved."""
         with self._moving, self._ledger.changed:
             home = {str(function.address): rebinding.binding_of(function) for function in group}
-            for other in self._ledger.entries():
-                if not other.returned:
-                    home |= {at: was for at, was in other.home.items() if at in home}
-            self._ledger.amend(entry.order.uuid, home=home)
+            entries = [entry for entry in self._ledger.entries() if not entry.returned]
+            for entry in entries:
+                home |= {at: was for at, was in entry.home.items() if at in home}
+            members = (e for e in entries if not e.closed and self._function(e.order) in group)
+            self._ledger.save(replace(entry, home=home) for entry in members)
 
     @contextmanager
     def _changing_drivers(self, functions: list[PciFunction]) -> Iterator[Job]:

@@ -89,9 +89,12 @@ class Ledger:
         self._only_agent = (folder / "agent.lock").open("ab")
         try:
             fcntl.flock(self._only_agent, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._entries = {entry.order.uuid: entry for entry in self._load()}
         except BlockingIOError:
             raise BadConfiguration(f"Another agent is lending the cards of {folder}.") from None
-        self._entries = {entry.order.uuid: entry for entry in self._load()}
+        except BadConfiguration:
+            self._only_agent.close()
+            raise
 
     def close(self) -> None:
         with self.changed:
