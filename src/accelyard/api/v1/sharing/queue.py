@@ -62,7 +62,8 @@ def wait(request: ApiRequest) -> Response | Awaitable[Response]:
                 task.cancel()
         if cut not in done:
             return await pool.run(answer)
-        if poll:
+        # On a host's word, the connection is its agent's, whose restart says nothing of the client.
+        if poll and request.caller.host is None:
             await pool.run(queue.hang_up, claim, poll)
         return json_response(view)
 
