@@ -1,4 +1,4 @@
-# The server. docs/how-to/deploy.md says how to build and run it.
+# The server, and the agent of the Helm chart. docs/how-to/deploy.md says how to build and run it.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
@@ -6,7 +6,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src
 RUN python -m venv /opt/accelyard \
-    && /opt/accelyard/bin/pip install --no-cache-dir -c constraints.txt '.[rpc]'
+    && /opt/accelyard/bin/pip install --no-cache-dir -c constraints.txt '.[dra,rpc]'
 
 FROM ${BASE}
 COPY --from=build /opt/accelyard /opt/accelyard

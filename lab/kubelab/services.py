@@ -55,6 +55,17 @@ def promtool() -> Path:
     return path
 
 
+def helm(lab: Path, *words: object) -> str:
+    """Run it as the lab's admin, and return what it prints."""
+    command = [install("helm-4.2.0", "kubernetes-helm=4.2.0") / "helm", *map(str, words)]
+    homes = {f"HELM_{kind}_HOME": str(lab / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
+    env = {**homes, "KUBECONFIG": str(lab / "kubeconfig"), "KUBECACHEDIR": str(lab / "helm")}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise LabError(done.stderr)
+    return done.stdout
+
+
 def start(lab: Path, name: str, *command: object) -> None:
     with (lab / f"{name}.log").open("wb") as log:
         process = subprocess.Popen(
@@ -138,7 +149,7 @@ def start_kubernetes(lab: Path, port: int, admin: str, reader: str) -> Http:
         "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1alpha3=true",
         f"--cert-dir={lab}", f"--tls-cert-file={ca}", f"--tls-private-key-file={key}",
         f"--token-auth-file={lab}/tokens.csv", "--anonymous-auth=false",
-        "--authorization-mode=RBAC",
+        "--authorization-mode=RBAC", "--allow-privileged=true",
         f"--service-account-issuer={url}", f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}", "--service-cluster-ip-range=192.0.2.0/24",
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",

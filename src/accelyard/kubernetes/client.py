@@ -36,7 +36,7 @@ DRA = f"/apis/{_DRA_GROUP}"
 _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 MAX_RETRY_AFTER_S = 600
-_ADVICE = {401: "The credentials were refused. ", 403: "Apply deploy/kubernetes-reader.yaml. "}
+_ADVICE = {401: "The credentials were refused. ", 403: "Install Accelyard's Helm chart. "}
 
 
 class Expired(Unavailable):

@@ -189,7 +189,7 @@ def test_a_reader_without_the_right_to_rules_keeps_working(fake_cluster, follow,
     cluster.put(resource_claim("c", "n", "gpu-0"))
 
     assert cluster.cards()["n", "gpu-0"]["state"] == "allocated"
-    told = ["kubernetes-reader.yaml" in problem for problem in cluster.problems()]
+    told = ["Helm chart" in problem for problem in cluster.problems()]
     assert told == ([True] if served else [])
 
 

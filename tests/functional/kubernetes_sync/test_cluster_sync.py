@@ -150,7 +150,7 @@ def test_after_a_410_what_was_missed_is_made_good_and_nothing_else_changes(clust
     [
         (503, ".", "answered 503"),
         (429, "pods", "answered 429 for /api/v1/pods"),
-        (403, "resourceclaims", "Apply deploy/kubernetes-reader.yaml"),
+        (403, "resourceclaims", "Install Accelyard's Helm chart"),
     ],
 )
 def test_an_unreachable_cluster_keeps_its_inventory_marked_stale(cluster, status, pattern, reason):

@@ -9,15 +9,12 @@ from statistics import median
 
 import requests
 import sqlalchemy as sa
-import yaml
 
-from kubelab import client
+from kubelab import chart, client
 from tests.support.fake_cluster import StreamingServer
 from tests.support.kubernetes_objects import gpu_node, pod
-from tests.support.paths import REPOSITORY
 from tests.support.waiting import wait_for
 
-MANIFEST = REPOSITORY / "deploy/kubernetes-reader.yaml"
 KINDS = ["devicetaintrules", "nodes", "pods", "resourceclaims", "resourceslices"]
 
 
@@ -191,11 +188,9 @@ def test_a_real_410_loses_nothing_and_invents_nothing(lab, serve, tmp_path, data
 
 
 def test_two_clusters_with_equal_node_names_stay_apart(lab, second_lab, serve, tmp_path):
-    """The second is read with the account of the manifest that we ship."""
-    for item in yaml.safe_load_all(MANIFEST.read_text()):
-        client.create(second_lab.api, item)
-    account = "/api/v1/namespaces/accelyard/serviceaccounts/accelyard-reader"
-    token = json.loads(second_lab.api.send("POST", f"{account}/token", {}))["status"]["token"]
+    """The second is read with the account of the chart that we ship."""
+    chart.install(second_lab.folder, "server.enabled=false")
+    token = chart.token(second_lab.api, "accelyard-reader")
     client.write_kubeconfig(tmp_path / "kube", second_lab.api.url, second_lab.ca, token)
     metrics = Path(second_lab.env["LAB_METRICS_FILE"])
     metrics.write_text(metrics.read_text().replace("LABA", "ELSE"))

@@ -9,10 +9,10 @@ import requests
 import yaml
 
 from accelyard.store.admin import revisions
+from kubelab import chart
 from tests.support.paths import REPOSITORY
 
 RECIPE = (REPOSITORY / "Containerfile").read_text()
-MANIFEST = (REPOSITORY / "deploy/kubernetes-server.yaml").read_text()
 
 
 def has_ipv6_loopback():
@@ -26,7 +26,8 @@ def has_ipv6_loopback():
 def test_the_pods_arguments_and_environment_make_a_server_that_passes_its_probes(
     commands, database_url, tmp_path, monkeypatch
 ):
-    pod = next(yaml.safe_load_all(MANIFEST))["spec"]["template"]["spec"]
+    made = {item["kind"]: item for item in yaml.safe_load_all(chart.render(tmp_path))}
+    pod = made["Deployment"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     environment = dict(re.findall(r"(OS_\w+)=(\S+)", RECIPE))
     mounted = {mount["mountPath"] for mount in container["volumeMounts"]}

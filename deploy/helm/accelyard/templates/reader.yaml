@@ -1,15 +1,9 @@
-# All that Accelyard needs of a cluster: to list and watch five kinds of object.
-# docs/how-to/kubernetes.md shows how to make a kubeconfig for this account.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: accelyard
----
+# All that the server needs of a cluster: to list and watch five kinds of object.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: accelyard-reader
-  namespace: accelyard
+  namespace: {{ .Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,4 +28,8 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: accelyard-reader
-    namespace: accelyard
+    namespace: {{ .Release.Namespace | quote }}
+{{- if .Values.reader.token }}
+---
+{{ include "accelyard.token" (list . "accelyard-reader") }}
+{{- end }}

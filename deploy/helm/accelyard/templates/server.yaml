@@ -1,13 +1,13 @@
-# Two servers on one PostgreSQL or MariaDB database. Apply kubernetes-reader.yaml first, for the
-# namespace and the account. docs/how-to/deploy.md says how to make the image and the Secret.
+{{- if .Values.server.enabled }}
+# The servers share one PostgreSQL or MariaDB database.
 # The pods speak TLS, with certificates from one authority that they keep in the database.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: accelyard
-  namespace: accelyard
+  namespace: {{ .Release.Namespace | quote }}
 spec:
-  replicas: 2
+  replicas: {{ .Values.server.replicas }}
   # Servers of two releases must not share a database.
   strategy:
     type: Recreate
@@ -21,6 +21,9 @@ spec:
     spec:
       serviceAccountName: accelyard-reader
       enableServiceLinks: false
+      imagePullSecrets: {{ include "accelyard.pullSecrets" . }}
+      nodeSelector: {{ toJson .Values.server.nodeSelector }}
+      tolerations: {{ toJson .Values.server.tolerations }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10666
@@ -37,14 +40,14 @@ spec:
               app.kubernetes.io/name: accelyard
       containers:
         - name: server
-          image: accelyard:0.1.0
+          image: {{ include "accelyard.image" . }}
           args: [serve, --config-file, /etc/accelyard/accelyard.conf]
           env:
             # A key that must exist: on the default, SQLite, each pod would hand out every card.
             - name: OS_DATABASE__CONNECTION
               valueFrom:
                 secretKeyRef:
-                  name: accelyard
+                  name: {{ .Values.server.secret | quote }}
                   key: database-url
           ports:
             - name: api
@@ -53,21 +56,19 @@ spec:
               containerPort: 6680
           # Ten minutes, which is how long a server waits for another's schema upgrade.
           startupProbe:
-            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            httpGet: {path: /healthz, port: api, scheme: {{ .Values.server.scheme }} }
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 300
           readinessProbe:
-            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            httpGet: {path: /healthz, port: api, scheme: {{ .Values.server.scheme }} }
             timeoutSeconds: 6
           # Not /healthz: a restart does not repair the database.
           livenessProbe:
-            httpGet: {path: /, port: api, scheme: HTTPS}
+            httpGet: {path: /, port: api, scheme: {{ .Values.server.scheme }} }
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 2Gi}
+          resources: {{ toJson .Values.server.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -79,7 +80,7 @@ spec:
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: config
-          secret: {secretName: accelyard, defaultMode: 0440}
+          secret: {secretName: {{ .Values.server.secret | quote }}, defaultMode: 0440}
         - name: state
           emptyDir: {}
         - name: scratch
@@ -89,8 +90,9 @@ apiVersion: v1
 kind: Service
 metadata:
   name: accelyard
-  namespace: accelyard
+  namespace: {{ .Release.Namespace | quote }}
 spec:
+  type: {{ .Values.server.serviceType }}
   ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: accelyard
@@ -102,9 +104,10 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: accelyard
-  namespace: accelyard
+  namespace: {{ .Release.Namespace | quote }}
 spec:
   maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: accelyard
+{{- end }}
