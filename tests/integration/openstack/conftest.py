@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from accelyard.simulation import cards, mediated
-from accelyard.simulation.machine import T4, Machine
+from accelyard.simulation import cards, links, mediated
+from accelyard.simulation.machine import A100, T4, Machine
 from accelyard.simulation.tools import Toolbox
 from oslab.client import ApiError, Client
 from oslab.layout import HOSTS, Lab
@@ -26,6 +26,7 @@ HARDWARE = f"""
 periodic_interval = 10
 [agent]
 enabled_drivers = fake_driver, nvidia_gpu_driver, intel_nic_driver, intel_fpga_driver, shared_driver
+linked_sets_for_vms = whole
 [x710_static]
 physical_device_mappings = physnet1:eth2
 {VGPU}"""
@@ -60,7 +61,7 @@ class RunningLab:
         return []
 
     def add_machine(self, host):
-        """Each has vGPUs and two SmartNIC ports, and the first an FPGA."""
+        """Each has vGPUs and two SmartNIC ports, the first an FPGA, the second linked pairs."""
         machine = self.machines[host] = Machine(self.folder / f"machine-{host}")
         Toolbox(machine.root).install()
         cards.nvidia(machine, address(1), T4)
@@ -68,6 +69,11 @@ class RunningLab:
         cards.nic(machine, address(2), cards.XXV710, "eth2", ports=2)
         if host == HOSTS[0]:
             cards.intel_fpga(machine, address(3))
+        else:
+            for pair in ((address(4), address(6)), (address(5), address(7))):
+                for card in pair:
+                    cards.nvidia(machine, card, A100)
+                links.nvlink(machine, *pair)
         (file := machine.root / "agent.conf").write_text(HARDWARE + self.appliance.options(slots=3))
         return ("--root", machine.root, "--config-file", file)
 
