@@ -35,6 +35,7 @@ nav:
       - how-to/maintenance.md
       - how-to/failing-cards.md
       - how-to/reset-cards.md
+      - how-to/linked-cards.md
       - how-to/partitions.md
       - how-to/reshape-cards.md
       - how-to/physical-cards.md
