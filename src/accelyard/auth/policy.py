@@ -62,6 +62,7 @@ _OWN_ACTIONS = {
     "device:reshape "
     "device:reset device:check host:drain host:label "
     "user:update user:token "
+    "loan:create loan:recall "
     "breaker:reset doctor:get doctor:fix notification:get_all notification:send",
 }
 ACTIONS = {
@@ -75,6 +76,7 @@ ACTIONS = {
         for rule, actions in _OWN_ACTIONS.items()
         for action in actions.split()
     },
+    "accelyard:loan:get": "rule:accelyard:claim:get",
     "accelyard:reservation:get": "rule:accelyard:claim:get",
     "accelyard:reservation:create": "rule:accelyard:claim:create",
     "accelyard:reservation:delete": "rule:accelyard:claim:delete",

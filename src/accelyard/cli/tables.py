@@ -85,6 +85,7 @@ def show_restored(answer: Item, output: Format) -> None:
 def _holder(item: Item) -> str:
     if "namespace" in item:
         return f"{item['kind']} {item['namespace']}/{item['pod'] or item['claim']}"
-    name = f"claim {item['uuid'][:8]}" if item["kind"] == "claim" else f"VM {item['instance_uuid']}"
+    name = f"{item['kind']} {item['uuid'][:8]}"
+    name = name if item["kind"] in ("claim", "loan") else f"VM {item['instance_uuid']}"
     owner = f" of {item['owner']}" if item.get("owner") else ""
     return f"{name}{owner} ({item['project_id']})"

@@ -46,6 +46,8 @@ class JobName(StrEnum):
     LAYOUTS = "layouts"
     LEASE = "lease"
     LIVENESS = "liveness"
+    LOANS = "loans"
+    LOAN_RETURNS = "loans' returns"
     NOTIFY = "notify"
     NOVA = "nova"
     NOVA_DEVICES = "nova's devices"

@@ -27,6 +27,7 @@ from accelyard.conductor.inventory.liveness import Liveness
 from accelyard.conductor.inventory.readings import AgentReadings
 from accelyard.conductor.kubernetes_sync import cluster_sync
 from accelyard.conductor.layouts.writes import LayoutWrites
+from accelyard.conductor.loans.service import Loans
 from accelyard.conductor.notify.notifier import Notifier
 from accelyard.conductor.openstack_sync import nova_devices, nova_events
 from accelyard.conductor.people.writes import UserWrites
@@ -125,6 +126,14 @@ class Conductor:
             self._claim_creator,
             self.claim_allocations,
             self.periodic_jobs,
+            placement=self.has_placement,
+        )
+        self.loans = Loans(
+            db,
+            self._claim_creator,
+            self.claim_allocations,
+            self.periodic_jobs,
+            self._after_work,
             placement=self.has_placement,
         )
         self.profiles = ProfileWrites(db)
@@ -294,6 +303,7 @@ class Conductor:
         if ended:
             self._after_work()
         if report.inventory is not None:
+            self.loans.take_report(host.id, report.inventory)
             host, checks = self.db.write(
                 reports.receive, host.id, report, self.rules, self.health.policy
             )
@@ -307,7 +317,12 @@ class Conductor:
             self.readings.add(host.id, report.readings)
         if self.liveness.note_heartbeat(host) or report.inventory is not None:
             self.periodic_jobs.wake(JobName.PLACEMENT)
-        return Receipt(notices=host.problems, checks=tuple(checks[:MAX_ATTEMPTS]), programs=watched)
+        return Receipt(
+            notices=host.problems,
+            checks=tuple(checks[:MAX_ATTEMPTS]),
+            programs=watched,
+            loans=self.loans.orders(host.id, report.checks or ()),
+        )
 
     def receive_local(self, host_name: str, report: Report) -> Receipt:
         """Take in the report of an agent inside the server, which needs no credential."""

@@ -15,7 +15,7 @@ from accelyard.model.kubernetes.clusters import NodeFacts, Pool, Share
 from accelyard.model.readings import Readings
 from accelyard.model.work import Work
 
-WorkloadKind = Literal["server", "claim", "pod", "resource_claim"]
+WorkloadKind = Literal["server", "claim", "loan", "pod", "resource_claim"]
 
 IDLE_BELOW_PERCENT = 5
 # These states pass by themselves, or are as the operator wants them.

@@ -86,6 +86,12 @@ class Action(StrEnum):
     HOST_REVOKE = "host.revoke"
     HOST_WITHDRAW = "host.withdraw"
     IMAGE_UPLOAD = "image.upload"
+    LOAN_CREATE = "loan.create"
+    LOAN_END = "loan.end"
+    LOAN_FAILED = "loan.failed"
+    LOAN_RECALL = "loan.recall"
+    LOAN_REFUSED = "loan.refused"
+    LOAN_RETURN = "loan.return"
     NOTIFY_RETRY = "notify.retry"
     NOTIFY_TEST = "notify.test"
     PROFILE_CREATE = "profile.create"
@@ -132,6 +138,7 @@ FAILURES = frozenset(
         Action.DEVICE_FAULT,
         Action.ARQ_BIND_FAILED,
         Action.CLAIM_FAILED,
+        Action.LOAN_FAILED,
         Action.CLEAN_FAILED,
         Action.PROGRAM_FAILED,
         Action.RESET_FAILED,

@@ -23,7 +23,13 @@ from accelyard.model.inventory.drains import Drain
 from accelyard.model.readings import Readings
 
 # What each kind of holder is called.
-KINDS = {"server": "VM", "claim": "Claim", "pod": "Pod", "resource_claim": "Resource claim"}
+KINDS = {
+    "server": "VM",
+    "claim": "Claim",
+    "loan": "Loan",
+    "pod": "Pod",
+    "resource_claim": "Resource claim",
+}
 # The state that a host's trouble gives each of its devices.
 _STATE_FROM_HOST = {
     HostTrouble.SILENT: DeviceState.STALE,

@@ -21,6 +21,7 @@ class NoticeKind(StrEnum):
     RESERVATION_SHORT = "reservation.short"
     HOST_SILENT = "host.silent"
     CLUSTER_SILENT = "cluster.silent"
+    LOAN_TROUBLE = "loan.trouble"
     CARD_WARNING = "card.warning"
     CARD_USED_UNCLAIMED = "card.unclaimed_use"
     CARD_RETURNED = "card.returned"
@@ -29,8 +30,11 @@ class NoticeKind(StrEnum):
     BREAKER_CLOSED = "breaker.closed"
     RESERVATION_WHOLE = "reservation.whole"
     HOST_DRAINED = "host.drained"
+    LOAN_WAITING = "loan.waiting"
+    LOAN_ENDED = "loan.ended"
     # These are for holders.
     HELD_CARD_FAILED = "holder.card_failed"
+    HELD_CARD_RECALLED = "holder.card_recalled"
     HELD_HOST_DRAINING = "holder.host_draining"
     HELD_HOST_DRAIN_ENDED = "holder.drain_ended"
     IDLE_CLAIM_ENDED = "holder.idle_claim_ended"
@@ -61,7 +65,7 @@ class Holders(Struct, frozen=True, kw_only=True):
 class Holder(Struct, frozen=True, kw_only=True):
     """The VM, claim or pod that a notice is for."""
 
-    # "vm", "claim", "pod" or "reservation"; or "user", for a person who holds nothing.
+    # "vm", "claim", "loan", "pod" or "reservation"; or "user", for a person who holds nothing.
     kind: str
     # The UUID of a VM or a claim, or a pod's name.
     id: str

@@ -8,6 +8,7 @@ _MAX_HOST = 64
 _HOLDERS = {
     "vm": "VM",
     "claim": "Claim",
+    "loan": "Loan",
     "pod": "Pod",
     "user": "User",
     "reservation": "Reservation",
@@ -42,6 +43,10 @@ _HEADLINES = {
     NoticeKind.IDLE_CLAIM_ENDED: ("an idle claim was ended", "{} idle claims were ended"),
     NoticeKind.UNCLAIMED_USE: ("you use a card that you do not hold", "{} unclaimed uses"),
     NoticeKind.CARD_USED_UNCLAIMED: ("a service uses an unclaimed card", "{} uses by services"),
+    NoticeKind.LOAN_TROUBLE: ("a lent card is held up", "{} lent cards are held up"),
+    NoticeKind.LOAN_WAITING: ("a recall waits for pods", "{} recalls wait for pods"),
+    NoticeKind.LOAN_ENDED: ("a loan has ended", "{} loans have ended"),
+    NoticeKind.HELD_CARD_RECALLED: ("a pod's card is recalled", "{} pods' cards are recalled"),
     NoticeKind.TEST: ("a test message", "{} test messages"),
 }
 

@@ -70,6 +70,7 @@ def periodic_jobs(
     yield Job(name=JobName.CLAIMS, step=lambda _: claim_lifecycle.supervise(db), interval=1)
     shared = SharedDevices(db, lambda: conductor.periodic_jobs.wake(JobName.PLACEMENT))
     yield Job(name=JobName.SHARED_DEVICES, step=shared.step, interval=2)
+    yield from conductor.loans.jobs()
     yield from conductor.queue.jobs()
     yield Job(name=JobName.RESERVATIONS, step=conductor.reservations.upkeep.step, interval=3)
     yield Job(name=JobName.DRAINS, step=lambda _: drains.announce_empty(db), interval=5)

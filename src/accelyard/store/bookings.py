@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.allocation.bookings import Booking
-from accelyard.model.allocation.holds import HolderKind
+from accelyard.model.allocation.holds import CLAIMING
 from accelyard.model.reservations.planning import Stay
 from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import claims, holds, reservations, reserved_cards
@@ -29,7 +29,7 @@ _STAYS = (
 _CLAIMED = sa.exists().where(
     holds.c.device_uuid == reserved_cards.c.device_uuid,
     holds.c.ended_at.is_(None),
-    holds.c.kind == HolderKind.CLAIM,
+    holds.c.kind.in_(CLAIMING),
 )
 _SPENT = reserved_cards.c.reservation_id.is_(None) & ~_CLAIMED
 
@@ -57,7 +57,7 @@ def stays(conn: Connection, device_uuids: Collection[str]) -> dict[str, tuple[St
     for row in in_chunks(conn, _STAYS, device_uuids):
         stay = Stay(
             uuid=row.instance_uuid,
-            is_claim=row.kind == HolderKind.CLAIM,
+            is_claim=row.kind in CLAIMING,
             project_id=row.project_id,
             user_id=row.user_id,
             since=row.started_at,
@@ -72,7 +72,7 @@ def claimed_since(
     conn: Connection, device_uuids: Collection[str], project_id: str, since: datetime
 ) -> bool:
     """Return whether a claim of the project has left one of these devices after that time."""
-    left = sa.select(holds.c.id).filter_by(project_id=project_id, kind=HolderKind.CLAIM)
+    left = sa.select(holds.c.id).filter_by(project_id=project_id).where(holds.c.kind.in_(CLAIMING))
     left = left.where(holds.c.device_uuid.in_(device_uuids), holds.c.ended_at > since)
     return conn.scalar(left.limit(1)) is not None
 

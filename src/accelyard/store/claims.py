@@ -16,20 +16,13 @@ from accelyard.model.health.faults import LOST
 from accelyard.model.inventory.records import GONE, Presence
 from accelyard.store.database import Replay
 from accelyard.store.deployables import HEALTHY, LINKS, PART
-from accelyard.store.rows import select_record
+from accelyard.store.rows import as_type, select_record
 from accelyard.store.tables import claims, deployables, devices, handles, holds
 
-
-class _AsNeed(sa.TypeDecorator[Need]):
-    impl = sa.JSON
-    cache_ok = True
-
-    def process_result_value(self, value: object, dialect: sa.Dialect) -> Need | None:
-        return None if value is None else msgspec.convert(value, Need)
-
-
 # Each of its rows makes a `Claim`.
-SELECT = select_record(Claim, claims, need=sa.type_coerce(claims.c.need, _AsNeed))
+SELECT = select_record(Claim, claims, need=as_type(claims.c.need, Need))
+# A loan's claims are not listed, and neither expire nor fail by themselves.
+NO_LOAN = claims.c.loan_uuid.is_(None)
 _ALL = SELECT.order_by(claims.c.id)
 _CARDS = (
     sa.select(holds, *handles.c["type", "info"])
@@ -69,7 +62,7 @@ def page(
     ended_too: bool,
     host_names: Collection[str] | None = None,
 ) -> list[Claim]:
-    states = [] if ended_too else [claims.c.state.in_(OPEN)]
+    states = [NO_LOAN] if ended_too else [NO_LOAN, claims.c.state.in_(OPEN)]
     # One that has no cards yet is of the host that it has asked for.
     host = sa.func.coalesce(claims.c.host_name, claims.c.asked_host)
     places = [] if host_names is None else [host.in_(host_names)]
@@ -77,12 +70,13 @@ def page(
 
 
 def expired(conn: Connection, now: datetime) -> list[Claim]:
-    return _where(conn, claims.c.state.in_(HOLDING), claims.c.expires_at <= now)
+    return _where(conn, claims.c.state.in_(HOLDING), claims.c.expires_at <= now, NO_LOAN)
 
 
 def abandoned(conn: Connection, before: datetime) -> list[Claim]:
     """Return the claims that were made before that time, and still have no host."""
-    return _where(conn, claims.c.state == ClaimState.PLACING, claims.c.created_at < before)
+    placing = claims.c.state == ClaimState.PLACING
+    return _where(conn, placing, claims.c.created_at < before, NO_LOAN)
 
 
 def out_of_step(conn: Connection) -> list[Claim]:

@@ -10,7 +10,7 @@ from accelyard.model.allocation.claims import HOLDING
 from accelyard.model.allocation.holds import HolderKind
 from accelyard.model.inventory.records import HoldSummary
 from accelyard.store.rows import select_record
-from accelyard.store.tables import arqs, claims, handles, holds
+from accelyard.store.tables import arqs, claims, handles, holds, loans
 
 _CURRENT = holds.c.ended_at.is_(None) & holds.c.instance_uuid.is_not(None)
 _LAST_PROJECT = (
@@ -61,12 +61,14 @@ def with_profiles(conn: Connection, names: Collection[str]) -> set[str]:
 
 
 def expiries(conn: Connection, uuids: Collection[str] | None) -> dict[str, datetime]:
-    """Return when each of these claims expires. With None, consider all that hold cards."""
+    """Return when each of these claims and loans expires. With None, consider all with cards."""
     statement = sa.select(claims.c.uuid, claims.c.expires_at).where(
         claims.c.expires_at.is_not(None)
     )
     chosen = claims.c.state.in_(HOLDING) if uuids is None else claims.c.uuid.in_(uuids)
-    return {row.uuid: row.expires_at for row in conn.execute(statement.where(chosen))}
+    lent = sa.select(*loans.c["uuid", "expires_at"]).where(loans.c.expires_at.is_not(None))
+    lent = lent.where(loans.c.ended_at.is_(None) if uuids is None else loans.c.uuid.in_(uuids))
+    return dict(conn.execute(sa.union_all(statement.where(chosen), lent)).all())
 
 
 def with_requests_or_holds(conn: Connection, uuids: Collection[str]) -> set[str]:

@@ -83,16 +83,32 @@ def outdate_release(conn: Connection, handle_id: int) -> None:
     _write_or_replay(conn, _OUTDATE, handle=handle_id)
 
 
-def forget(conn: Connection, holder_uuid: str) -> None:
+def forget(conn: Connection, consumer_uuid: str) -> None:
     """Delete the ended holds of a holder that was never told of them."""
     ended = holds.c.ended_at.is_not(None)
-    conn.execute(holds.delete().where(holds.c.holder_uuid == holder_uuid, ended))
+    conn.execute(holds.delete().where(holds.c.instance_uuid == consumer_uuid, ended))
 
 
 def add_rows(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add holds that were not given out here: observed ones, or those of another database."""
     if rows:
         conn.execute(_INSERT, rows)
+
+
+def begin_on_lent(
+    conn: Connection, claim_uuid: str, handle_uuid: str, cluster: str, pod: Share, now: datetime
+) -> None:
+    """Add the hold of a pod on a handle that one of a loan's claims holds."""
+    copied = ("project_id", "user_id", "host_name", "device_uuid", "address", "vendor", "model")
+    lent = sa.select(*holds.c[(*copied, "resource_class", "handle_uuid", "fraction")])
+    lent = lent.filter_by(instance_uuid=claim_uuid, handle_uuid=handle_uuid, ended_at=None)
+    who = {"kind": pod.kind, "holder_uuid": pod.holder, "share": pod, "profile_name": ""}
+    where = {"cluster": cluster, "namespace": pod.namespace, "started_at": now}
+    add_rows(conn, [row._asdict() | who | where for row in conn.execute(lent).all()])
+
+
+def end_on_lent(conn: Connection, device_uuid: str, handle_uuid: str, now: datetime) -> None:
+    end_observed(conn, now, device_uuid=device_uuid, handle_uuid=handle_uuid)
 
 
 def end_pod_holds(conn: Connection, hold_ids: Collection[int], now: datetime) -> None:

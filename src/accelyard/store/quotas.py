@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
-from accelyard.model.allocation.holds import HolderKind
+from accelyard.model.allocation.holds import CLAIMING
 from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.quotas.ledger import Ledger
 from accelyard.model.quotas.limits import UNLIMITED, Quota, Quotas, model_key
 from accelyard.store.database import Replay
+from accelyard.store.rows import one_of
 from accelyard.store.tables import claims, deployables, devices, holds, quotas
 
 _LIMITS = ("cards", "cards_per_user", "longest_s")
@@ -30,7 +31,7 @@ _HELD = (
     sa.select(*holds.c["project_id", "user_id", "vendor", "model", "fraction"])
     .add_columns(devices.c.memory_mib)
     .outerjoin_from(holds, devices, devices.c.uuid == holds.c.device_uuid)
-    .where(holds.c.ended_at.is_(None), holds.c.kind == HolderKind.CLAIM)
+    .where(holds.c.ended_at.is_(None), one_of(holds.c.kind, CLAIMING))
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.inventory.records import ListQuery
@@ -50,6 +50,23 @@ class Lookup:
                 return conn.execute(self._two, {"first": first, "second": second})
             case many:
                 return conn.execute(self._many, {"many": many})
+
+
+class _Decoded(sa.TypeDecorator[Any]):
+    impl = sa.JSON
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_result_value(self, value: object, dialect: sa.Dialect) -> Any:
+        return None if value is None else convert(value, self.kind)
+
+
+def as_type(column: sa.Column[Any], kind: Any) -> sa.ColumnElement[Any]:
+    """Select a JSON column as a struct, or as any other type that msgspec knows."""
+    return sa.type_coerce(column, _Decoded(kind))
 
 
 def select_record(

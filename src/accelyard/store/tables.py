@@ -572,6 +572,69 @@ claims = _table(
     Column("tell_watcher_at", Time, index=True),
     # Where no agent can see them: the server's uptime when its client was last heard.
     Column("heard_uptime", sa.Double),
+    # Set if it stands for some cards of a loan, which alone may end it.
+    Column("loan_uuid", Uuid, index=True),
+)
+
+# `model/loans/records.py` describes the columns of these three.
+loans = _table(
+    "loans",
+    _required("uuid", Uuid, unique=True),
+    Column("key_hash", Hash, unique=True),
+    _required("cluster", Name),
+    _required("project_id", Name),
+    Column("created_by", Name),
+    _required("need", sa.JSON),
+    _required("created_at", Time),
+    Column("started_at", Time),
+    Column("expires_at", Time),
+    _flag("evict_at_end"),
+    Column("ended_at", Time, index=True),
+    Column("reason", sa.Text),
+    _required("generation", sa.BigInteger, default=0),
+)
+
+# No foreign keys: a row outlives its hold, its claim and the hardware.
+lent_cards = _table(
+    "lent_cards",
+    _required("uuid", Uuid, unique=True),
+    _required("loan_uuid", Uuid, index=True),
+    _required("claim_uuid", Uuid),
+    _required("host_id", Id, index=True),
+    *(_required(name, Name) for name in ("host_name", "address", "model")),
+    *(_required(name, Uuid) for name in ("device_uuid", "handle_uuid")),
+    _required("handle_key", sa.Text),
+    Column("recalled_at", Time),
+    _flag("evict"),
+    Column("step", sa.String(32)),
+    Column("failure", sa.Text),
+    _required("pod_claims", sa.JSON),
+    _required("changed_at", Time),
+    Column("idle_since", Time),
+    Column("published_at", Time),
+    Column("ended_at", Time, index=True),
+)
+
+lenders = _table(
+    "lenders",
+    _required("host_id", Id, ForeignKey(hosts.c.id, ondelete="CASCADE"), unique=True),
+    _required("cluster", Name),
+    _required("node", Name),
+    _flag("registered"),
+    Column("failure", sa.Text),
+    _required("strays", sa.JSON),
+    Column("wake_uuid", Uuid, index=True),
+    # The host's `revision` when its agent was last woken.
+    _required("told_revision", sa.BigInteger, default=0),
+)
+
+# What a followed cluster shows of the DRA driver on each node, as a `SeenSlice`.
+lent_slices = _table(
+    "lent_slices",
+    _required("cluster_id", Id),
+    _required("node", Name),
+    _required("seen", sa.JSON),
+    sa.UniqueConstraint("cluster_id", "node"),
 )
 
 quotas = _table(

@@ -17,12 +17,19 @@ Row = sa.Row[*tuple[Any, ...]]
 
 
 def hours_held(
-    conn: Connection, since: datetime, until: datetime, project_id: str | None, by: str
+    conn: Connection,
+    since: datetime,
+    until: datetime,
+    project_id: str | None,
+    by: str,
+    *,
+    on_lent: bool = False,
 ) -> list[Row]:
     """Sum the hours for which devices were held, for each kind of holder and each name.
 
     `by` is "project", "user", "host" or "model", and a name may take several columns. Pods that run
     inside one of our own holders are left out, since that holder's hold counts their card already.
+    `on_lent` sums only the pods on lent cards, each under the name of its loan.
     """
     start, end = (sa.literal(bound, Time) for bound in (since, until))
     began, ended = holds.c.started_at, holds.c.ended_at
@@ -33,6 +40,7 @@ def hours_held(
         project_id,
         sa.func.sum(hours * holds.c.fraction).label("weighted"),
         sa.func.sum(sa.case((holds.c.fraction.is_(None), hours))).label("unweighted"),
+        on_lent=on_lent,
     ).where(
         began < until,
         # One pass over the table is three times quicker than looking a month's rows up by index.
@@ -54,7 +62,9 @@ def hours_busy(
     return list(conn.execute(statement.where(began < until, ended > since)))
 
 
-def _by_name(by: str, project_id: str | None, *sums: Any) -> sa.Select[*tuple[Any, ...]]:
+def _by_name(
+    by: str, project_id: str | None, *sums: Any, on_lent: bool = False
+) -> sa.Select[*tuple[Any, ...]]:
     """Select the kind of holder, the columns of the name and the sums, over a project's holds."""
     # Holds from before a card's plain name was known have its long one.
     plain = sa.select(devices.c.model_name).where(
@@ -62,10 +72,13 @@ def _by_name(by: str, project_id: str | None, *sums: Any) -> sa.Select[*tuple[An
     )
     long_names = sa.select(devices.c.model).where(devices.c.model_name.is_not(None))
     renamed = sa.case((holds.c.model.in_(long_names), plain.scalar_subquery()))
+    # Of pods' holds, only those on lent cards have a project, which is their loan's.
+    lent = [holds.c.cluster.is_not(None), holds.c.project_id.is_not(None)] if on_lent else []
+    cluster = [] if on_lent else [holds.c.cluster]
     name: Any = {
-        "project": holds.c["project_id", "cluster", "namespace"],
+        "project": [holds.c.project_id, *cluster, *([] if on_lent else [holds.c.namespace])],
         "user": [holds.c.user_id],
-        "host": holds.c["cluster", "host_name"],
+        "host": [*cluster, holds.c.host_name],
         "model": [sa.func.coalesce(renamed, holds.c.model).label("shown")],
     }[by]
     # MySQL does not see that two copies of an expression with a subquery are the same.
@@ -75,6 +88,7 @@ def _by_name(by: str, project_id: str | None, *sums: Any) -> sa.Select[*tuple[An
         .select_from(holds)
         .where(
             holds.c.within_uuid.is_(None),
+            *lent,
             *([] if project_id is None else [holds.c.project_id == project_id]),
         )
     )

@@ -32,6 +32,7 @@ from accelyard.model.work import (
 )
 from accelyard.store import programs
 from accelyard.store.database import utcnow
+from accelyard.store.lending import lenders
 from accelyard.store.rows import MANY, Lookup, one_of, select_record
 from accelyard.store.tables import deployables, devices, handles, holds, hosts, work
 
@@ -64,6 +65,7 @@ _WITH_AGENTS: sa.CompoundSelect[*tuple[Any, ...]] = sa.union_all(
     .select_from(_HANDLES_AND_HOSTS)
     .where(_TO_CHECK),
     programs.UNTOLD.add_columns(sa.null(), sa.null()),
+    lenders.UNTOLD.add_columns(sa.null(), sa.null()),
 )
 _WITH_REPORTED_KINDS = (
     _ALL.add_columns(hosts.c.work_kinds)

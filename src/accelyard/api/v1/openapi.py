@@ -21,6 +21,7 @@ _WINDOW = {
 _PATH_PARTS = {
     "device": "A UUID, host:address, or a card's serial or UUID.",
     "claim": "A UUID, or its first six characters or more.",
+    "loan": "A UUID, or its first six characters or more.",
     "name": "A device profile's name or UUID.",
 }
 _SIGN_IN = {

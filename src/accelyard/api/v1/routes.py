@@ -25,7 +25,7 @@ from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
-from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations, use
+from accelyard.api.v1.sharing import claims, loans, people_routes, queue, quotas, reservations, use
 from accelyard.auth.gate import ENROL_RULE
 from accelyard.conductor.claims.quotas import Allowance, QuotaView
 from accelyard.conductor.fleet.capacity import Capacity
@@ -177,6 +177,7 @@ _TABLE = (
           gives=ClaimView),
     *people_routes.ROUTES,
     *reservations.ROUTES,
+    *loans.ROUTES,
     Route("GET", "/quotas", quotas.index, "accelyard:quota:get",
           operation_id="quotas_index", gives=quotas.QuotaPage),
     Route("POST", "/quotas", quotas.change, "accelyard:quota:update",

@@ -16,7 +16,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
-from accelyard.api.v1.sharing import claims, people_routes, queue, quotas, reservations, use
+from accelyard.api.v1.sharing import claims, loans, people_routes, queue, quotas, reservations, use
 from accelyard.conductor.claims import quotas as quota_views
 from accelyard.conductor.fleet import capacity, cards, devices
 from accelyard.conductor.health import listing
@@ -49,6 +49,7 @@ from accelyard.model.layouts import records as layout_records
 from accelyard.model.lending import protocol as lending_protocol
 from accelyard.model.links import topology
 from accelyard.model.links import view as topology_view
+from accelyard.model.loans import records as lending
 from accelyard.model.quotas import changes as quota_changes
 from accelyard.model.reservations import records as reservations_model
 from accelyard.model.use import idle, unclaimed
@@ -227,6 +228,15 @@ SCHEMA_NAMES: dict[type, str] = {
     schemas.Problem: "Problem",
     schemas.Upload: "Upload",
     schemas.Work: "Work",
+    loans.LoanPage: "LoanPage",
+    loans.LoanQuery: "LoanQuery",
+    lending.CardState: "LentCardState",
+    lending.LentCardView: "LentCard",
+    lending.LoanState: "LoanState",
+    lending.LoanView: "Loan",
+    lending.NewLoan: "NewLoan",
+    lending.PodView: "LoanPod",
+    lending.Recall: "Recall",
     reservations.ReservationPage: "ReservationPage",
     reservations_model.NewReservation: "NewReservation",
     reservations_model.ReservationState: "ReservationState",

@@ -61,7 +61,7 @@ def allocate(
             waiting = True  # It waits for its mediated device: see cyborg/agent_work.py.
             if not handle.dirty:
                 schedule_cleaning(conn, request.offer, handle.id)
-    if holder.kind.runs_on_host and not waiting:
+    if holder.kind is HolderKind.CLAIM and not waiting:
         waiting = _ask_to_open(
             conn, [(request.offer.host_id, handle.id) for request, handle in taken]
         )
@@ -135,7 +135,7 @@ def _check_usable(kind: HolderKind, request: HandleRequest, rules: BindRules) ->
                 raise BindFailed(
                     f"Deployable {offer.name} is not on offer: {offer.kept_from_nova}."
                 )
-        case HolderKind.CLAIM:
+        case HolderKind.CLAIM | HolderKind.LOAN:
             if offer.host_driver_problem:
                 raise BindFailed(f"No program can use {offer.device}: {offer.host_driver_problem}.")
         case _:

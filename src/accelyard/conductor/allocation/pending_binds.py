@@ -30,6 +30,7 @@ from accelyard.store import (
     work,
 )
 from accelyard.store.database import utcnow
+from accelyard.store.lending import lenders
 
 _GONE = (Presence.MISSING, Presence.REPLACED, Presence.CONFLICT)
 
@@ -85,7 +86,7 @@ def judge(conn: Connection, waiting: list[Hold], rules: BindRules) -> Verdict:
 
 def _judge_access(conn: Connection, waiting: list[Hold], rules: BindRules) -> Verdict:
     """Keep a claim from becoming active until its host has opened the cards to its owner."""
-    hold = next((hold for hold in waiting if hold.kind.runs_on_host), None)
+    hold = next((hold for hold in waiting if hold.kind is HolderKind.CLAIM), None)
     host = hosts.get(conn, hold.host_id) if hold else None
     if not (hold and host) or host.open_to is None or hold.consumer_uuid in host.open_to:
         return Verdict()
@@ -124,6 +125,9 @@ def resolve(
             _resolve_requests(conn, consumer_uuid, verdict.failure, now, rules)
         case HolderKind.CLAIM:
             _resolve_claim(conn, consumer_uuid, verdict.failure, now)
+        case HolderKind.LOAN:
+            _resolve_claim(conn, consumer_uuid, verdict.failure, now)
+            lenders.wake(conn, waiting[0].host_id)
         case _:
             assert_never(kind)
 
@@ -150,7 +154,8 @@ def _resolve_claim(conn: Connection, uuid: str, failure: str | None, now: dateti
     assert claim
     if failure:
         claims.end(conn, claim, ClaimState.FAILED, failure, now)
-        events.record(conn, None, Action.CLAIM_FAILED, uuid, failure, claim.project_id)
+        if not claim.loan_uuid:  # The loans' job records that, under the loan.
+            events.record(conn, None, Action.CLAIM_FAILED, uuid, failure, claim.project_id)
     # One that is still being placed may yet have to give its cards back. Its creator confirms it.
     elif claim.state == ClaimState.WAITING:
         claims.update(conn, claim, state=ClaimState.ACTIVE)

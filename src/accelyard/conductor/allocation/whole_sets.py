@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.model.allocation.arqs import Binding
 from accelyard.model.allocation.claims import HOLDING
-from accelyard.model.allocation.holds import HolderKind
+from accelyard.model.allocation.holds import CLAIMING, HolderKind
 from accelyard.model.allocation.profiles import amounts
 from accelyard.model.inventory.handle_availability import HandleAvailability
 from accelyard.model.inventory.records import DeployableStatus
@@ -73,7 +73,7 @@ def prepare_to_split(conn: Connection, host_id: int, sets: Collection[tuple[str,
     if any(_is_one_vms(conn, members) for members in each):
         return False
     holds = holders.on_deployables(conn, [card.deployable_id for cards in each for card in cards])
-    for uuid in sorted({hold.uuid for hold in holds if hold.kind == HolderKind.CLAIM.value}):
+    for uuid in sorted({hold.instance_uuid or "" for hold in holds if hold.kind in CLAIMING}):
         if (claim := claims.get(conn, uuid)) and claim.state in HOLDING and claim.allocated:
             claims.update(conn, claim, allocated=False)
     return True

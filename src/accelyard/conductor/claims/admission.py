@@ -70,9 +70,9 @@ def _check_quotas(conn: Connection, claim: Claim) -> None:
     # The quota may have been set since the claim was made, as while it waited in the queue.
     if longest := ledger.quotas.longest(project_id, user_id):
         last = utcnow() + longest
-        claims.update(
-            conn, claim, expires_at=min(claim.expires_at or last, last), release_on_expiry=True
-        )
+        until = min(claim.expires_at or last, last)
+        # A loan's end waits for pods, so nobody may count on it.
+        claims.update(conn, claim, expires_at=until, release_on_expiry=not claim.loan_uuid)
 
 
 def _check_still_suitable(

@@ -47,6 +47,8 @@ def find(conn: Connection, caller: Caller, name: str) -> Claim:
 def find_to_change(conn: Connection, caller: Caller, name: str) -> Claim:
     """Find a claim, for its owner, a manager of its project or an admin."""
     owners.require_control(caller, claim := find(conn, caller, name))
+    if claim.loan_uuid:
+        raise Conflict(f"Claim {claim.uuid} is part of the loan {claim.loan_uuid}. Recall that.")
     return claim
 
 

@@ -68,7 +68,7 @@ def hold_cards(
         bitstream = bitstream_for(claim.profile_name, group, offer)
         request = HandleRequest(
             offer=offer,
-            holder_uuid=claim.uuid,
+            holder_uuid=claim.loan_uuid or claim.uuid,
             profile_name=claim.profile_name,
             group=group,
             source=sources[bitstream] if bitstream else None,
@@ -80,7 +80,10 @@ def hold_cards(
             )
         requests += [request] * max(count, 1)
     holder = Holder(
-        kind=HolderKind.CLAIM, uuid=claim.uuid, project_id=claim.project_id, user_id=claim.user_id
+        kind=HolderKind.LOAN if claim.loan_uuid else HolderKind.CLAIM,
+        uuid=claim.uuid,
+        project_id=claim.project_id,
+        user_id=claim.user_id,
     )
     allocate(conn, holder, requests, rules, now := utcnow())
     profile_id = wanted.id if isinstance(wanted, Profile) else None
@@ -181,6 +184,8 @@ def confirm(conn: Connection, caller: Caller, uuid: str, chosen: list[Deployable
     """
     hosts.lock(conn, chosen[0].host_id)
     claim = lifecycle.find(conn, caller, uuid)
+    if claim.loan_uuid:  # It starts with the others of its loan.
+        return
     if claim.state == ClaimState.PLACING and claim.host_name:
         unready = any(hold.waiting for hold in current_holds.of_consumer(conn, uuid))
         claims.update(conn, claim, state=ClaimState.WAITING if unready else ClaimState.ACTIVE)

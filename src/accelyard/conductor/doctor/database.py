@@ -175,7 +175,7 @@ def _has_wrong_guest(hold: Hold) -> bool:
     match hold.kind:
         case HolderKind.ARQ:  # Nova gives a guest its instance's UUID.
             return hold.guest_uuid not in (None, hold.consumer_uuid)
-        case HolderKind.CLAIM:  # Its owner may start any guest.
+        case HolderKind.CLAIM | HolderKind.LOAN:  # Its owner may start any guest.
             return False
         case _:
             assert_never(hold.kind)

@@ -27,8 +27,8 @@ def examine(context: DoctorContext, claim_allocations: ClaimAllocations) -> Iter
         match kind:
             case HolderKind.ARQ:
                 yield from _of_requests(context)
-            case HolderKind.CLAIM:
-                yield from _of_claims(context, claim_allocations)
+            case HolderKind.CLAIM | HolderKind.LOAN:
+                yield from _of_claims(context, claim_allocations, kind)
             case _:
                 assert_never(kind)
     held = {(hold.consumer_uuid, hold.deployable_id) for hold in context.holds}
@@ -59,10 +59,12 @@ def _of_requests(context: DoctorContext) -> Iterator[Diagnosis]:
             yield from _of_instance(context, uuid, rows)
 
 
-def _of_claims(context: DoctorContext, claim_allocations: ClaimAllocations) -> Iterator[Diagnosis]:
+def _of_claims(
+    context: DoctorContext, claim_allocations: ClaimAllocations, kind: HolderKind
+) -> Iterator[Diagnosis]:
     claim_holds = defaultdict(list)
     for hold in context.holds:
-        if hold.kind == HolderKind.CLAIM and hold.consumer_uuid:
+        if hold.kind == kind and hold.consumer_uuid:
             claim_holds[hold.consumer_uuid].append(hold)
     for uuid, held in claim_holds.items():
         if all(not hold.waiting and hold.started_at <= context.settled for hold in held):

@@ -43,7 +43,7 @@ def holdings_of(
     return tuple(
         Holding(
             kind=_workload_kind(holder.kind),
-            uuid=holder.instance_uuid or holder.uuid,
+            uuid=holder.workload_uuid,
             name=None,
             project_id=holder.project_id,
             project=holder.project_id,
@@ -86,7 +86,7 @@ def _workload_kind(kind: HoldKind) -> WorkloadKind:
     match kind:
         case "arq":
             return "server"
-        case "server" | "claim" | "pod" | "resource_claim":
+        case "server" | "claim" | "loan" | "pod" | "resource_claim":
             return kind
         case _:
             assert_never(kind)

@@ -138,11 +138,11 @@ def _holders(
 ) -> Iterator[Occupant]:
     by_holder: dict[str, list[HoldSummary]] = defaultdict(list)
     for hold in holders.on_deployables(conn, list(offers)):
-        by_holder[hold.instance_uuid or hold.uuid].append(hold)
+        by_holder[hold.workload_uuid].append(hold)
     expiries = holders.expiries(conn, list(by_holder))
     for uuid, holds in by_holder.items():
         first = holds[0]
-        kind = OccupantKind.CLAIM if first.kind == "claim" else OccupantKind.VM
+        kind = OccupantKind.VM if first.kind == "arq" else OccupantKind(first.kind)
         cards = sorted({offers[hold.deployable_id].address for hold in holds})
         if caller.sees(first.project_id):
             yield Occupant(

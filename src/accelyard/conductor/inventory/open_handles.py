@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation.release import schedule_cleaning
 from accelyard.conductor.inventory import card_users
-from accelyard.model.hardware import HandleKind
+from accelyard.model.hardware import Handle, HandleKind
 from accelyard.model.hardware.parts import PARTITION_HANDLE
 from accelyard.model.hardware.pci import PciAddress
+from accelyard.model.lending.protocol import Step
 from accelyard.model.protocol import Inventory
 from accelyard.store import deployables, holds, observations, work
 from accelyard.store.database import utcnow
@@ -60,6 +61,10 @@ def reconcile(
         unmanaged_user = None
         if guest and _has_no_user(handle) and handle.deployable_id not in held_whole:
             unmanaged_user = f"nobody holds it, but {guest}"
+        elif _has_no_user(handle) and (cluster := _lent_to(seen, handle)):
+            unmanaged_user = (
+                f"no loan holds it, but its agent has yet to get it back from {cluster}"
+            )
         elif handle.type == HandleKind.MDEV and not (handle.held or handle.dirty or handle.missing):
             place = f"{PciAddress.from_handle_info(handle.info)} {handle.info.get('asked_type')}"
             # It was left over, or was started again from its definition.
@@ -81,6 +86,15 @@ def reconcile(
             if guest and handle.held:
                 holds.outdate_release(conn, handle.id)
     return changed
+
+
+def _lent_to(seen: Inventory, handle: HandleUse) -> str | None:
+    """Return the cluster that may still use the handle, as after a restore of the database."""
+    if not (seen.lending and seen.lending.cards):
+        return None
+    key = Handle(type=handle.type, info=handle.info).key
+    is_out = any(c.handle_key == key and c.step is not Step.RETURNED for c in seen.lending.cards)
+    return seen.lending.cluster if is_out else None
 
 
 def _has_no_user(handle: HandleUse) -> bool:

@@ -65,7 +65,7 @@ def _hold(row: Row) -> Hold:
     return Hold(
         kind=row.kind,
         uuid=row.holder_uuid,
-        instance_uuid=row.instance_uuid,
+        instance_uuid=None if row.kind == "loan" else row.instance_uuid,
         project=project_of(row),
         device_uuid=row.device_uuid,
         host=row.host_name,

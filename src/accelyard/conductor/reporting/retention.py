@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from accelyard.store import card_history, claims, reservations, usage
 from accelyard.store.database import Database, utcnow
+from accelyard.store.lending import loans
 
 PRUNED_AT_ONCE = 2000
 
@@ -15,5 +16,6 @@ def prune_history(db: Database, retention: timedelta) -> None:
         pass
     db.write(claims.prune, before)
     db.write(reservations.prune, before)
+    db.write(loans.prune, before)
     while db.write(card_history.prune, before, PRUNED_AT_ONCE):
         pass

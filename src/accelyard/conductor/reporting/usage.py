@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from accelyard.conductor.reporting.holds import project_of
+from accelyard.model.allocation.holds import HolderKind
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid
 from accelyard.model.hardware.models import merged_names
@@ -42,6 +43,8 @@ class UsageRow(Struct, frozen=True):
     # were busy. That is None, and not 0, if nothing was measured.
     measured_hours: float = 0
     busy_hours: float | None = None
+    # Hours for which cards were lent to a cluster, and no pod had them. They are not in `hours`.
+    lent_idle_hours: float = 0
 
 
 class Usage(Struct, frozen=True):
@@ -58,6 +61,7 @@ class _Hours(Struct):
     claims: float = 0.0
     pods: float = 0.0
     unweighted: float = 0.0
+    lent_idle: float = 0.0
     measured: float = 0.0
     busy: float = 0.0
 
@@ -68,6 +72,8 @@ class _Hours(Struct):
                 self.vms += weighted
             case "claim":
                 self.claims += weighted
+            case "loan":
+                self.lent_idle += weighted
             case "pod" | "resource_claim":
                 self.pods += weighted
             case _:
@@ -83,6 +89,7 @@ class _Hours(Struct):
             unweighted_hours=round(self.unweighted, 4),
             measured_hours=round(self.measured, 4),
             busy_hours=round(self.busy, 4) if self.measured else None,
+            lent_idle_hours=round(max(self.lent_idle, 0.0), 4),
         )
 
 
@@ -98,13 +105,18 @@ def sum_usage(conn: Connection, caller: Caller, query: UsageQuery) -> Usage:
     model_names = merged_names(row[1] or "" for row in held) if query.by == "model" else {}
 
     def name_of(row: Row) -> str:
-        name = project_of(row) if query.by == "project" else "/".join(filter(None, row[1:-2]))
+        name = project_of(row) if "namespace" in row._fields else "/".join(filter(None, row[1:-2]))
         nameless = NO_USER if query.by == "user" else "unknown"
         return model_names.get(name or "", name) or nameless
 
     totals: dict[str, _Hours] = defaultdict(_Hours)
     for row in held:
         totals[name_of(row)].add(row.kind, float(row.weighted or 0), float(row.unweighted or 0))
+    is_lent = any(row.kind == HolderKind.LOAN for row in held)
+    for row in (
+        hours_held(conn, since, end, caller.scope, query.by, on_lent=True) if is_lent else ()
+    ):
+        totals[name_of(row)].lent_idle -= float(row.weighted or 0)
     for row in hours_busy(conn, since, end, caller.scope, query.by) if held else ():
         if total := totals.get(name_of(row)):
             total.measured += float(row[-2] or 0)

@@ -40,6 +40,7 @@ from accelyard.store import (
     work,
 )
 from accelyard.store.database import Database, utcnow
+from accelyard.store.lending import lenders
 
 KEPT_FOR = timedelta(days=30)
 _OUTCOME_UNKNOWN = (
@@ -64,7 +65,7 @@ def new_orders(conn: Connection, host_id: int, known: Collection[str]) -> list[O
 
     An order is repeated until the agent says that it has it, so a lost answer loses nothing.
     """
-    untold = programs.untold(conn, host_id, utcnow())
+    untold = programs.untold(conn, host_id, utcnow()) + lenders.untold(conn, host_id)
     orders = [*work.orders(conn, host_id), *(OrderHeader(uuid=uuid, kind=WATCH) for uuid in untold)]
     return [order for order in orders if order.uuid not in known]
 

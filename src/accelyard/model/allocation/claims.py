@@ -132,6 +132,8 @@ class Claim(Struct, frozen=True):
     duration_s: int | None
     # When it got its cards.
     started_at: datetime | None
+    # Set if it stands for some cards of a loan.
+    loan_uuid: str | None = None
 
 
 class ClaimedCard(Struct, frozen=True):

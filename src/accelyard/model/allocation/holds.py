@@ -20,6 +20,8 @@ class HolderKind(StrEnum):
     # An instance, through its accelerator requests.
     ARQ = "arq"
     CLAIM = "claim"
+    # A Kubernetes cluster, through the claims of a loan.
+    LOAN = "loan"
 
     @property
     def runs_on_host(self) -> bool:
@@ -27,10 +29,14 @@ class HolderKind(StrEnum):
         match self:
             case HolderKind.ARQ:
                 return False
-            case HolderKind.CLAIM:
+            case HolderKind.CLAIM | HolderKind.LOAN:
                 return True
             case _:
                 assert_never(self)
+
+
+# The kinds whose consumer is a row of the claims, and which quotas and reservations apply to.
+CLAIMING = (HolderKind.CLAIM, HolderKind.LOAN)
 
 
 class Holder(Struct, frozen=True, kw_only=True):
@@ -49,7 +55,7 @@ class HandleRequest(Struct, frozen=True, kw_only=True):
     """A request for one handle of a deployable."""
 
     offer: DeployableStatus
-    # What its hold is listed under: the ARQ's UUID, or the claim's.
+    # What its hold is listed under: the UUID of the ARQ, the claim or the loan.
     holder_uuid: str
     profile_name: str
     group: Group

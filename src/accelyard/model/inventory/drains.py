@@ -22,6 +22,7 @@ class Drain(Struct, frozen=True, kw_only=True):
 class OccupantKind(StrEnum):
     VM = "vm"
     CLAIM = "claim"
+    LOAN = "loan"
     # A program or a guest has a card open, and no hold.
     UNMANAGED = "unmanaged"
     # A card is being programmed or cleaned.

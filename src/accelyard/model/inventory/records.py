@@ -18,7 +18,7 @@ from accelyard.model.times import utc
 from accelyard.model.work import WorkKind, supported_kinds
 
 # The kinds of hold, as the API names them. A "server" is a VM that has one of Nova's own devices.
-HoldKind = Literal["arq", "claim", "server", "pod", "resource_claim"]
+HoldKind = Literal["arq", "claim", "loan", "server", "pod", "resource_claim"]
 
 DRIVE_TYPES = ("NVME", "SSD")
 
@@ -430,6 +430,11 @@ class HoldSummary(Struct, frozen=True):
     since: datetime
     # Whose claim it is.
     owner: str | None = None
+
+    @property
+    def workload_uuid(self) -> str:
+        """The UUID of the VM, the claim or the loan."""
+        return self.uuid if self.kind == "loan" else self.instance_uuid or self.uuid
 
 
 class ListQuery(Struct, frozen=True):

@@ -41,6 +41,8 @@ def is_unclaimed(user: str, holders: Sequence[CardHolder], *, is_system: bool) -
 
     Root may be running a holder's container, and a Keystone id says nothing of a Unix name.
     """
+    if any(holder.kind == HolderKind.LOAN for holder in holders):
+        return False  # A pod may run as any user.
     if holders and is_system:
         return False
     owners = (holder.user_id for holder in holders if holder.kind == HolderKind.CLAIM)

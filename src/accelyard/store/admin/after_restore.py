@@ -30,6 +30,7 @@ from accelyard.store import tables as t
 from accelyard.store.admin import carry_over
 from accelyard.store.admin.carry_over import Values, rows, selected
 from accelyard.store.database import utcnow
+from accelyard.store.lending import restore as lending_restore
 from accelyard.store.queue import restore as queue_restore
 
 _USED = "the database was restored, and the device has had another holder or work since the backup"
@@ -91,6 +92,7 @@ def make_safe(conn: Connection, former: Connection | None, by: Caller | None) ->
         *_check_expiries(conn, former),
         *queue_restore.make_safe(conn, former),
     ]
+    lending_restore.make_safe(conn, former)
     _drop_unless_owed(conn, former, t.outbox)
     _drop_unless_owed(conn, former, t.notices)
     _drop_unless_owed(conn, former, t.messages, t.messages.c.state == MessageState.SENDING)
@@ -288,11 +290,11 @@ def _fail_holder(conn: Connection, hold: Values) -> str:
             failed = request.values(state=ArqState.BIND_FAILED, failure=_STOPPED, handle_id=None)
             conn.execute(failed.values(updated_at=utcnow()))
             return f"VM {hold['instance_uuid']}"
-        case HolderKind.CLAIM:
-            claim = t.claims.update().filter_by(uuid=hold["holder_uuid"])
+        case HolderKind.CLAIM | HolderKind.LOAN:
+            claim = t.claims.update().filter_by(uuid=hold["instance_uuid"])
             failed = claim.values(state=ClaimState.FAILED, reason=_STOPPED, profile_id=None)
             conn.execute(failed.where(t.claims.c.state.in_(OPEN)).values(ended_at=utcnow()))
-            return f"claim {hold['holder_uuid']}"
+            return f"{kind} {hold['holder_uuid']}"
         case _:
             assert_never(kind)
 
@@ -302,9 +304,9 @@ def _mark_holder_ready(conn: Connection, hold: Values) -> None:
         case HolderKind.ARQ:
             request = t.arqs.update().filter_by(uuid=hold["holder_uuid"])
             conn.execute(request.values(state=ArqState.BOUND, updated_at=utcnow()))
-        case HolderKind.CLAIM:
-            claim = t.claims.update().filter_by(uuid=hold["holder_uuid"], state=ClaimState.WAITING)
-            conn.execute(claim.values(state=ClaimState.ACTIVE))
+        case HolderKind.CLAIM | HolderKind.LOAN:
+            claim = t.claims.update().filter_by(uuid=hold["instance_uuid"])
+            conn.execute(claim.filter_by(state=ClaimState.WAITING).values(state=ClaimState.ACTIVE))
         case _:
             assert_never(kind)
 

@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from accelyard.model.allocation.holds import HolderKind
+from accelyard.model.allocation.holds import CLAIMING
 from accelyard.model.names import MAX_NAME
 from accelyard.model.notices import Audience, Digest, Holder, Holders, Notice, NoticeKind, Recipient
 from accelyard.store.database import Replay
@@ -111,8 +111,8 @@ def _holder(hold: sa.Row[*tuple[Any, ...]]) -> Holder:
         project = f"{hold.cluster}/{hold.namespace}"[:MAX_NAME]
         return Holder(kind="pod", id=name, project_id=project, user_id=None)
     return Holder(
-        kind="claim" if hold.kind == HolderKind.CLAIM else "vm",
-        id=hold.instance_uuid or hold.holder_uuid,
+        kind="vm" if hold.kind not in CLAIMING else hold.kind,
+        id=hold.holder_uuid if hold.kind in CLAIMING else hold.instance_uuid or hold.holder_uuid,
         project_id=hold.project_id,
         user_id=hold.user_id or None,
     )

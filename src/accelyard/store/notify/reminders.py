@@ -6,14 +6,17 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.claims import HOLDING, Claim
-from accelyard.store.claims import SELECT
+from accelyard.store.claims import NO_LOAN, SELECT
 from accelyard.store.tables import claims
 
 _OWED = claims.c.state.in_(HOLDING) & sa.or_(
     claims.c.reminded_of.is_(None), claims.c.reminded_of != claims.c.expires_at
 )
 _EXPIRING = SELECT.where(
-    _OWED, claims.c.expires_at > bindparam("now"), claims.c.expires_at <= bindparam("until")
+    _OWED,
+    NO_LOAN,
+    claims.c.expires_at > bindparam("now"),
+    claims.c.expires_at <= bindparam("until"),
 )
 
 

@@ -48,9 +48,14 @@ _CLAIMED = (
 _WORK = sa.select(*work.c["device_uuid", "deployable_id", "handle_id"]).where(
     work.c.host_id == bindparam("host"), work.c.state.in_(ACTIVE)
 )
+_IS_LENT = sa.exists().where(
+    holds.c.device_uuid == devices.c.uuid,
+    holds.c.ended_at.is_(None),
+    holds.c.kind == HolderKind.LOAN,
+)
 _IN_CLUSTER = (
     sa.select(devices.c.address)
-    .where(_ON_HOST, devices.c.in_cluster.is_not(None))
+    .where(_ON_HOST, devices.c.in_cluster.is_not(None) | _IS_LENT)
     .order_by(devices.c.address)
 )
 
@@ -64,5 +69,5 @@ def open_work(conn: Connection, host_id: int) -> list[OpenWork]:
 
 
 def in_cluster(conn: Connection, host_id: int) -> tuple[str, ...]:
-    """Return the addresses of the host's cards that a cluster reports too."""
+    """Return the addresses of the host's cards that a cluster reports too, or has on loan."""
     return tuple(conn.scalars(_IN_CLUSTER, {"host": host_id}))

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam
 
+from accelyard.model.allocation.holds import HolderKind
 from accelyard.model.use.busy import Span
 from accelyard.store.rows import select_record
 from accelyard.store.tables import busy_spans, devices, holds
@@ -31,6 +32,7 @@ _HELD = (
     .add_columns(*devices.c["readings", "readings_at"])
     .select_from(holds.outerjoin(devices, devices.c.uuid == holds.c.device_uuid))
     .where(holds.c.ended_at.is_(None), holds.c.within_uuid.is_(None))
+    .where(holds.c.kind != HolderKind.LOAN)  # Its card's load is that of the pod on it.
 )
 _RECENT = (
     select_record(Span, busy_spans)

@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 from accelyard.model.allocation.claims import ClaimState
 from accelyard.model.times import utc
 from accelyard.model.use.idle import IdleClaim, IdleMark
+from accelyard.store.claims import NO_LOAN
 from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import claims, holds, idle_claims
 
-_IS_ACTIVE = claims.c.state == ClaimState.ACTIVE
+_IS_ACTIVE = (claims.c.state == ClaimState.ACTIVE) & NO_LOAN
 _MARKS = sa.select(*idle_claims.c["claim_uuid", "since", "ends_at"])
 _LISTED = (
     sa.select(*claims.c["id", "uuid", "user_id", "project_id", "host_name"])

@@ -1,0 +1,1 @@
+"""Loans of cards to Kubernetes clusters."""

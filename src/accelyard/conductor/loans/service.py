@@ -1,0 +1,99 @@
+"""Loans as front ends see them: `conductor.loans.create(...)` and the like."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+
+from accelyard.conductor.claims.allocations import ClaimAllocations
+from accelyard.conductor.claims.create import ClaimCreator
+from accelyard.conductor.loans import agents, create, listing, recall, upkeep
+from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
+from accelyard.model.caller import Caller
+from accelyard.model.errors import AccelyardError
+from accelyard.model.lending.protocol import CardOrder
+from accelyard.model.loans.records import LoanView, NewLoan, Recall
+from accelyard.model.protocol import Inventory
+from accelyard.store.database import Database
+from accelyard.store.lending import lenders, loans
+
+# It stands for the service where that reads a loan for itself.
+SERVICE = Caller(user_id="", project_id="", roles=frozenset({"admin"}))
+
+
+class Loans:
+    def __init__(
+        self,
+        db: Database,
+        creator: ClaimCreator,
+        allocations: ClaimAllocations,
+        periodic_jobs: PeriodicJobs,
+        after_change: Callable[[], None],
+        *,
+        placement: bool,
+    ) -> None:
+        """`after_change` wakes the jobs that must follow when cards come free."""
+        self._db = db
+        self._creator = creator
+        self._allocations = allocations
+        self._periodic_jobs = periodic_jobs
+        self._after_change = after_change
+        self._placement = placement
+
+    def jobs(self) -> Iterator[Job]:
+        yield Job(name=JobName.LOANS, step=lambda _: upkeep.step(self._db), interval=2)
+        # The replica that hears of a return runs it, so an agent's report waits for no Placement.
+        yield Job(
+            name=JobName.LOAN_RETURNS,
+            step=lambda _: self._free(),
+            interval=3600,
+            every_replica=True,
+        )
+
+    def create(self, by: Caller | None, new: NewLoan) -> LoanView:
+        """Lend all the cards or none. With no caller, the loan is on demand.
+
+        This may wait for Placement. It raises NoCapacity or OverQuota if they cannot be had.
+        """
+        try:
+            uuid = create.create(self._db, self._creator, by, new, self._placement)
+        finally:
+            self._free()
+            self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
+        return self.show(by or SERVICE, uuid)
+
+    def recall(
+        self, by: Caller | None, name: str, asked: Recall, why: str | None = None
+    ) -> LoanView:
+        """Ask for cards back. It returns at once, with the pods that the recall waits for."""
+        loan = self._db.read(listing.find, by or SERVICE, name)
+        self._db.write(recall.recall, by, loan.uuid, asked, why)
+        self._periodic_jobs.wake(JobName.LOAN_RETURNS, JobName.PLACEMENT)
+        return self.show(by or SERVICE, loan.uuid)
+
+    def show(self, caller: Caller, name: str) -> LoanView:
+        return self._db.read(listing.show, caller, name)
+
+    def take_report(self, host_id: int, seen: Inventory) -> None:
+        if (seen.lending or self._db.read(lenders.get, host_id)) and self._db.write(
+            agents.take_report, host_id, seen.lending
+        ):
+            self._periodic_jobs.wake(JobName.LOAN_RETURNS, JobName.PLACEMENT)
+
+    def orders(self, host_id: int, answered: Collection[str]) -> tuple[CardOrder, ...] | None:
+        """Return what a host's agent must be told, or None if it does not lend.
+
+        `answered` has the checks that its report names.
+        """
+        if not (lender := self._db.read(lenders.get, host_id)):
+            return None
+        # The orders are read last, so that a change is either in them or wakes the agent again.
+        if lender.wake_uuid and lender.wake_uuid in answered:
+            self._db.write(lenders.mark_told, lender.wake_uuid)
+        return self._db.read(agents.orders, host_id)
+
+    def _free(self) -> None:
+        """Delete the allocations of cards that are back, so that they can be had at once."""
+        if ended := self._db.read(loans.left_allocated):
+            with suppress(AccelyardError):  # The job of the allocations tries again.
+                for uuid in ended:
+                    self._allocations.free(uuid)
+            self._after_change()

@@ -1,0 +1,50 @@
+"""The job that looks after loans. Nothing here ends a hold that an agent knows of."""
+
+from datetime import timedelta
+
+from sqlalchemy import Connection
+
+from accelyard.conductor.loans import create, recall
+from accelyard.conductor.notify.outbox import tell
+from accelyard.model.events import Action
+from accelyard.model.loans.records import Recall
+from accelyard.model.notices import NoticeKind
+from accelyard.store import claims, events, hosts
+from accelyard.store.database import Database, utcnow
+from accelyard.store.lending import lenders, lent_cards, loans
+
+# No server that is still running takes this long to take a loan's cards.
+ABANDONED_AFTER = timedelta(minutes=5)
+
+
+def step(db: Database) -> None:
+    if not db.read(loans.page, 0, 1, ended_too=False):
+        return
+    now = utcnow()
+    for loan in db.read(loans.abandoned, now - ABANDONED_AFTER):
+        db.write(create.give_up, None, loan.uuid, "the server stopped while it was choosing cards")
+    for host_id in {card.host_id for card in db.read(lent_cards.without_hold)}:
+        db.write(_drop_lost_cards, host_id)
+    for loan in db.read(loans.expired, now):
+        db.write(recall.recall, None, loan.uuid, Recall(evict=loan.evict_at_end), "its time is up")
+    for loan in db.read(loans.emptied):
+        db.write(recall.end_if_empty, loan.uuid)
+    # A drain, a quarantine or a fault changes what is wanted of a lent card.
+    if changed := db.read(lenders.changed):
+        db.write(lenders.wake, *changed)
+
+
+def _drop_lost_cards(conn: Connection, host_id: int) -> None:
+    """Note the cards that failed their cleaning or check, or that were back before a restore."""
+    hosts.lock(conn, host_id)
+    lost = (card for card in lent_cards.on_host(conn, host_id) if not card.deployable_id)
+    for cards in recall.together(lost):
+        loan, claim = loans.get(conn, cards[0].loan_uuid), claims.get(conn, cards[0].claim_uuid)
+        failure = claim.reason if claim else None
+        for card in cards:
+            recalled_at = None if failure else card.recalled_at or utcnow()
+            recall.mark_gone(conn, card, failure=failure, recalled_at=recalled_at)
+        if loan and failure:
+            text = f"{recall.named(cards)} could not be lent to {loan.cluster}: {failure}"
+            events.record(conn, None, Action.LOAN_FAILED, loan.uuid, text, loan.project_id)
+            tell(conn, NoticeKind.LOAN_TROUBLE, f"{text.rstrip('.')}.", host=cards[0].host_name)

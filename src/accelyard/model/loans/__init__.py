@@ -1,0 +1,1 @@
+"""Loans, as the server keeps them. `lending/` has what it says to agents of them."""

@@ -1,0 +1,1 @@
+"""Loans, their cards, and the hosts that lend."""

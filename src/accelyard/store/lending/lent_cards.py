@@ -1,0 +1,85 @@
+"""The cards of loans, and what their agents last said of them."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from accelyard.model.hardware import Handle
+from accelyard.model.lending.protocol import PodClaim
+from accelyard.model.loans.records import LentCard
+from accelyard.model.names import new_uuid
+from accelyard.store.database import utcnow
+from accelyard.store.rows import MANY, as_type, in_chunks, select_record
+from accelyard.store.tables import deployables, devices, handles, holds, lent_cards
+
+_ITS_HOLD = (
+    (holds.c.instance_uuid == lent_cards.c.claim_uuid)
+    & (holds.c.handle_uuid == lent_cards.c.handle_uuid)
+    & holds.c.handle_id.is_not(None)
+)
+_ALL = (
+    select_record(
+        LentCard,
+        lent_cards,
+        pod_claims=as_type(lent_cards.c.pod_claims, tuple[PodClaim, ...]),
+        deployable_id=handles.c.deployable_id,
+        waiting=holds.c.waiting,
+    )
+    .select_from(lent_cards.outerjoin(holds, _ITS_HOLD).outerjoin(handles))
+    .order_by(lent_cards.c.id)
+)
+_OPEN = _ALL.where(lent_cards.c.ended_at.is_(None))
+_ON_HOST = _OPEN.where(lent_cards.c.host_id == bindparam("host"))
+_OF_LOANS = _ALL.where(lent_cards.c.loan_uuid.in_(MANY))
+_WITHOUT_HOLD = _OPEN.where(holds.c.id.is_(None))
+_HELD = (
+    sa.select(*holds.c["host_name", "device_uuid", "address", "model", "handle_uuid"])
+    .add_columns(devices.c.host_id, *handles.c["type", "info"])
+    .select_from(holds.join(handles).join(deployables).join(devices))
+    .where(holds.c.instance_uuid == bindparam("claim"))
+    .order_by(holds.c.id)
+)
+
+
+def add_for(conn: Connection, loan_uuid: str, claim_uuid: str) -> None:
+    """Add a card for each hold of one of a loan's claims."""
+    for row in conn.execute(_HELD, {"claim": claim_uuid}).all():
+        values = row._asdict()
+        key = Handle(type=values.pop("type"), info=values.pop("info")).key
+        owners = {"loan_uuid": loan_uuid, "claim_uuid": claim_uuid}
+        new = {"uuid": new_uuid(), "handle_key": key, "pod_claims": [], "changed_at": utcnow()}
+        conn.execute(lent_cards.insert(), values | owners | new)
+
+
+def update(conn: Connection, card: LentCard, **values: Any) -> None:
+    """Change a card. Its host is locked."""
+    conn.execute(lent_cards.update().filter_by(id=card.id), values | {"changed_at": utcnow()})
+
+
+def of_loans(conn: Connection, uuids: Collection[str]) -> list[LentCard]:
+    """Return the cards of these loans, those that have gone back too."""
+    return [LentCard(*row) for row in in_chunks(conn, _OF_LOANS, uuids)]
+
+
+def on_host(conn: Connection, host_id: int) -> list[LentCard]:
+    return [LentCard(*row) for row in conn.execute(_ON_HOST, {"host": host_id})]
+
+
+def every(conn: Connection) -> list[LentCard]:
+    """Return all the cards that are out on loan."""
+    return [LentCard(*row) for row in conn.execute(_OPEN)]
+
+
+def without_hold(conn: Connection) -> list[LentCard]:
+    """Return the cards that count as lent although their holds have ended."""
+    return [LentCard(*row) for row in conn.execute(_WITHOUT_HOLD)]
+
+
+def changed_since(conn: Connection, since: datetime) -> set[tuple[int, str]]:
+    """Return the host's id and the handle's key of each card that has changed, or gone back."""
+    recent = lent_cards.c.ended_at.is_(None) | (lent_cards.c.ended_at > since)
+    statement = sa.select(*lent_cards.c["host_id", "handle_key"])
+    return set(conn.execute(statement.where(recent, lent_cards.c.changed_at > since)).tuples())

@@ -1,0 +1,166 @@
+"""Cards that are lent to a cluster, and recalled."""
+
+from msgspec.structs import replace
+
+from accelyard.model.work import Poll
+from tests.support.cloud import CLAIMS, all_at_once
+from tests.support.loans import LOANS, lend, lending_host, recall, recalled, shown, states
+from tests.support.queue import ask, join, member, set_quota
+from tests.support.reservations import PATIENT, claim, made, refusal, reserve
+
+PROVIDERS = "/resource_providers"
+
+
+def allocations(cloud):
+    cloud.settle()
+    providers = [each["uuid"] for each in cloud.placement.call("GET", PROVIDERS)[PROVIDERS[1:]]]
+    paths = (f"{PROVIDERS}/{uuid}/allocations" for uuid in providers)
+    return [uuid for path in paths for uuid in cloud.placement.call("GET", path)["allocations"]]
+
+
+def consumers(cloud):
+    return len(allocations(cloud))
+
+
+def test_a_card_goes_to_a_pod_and_then_to_a_vm_and_never_to_both(cloud):
+    a, b = lending_host(cloud, "a", 2), lending_host(cloud, "b", 1)
+    lending_host(cloud, "other", 4, cluster="production"), cloud.add_host("plain", gpus=4)
+
+    loan = made(lend(cloud, 3, "Research", models=["t4"], key="k"))
+    assert (loan["state"], loan["project_id"]) == ("lending", "cluster:research")
+    assert made(lend(cloud, 3, models=["t4"], key="k"))["uuid"] == loan["uuid"]
+    assert "not the same" in refusal(lend(cloud, 1, key="k"))
+    assert consumers(cloud) == 3
+    assert cloud.bind(cloud.request(), a.host, 1).status_code == 409
+    assert "no room" in refusal(claim(cloud.admin, host="b"))
+    assert cloud.admin.get(f"{CLAIMS}?all=true")["claims"][:-1] == []
+    (holder,) = cloud.device(a.host)["holders"]
+    assert (holder["kind"], holder["uuid"]) == ("loan", loan["uuid"])
+    part = allocations(cloud)[0]
+    assert "Recall that" in refusal(cloud.admin.call("DELETE", f"{CLAIMS}/{part}"))
+
+    assert [order.kind for order in a.host.link.poll(Poll(()))] == ["watch"]
+    a.host.work()
+    assert not a.host.link.poll(Poll(())), "an agent is woken once for each change"
+    a.say("lent"), b.say("lent"), a.say("lent", 1, pod="vision/train")
+    assert states(cloud, loan) == {"a1": "in_use", "a2": "idle", "b1": "idle"}
+    assert shown(cloud, loan)["state"] == "active"
+
+    assert recalled(cloud, loan, count=1, host="A")["waiting_for"] == []
+    assert [order.recall for order in a.hear().values()] == [False, True], "idle cards go first"
+    a.say("closed", 2)
+    assert consumers(cloud) == 3
+    a.say("returned", 2)
+    assert consumers(cloud) == 2 and list(a.hear()) == [1]
+    cloud.boot(a.host, 2)
+
+    back = recalled(cloud, loan)
+    assert (back["state"], back["waiting_for"]) == ("recalling", ["vision/train"])
+    assert not a.hear()[1].evict
+    recalled(cloud, loan, cards=["a:0000:01:00.0"], evict=True), recalled(cloud, loan)
+    assert a.hear()[1].evict and not b.hear()[1].evict
+    a.say("returned", 1), b.say("returned")
+    assert (shown(cloud, loan)["state"], consumers(cloud)) == ("ended", 0)
+    assert cloud.admin.get(LOANS)["loans"] == []
+    cloud.boot(a.host, 1)
+    events = cloud.admin.get(f"/api/v1/events?subject={loan['uuid']}")["events"]
+    assert sorted(event["action"][5:] for event in events) == [
+        *("create", "end"),
+        *["recall"] * 3,
+        *["return"] * 3,
+    ]
+
+
+def test_silence_and_the_end_of_its_time_return_nothing(make_cloud, clock):
+    cloud = make_cloud(alone=True)
+    a = lending_host(cloud, "a", 2)
+    gentle = made(lend(cloud, duration="1h"))
+    firm = made(lend(cloud, duration="2h", evict_at_end=True))
+    a.say("lent", pod="vision/train")
+    assert "still reports" in refusal(recall(cloud, gentle, force=True))
+
+    clock.advance(hours=3)
+    assert "stopped reporting" in shown(cloud, gentle)["cards"][0]["problem"]
+    said, a.cards = a.cards, {}
+    assert [(order.recall, order.evict) for order in a.hear().values()] == [
+        (True, False),
+        (True, True),
+    ]
+    a.lending, lending = None, a.lending
+    a.hear(), cloud.settle()
+    assert [shown(cloud, loan)["held"] for loan in (gentle, firm)] == [1, 1]
+
+    assert recalled(cloud, gentle, force=True)["state"] == "ended"
+    a.lending, a.cards = lending, said
+    a.hear()
+    assert "has yet to get it back" in cloud.device(a.host)["reason"]
+    assert claim(cloud.admin).status_code == 409
+    a.say("returned", 1)
+    assert made(claim(cloud.admin))["state"] == "active"
+
+
+def test_an_iommu_group_is_lent_and_recalled_whole_and_refusals_say_why(cloud):
+    a = lending_host(cloud, "a", 4, groups=[(1, 2), (3, 4)])
+    assert "Ask for 2 or 4" in refusal(lend(cloud, 3))
+    assert "have 4 such cards" in refusal(lend(cloud, 6))
+    assert "No card is called" in refusal(lend(cloud, models=["h100"]))
+    assert "Did you mean" in refusal(lend(cloud, cluster="reserch"), 404)
+    assert "needs a duration" in refusal(lend(cloud, evict_at_end=True), 400)
+    assert lend(cloud, by=cloud.alpha).status_code == 403
+
+    cloud.boot(a.host, 1)
+    assert "go together with one that is not free" in refusal(lend(cloud, 4))
+    loan = made(lend(cloud, 2))
+    assert list(a.hear()) == [3, 4] and cloud.alpha.get(LOANS)["loans"] == []
+    assert "Ask for 2" in refusal(recall(cloud, loan, count=1))
+    assert "has no card" in refusal(recall(cloud, loan, cards=["a:0000:01:00.0"]), 404)
+    recalled(cloud, loan, cards=["a:0000:03:00.0"])
+    a.say("returned", 3)
+    assert states(cloud, loan) == {"a3": "recalling", "a4": "recalling"}
+    a.say("returned", 4)
+    assert shown(cloud, loan)["state"] == "ended"
+
+    a.lending = replace(a.lending, registered=False)
+    a.hear()
+    assert "no kubelet has accepted" in refusal(lend(cloud, 2))
+
+
+def test_it_keeps_to_quotas_reservations_and_the_queue_and_takes_all_or_nothing(make_cloud):
+    cloud = make_cloud(PATIENT)
+    a = lending_host(cloud, "a", 3)
+    set_quota(cloud, "cluster:research", cards=2, longest_s=7 * 86400)
+    assert "quota" in refusal(lend(cloud, 3))
+    assert a.hear() == {} and consumers(cloud) == 0
+    assert cloud.admin.get("/api/v1/holds?all=true")["holds"] == []
+    assert "lets a claim last" in refusal(lend(cloud, duration="8d"))
+
+    promised = made(reserve(cloud.admin, 2))
+    cloud.settle()
+    assert "reserved for another project" in refusal(lend(cloud, 2))
+    short = made(lend(cloud, 2, duration="2h"))
+    recalled(cloud, short), a.say("returned")
+    made(cloud.admin.call("DELETE", f"/api/v1/reservations/{promised['uuid']}"))
+    cloud.settle()
+
+    set_quota(cloud, "alpha", cards=8)
+    person = member(cloud, "person")
+    loan = made(lend(cloud))
+    assert loan["expires_at"], "the quota's longest time ends it"
+    waiter = join(person, count=3)
+    assert "queue" in refusal(lend(cloud))
+    recalled(cloud, loan), a.say("returned"), cloud.settle()
+    assert person.get(f"{CLAIMS}/{waiter['uuid']}")["state"] == "active"
+    assert "no room" in ask(person, 409)
+
+
+def test_racing_loans_and_claims_never_share_a_card_or_leave_one_behind(cloud):
+    drivers = [lending_host(cloud, name, 3) for name in "ab"]
+    calls = [lambda: lend(cloud, 2)] * 3 + [lambda: claim(cloud.admin)] * 2
+    answers = all_at_once(*calls)
+    assert {answer.status_code for answer in answers} == {201, 409}
+    won = [answer.json() for answer in answers if answer.status_code == 201]
+    cards = [card["device_uuid"] for holder in won for card in holder["cards"]]
+    assert len(cards) == len(set(cards)) == consumers(cloud)
+    assert len(cards) == sum(device["allocated"]["slots"] for device in cloud.devices())
+    lent = sum(holder.get("held", 0) for holder in won)
+    assert sum(len(driver.hear()) for driver in drivers) == lent
