@@ -11,6 +11,7 @@ from accelyard.agent.sharing import local_socket
 from accelyard.model.people.local_calls import HEADER, UnixUser
 from accelyard.store import users
 from tests.support.cloud import User
+from tests.support.pages import Visitor
 
 
 @contextmanager
@@ -59,3 +60,9 @@ def unix_user(cloud, host, name, *groups):
     user = User(cloud, credential.read_text().strip())
     user.headers[HEADER] = UnixUser(name=name, groups=groups).as_header()
     return user
+
+
+def browser_of(cloud, user):
+    visitor = Visitor(cloud.url)
+    visitor.read(user.call("POST", "/api/v1/whoami/link").json()["url"])
+    return visitor

@@ -1,10 +1,12 @@
 """Cards, counted by platform and model."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from accelyard.model.allocation.bookings import obstacle
 from accelyard.model.fleet import HostView
 from accelyard.model.hardware.models import merged_names
 from accelyard.model.inventory.device_state import Availability, DeviceState, Platform
@@ -36,30 +38,44 @@ class FreeCards(Struct, frozen=True, kw_only=True):
     host: str
     model: str
     free: int
+    # Nobody holds them, but another project's reservation has them now. They are not in `free`.
+    reserved: int
     held: int
     out_of_service: int
     free_slots: int
     free_partitions: dict[str, int]
 
 
-def free_by_host(hosts: Iterable[HostView]) -> list[FreeCards]:
-    """Count the cards that can be claimed, by host and model."""
+def free_by_host(hosts: Iterable[HostView], project_id: str, now: datetime) -> list[FreeCards]:
+    """Count the cards that a project can claim, by host and model."""
     managed = sorted(
         (host for host in hosts if host.place.is_managed), key=lambda host: host.place.name
     )
-    return [
-        FreeCards(
+    now = now.astimezone(UTC).replace(tzinfo=None)
+    return [row for host in managed for row in _free_on(host, project_id, now)]
+
+
+def _free_on(host: HostView, project_id: str, now: datetime) -> Iterator[FreeCards]:
+    alike = host.equivalence_class
+    kept = [
+        card.offer.model_name or card.offer.model
+        for card in (alike.deployables if alike else ())
+        if card.free and card.bookings and obstacle(card.bookings, project_id, now, now)
+    ]
+    usual = merged_names(card.model for card in host.cards if card.counted) if kept else {}
+    by_model = Counter(map(usual.get, kept))
+    for row in tally([host]):
+        reserved = min(by_model[row.model], row.free)
+        yield FreeCards(
             host=host.place.name,
             model=row.model,
-            free=row.free,
+            free=row.free - reserved,
+            reserved=reserved,
             held=row.held,
             out_of_service=row.out_of_service,
-            free_slots=row.free_slots,
+            free_slots=max(row.free_slots - reserved, 0),
             free_partitions=row.free_partitions,
         )
-        for host in managed
-        for row in tally([host])
-    ]
 
 
 def tally(hosts: Iterable[HostView], name: Callable[[str], str] = str) -> list[Tally]:

@@ -34,7 +34,10 @@ def test_only_signing_in_and_out_and_static_files_are_public_and_every_rule_is_t
 
 def test_a_manager_may_look_and_not_act(cloud):
     manager = Visitor(cloud.url, token=cloud.token("manager"))
-    assert {manager.send("", to=path).status for path, _ in paths("POST")} == {403}
+    statuses = {path: manager.send("", to=path).status for path, _ in paths("POST")}
+    # A manager may end the project's own claims and reservations, and these do not exist.
+    allowed = {"workloads/uuid/release": 404, "reservations/uuid/delete": 404}
+    assert {path: status for path, status in statuses.items() if status != 403} == allowed
     assert [manager.open(path).status for path in ("map", "events", "doctor")] == [200, 200, 403]
 
 

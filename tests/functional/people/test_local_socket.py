@@ -13,6 +13,7 @@ from accelyard.api.routes import ROUTES
 from accelyard.model.people.local_calls import HEADER, LOCAL_CALLS, UnixUser
 from tests.support.cloud import CLAIMS
 from tests.support.people import (
+    browser_of,
     call_socket,
     connect,
     list_user,
@@ -20,6 +21,7 @@ from tests.support.people import (
     socket_file,
     unix_user,
 )
+from tests.support.reservations import RESERVATIONS, made, refusal, reserve
 from tests.support.waiting import wait_for
 
 ME = pwd.getpwuid(os.getuid()).pw_name
@@ -39,11 +41,11 @@ def lab(make_cloud, tmp_path):
 
 
 def test_a_unix_user_claims_through_the_socket_as_who_the_kernel_says(lab):
-    made = []
-    with serve_socket(lab.hosts["b"], [lambda *args: made.append(args)]) as path:
-        status, refusal = call_socket(path, "GET", WHOAMI)
+    told = []
+    with serve_socket(lab.hosts["b"], [lambda *args: told.append(args)]) as path:
+        status, answer = call_socket(path, "GET", WHOAMI)
         assert status == 403
-        assert f"accelyard user add {ME} --project" in refusal["error"]["message"]
+        assert f"accelyard user add {ME} --project" in answer["error"]["message"]
 
         list_user(lab, ME, role="admin")
         list_user(lab, "student01", "beta")
@@ -56,7 +58,7 @@ def test_a_unix_user_claims_through_the_socket_as_who_the_kernel_says(lab):
         }
         status, claim = call_socket(path, "POST", CLAIMS, {"profile": "PGPU"})
         assert (status, claim["host"], claim["user_id"]) == (201, "b", ME)
-        ((peer, uuid),) = made
+        ((peer, uuid),) = told
         assert (peer.pid, peer.uid, uuid) == (os.getpid(), os.getuid(), claim["uuid"])
 
         for target in ("/api/v1/hosts", f"{CLAIMS}/../hosts", f"{CLAIMS}/%2e%2e%2fhosts", "/"):
@@ -149,3 +151,29 @@ def test_the_agent_hangs_up_on_the_server_when_a_client_that_waits_has_gone(tmp_
             upstream.settimeout(60)
             with upstream, upstream.makefile("rb") as until_closed:
                 assert until_closed.read().startswith(b"POST /api/v1/claims/abcdef/wait")
+
+
+def test_a_unix_user_reserves_on_their_own_host_and_others_see_those_cards_as_reserved(lab):
+    list_user(lab, "student01"), list_user(lab, "student02", "beta")
+    on_a, on_b = (unix_user(lab, lab.hosts[name], "student01") for name in "ab")
+    other = unix_user(lab, lab.hosts["a"], "student02")
+
+    assert "reserve only on b" in refusal(reserve(on_b, host="a"), 403)
+    assert "only 3 such cards" in refusal(reserve(on_b, 4))
+    reservation = made(reserve(on_b, 2, start="now"))
+    assert reservation["hosts"] == ["b"]
+    lab.settle()
+
+    def free(user):
+        rows = user.get("/api/v1/free_cards")["free_cards"]
+        return [(row["host"], row["free"], row["reserved"]) for row in rows]
+
+    assert free(other) == [("a", 3, 0), ("b", 1, 2)] and free(on_a)[1] == ("b", 3, 0)
+    assert [len(user.get(RESERVATIONS)["reservations"]) for user in (on_a, other)] == [1, 0]
+    path = f"{RESERVATIONS}/{reservation['uuid']}"
+    assert "not for a alone" in refusal(on_a.call("DELETE", path), 403)
+    assert made(on_b.call("DELETE", path))["state"] == "deleted"
+
+    made(lab.claim(by=on_a)), made(lab.claim(by=on_b))
+    home = browser_of(lab, on_a).read("home")
+    assert [row[2] for row in home.rows("Your claims")] == ["a"]

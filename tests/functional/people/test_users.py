@@ -16,7 +16,7 @@ from accelyard.model.notices import Holders, NoticeKind
 from tests.support.cloud import CLAIMS, User, all_at_once
 from tests.support.commands import PROGRAM
 from tests.support.pages import Visitor
-from tests.support.people import serve_socket, unix_user
+from tests.support.people import browser_of, serve_socket, unix_user
 from tests.support.receivers import SmtpServer
 
 USERS, WHOAMI = "/api/v1/users", "/api/v1/whoami"
@@ -49,12 +49,6 @@ def import_list(cloud, users, query=""):
 
 def logged_in(cloud, name, **more):
     return User(cloud, cloud.admin.call("POST", f"{USERS}/{name}/tokens", more).json()["token"])
-
-
-def browser_of(cloud, user):
-    visitor = Visitor(cloud.url)
-    visitor.read(user.call("POST", f"{WHOAMI}/link").json()["url"])
-    return visitor
 
 
 def test_an_import_is_all_or_nothing_and_a_second_changes_nothing(make_lab):

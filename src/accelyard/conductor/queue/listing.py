@@ -42,7 +42,7 @@ def page(conn: Connection, caller: Caller, skip: int, limit: int) -> Line:
 
 
 def own(conn: Connection, caller: Caller, limit: int) -> Own:
-    states = waiters.open_of_user(conn, caller.project_id, caller.user_id)
+    states = waiters.open_of_user(conn, caller.project_id, caller.user_id, caller.host)
     holding = [key for key, state in states.items() if state != ClaimState.QUEUED]
     waiting = [key for key, _ in _in_order(conn, states.keys() - holding)]
     return Own(

@@ -61,12 +61,23 @@ def page(
 
 
 def may_delete(caller: Caller, reservation: Reservation | ReservationView) -> bool:
-    return caller.is_admin or "manager" in caller.roles or caller.user_id == reservation.user_id
+    is_theirs = caller.controls(reservation.project_id, reservation.user_id)
+    return is_theirs and _is_in_reach(caller, reservation)
+
+
+def _is_in_reach(caller: Caller, reservation: Reservation | ReservationView) -> bool:
+    """On a host's word, only a reservation that is tied to that host may be changed."""
+    return caller.host is None or caller.host.lower() == (reservation.need.host or "").lower()
 
 
 def delete(conn: Connection, caller: Caller, name: str, rules: Rules) -> ReservationView:
     """Give a reservation up. Claims on its cards go on, and a second call changes nothing."""
     reservation = find(conn, caller, name)
+    if not _is_in_reach(caller, reservation):
+        raise Forbidden(
+            f"Reservation {reservation.uuid} is not for {caller.host} alone, so deleting it needs "
+            "a token: accelyard login"
+        )
     if not may_delete(caller, reservation):
         raise Forbidden(
             f"Only {reservation.user_id}, who made reservation {reservation.uuid}, the project's "

@@ -179,10 +179,15 @@ def queued_ids(
     return list(conn.scalars(statement))
 
 
-def open_of_user(conn: Connection, project_id: str, user_id: str) -> dict[int, str]:
-    """Return the states of a user's open claims by their ids, the newest first."""
+def open_of_user(
+    conn: Connection, project_id: str, user_id: str, host: str | None
+) -> dict[int, str]:
+    """Return the states of a user's open claims, or those on one host, by id, the newest first."""
     statement = sa.select(claims.c.id, claims.c.state).where(claims.c.state.in_(OPEN))
     statement = statement.filter_by(project_id=project_id, user_id=user_id)
+    if host is not None:
+        where = sa.func.coalesce(claims.c.host_name, claims.c.asked_host)
+        statement = statement.where(sa.func.lower(where) == host.lower())
     return {row.id: row.state for row in conn.execute(statement.order_by(claims.c.id.desc()))}
 
 

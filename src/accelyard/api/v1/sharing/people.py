@@ -1,5 +1,7 @@
 """/api/v1/whoami and /api/v1/free_cards"""
 
+from datetime import UTC, datetime
+
 from msgspec import Struct
 from starlette.responses import Response
 
@@ -59,6 +61,7 @@ def revoke_own_token(request: ApiRequest) -> Response:
 def free_cards(request: ApiRequest) -> Response:
     """Count the free cards of each model on each managed host. No holder is named."""
     after, limit = window(request)
-    rows = free_by_host(request.conductor.fleet_cache.hosts(watching=False))
+    fleet = request.conductor.fleet_cache.hosts(watching=False)
+    rows = free_by_host(fleet, request.caller.project_id, datetime.now(UTC))
     listed, next_url = paginate(request, list(enumerate(rows, 1))[after : after + limit + 1], limit)
     return json_response(FreeCardsPage(free_cards=listed, next=next_url))

@@ -110,7 +110,7 @@ def free(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> 
 
     Example: accelyard free
     """
-    columns = ("host", "model", "free", "held", "out_of_service", "free_slots")
+    columns = ("host", "model", "free", "held", "reserved", "out_of_service", "free_slots")
     rows = list(connect(state_dir).items("free_cards"))
     show(rows, columns, output, empty="There is no card yet.")
     tables.show_free_partitions(rows, ("host", "model"), output)

@@ -1,5 +1,7 @@
 """The form that claims cards by need."""
 
+from datetime import UTC, datetime
+
 from starlette.responses import Response
 
 from accelyard.conductor.claims import quotas
@@ -9,6 +11,7 @@ from accelyard.model.allocation.claims import NewClaim
 from accelyard.model.allocation.on_offer import models_on_offer
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.names import new_uuid
+from accelyard.model.reservations.drawing import Tenure
 
 
 def create(request: PageRequest) -> Response:
@@ -39,7 +42,10 @@ def create(request: PageRequest) -> Response:
 
     if done := request.attempt(claim):
         return done
-    fleet = ((host, len(names)) for host, names in request.conductor.fleet_cache.alike())
+    now = datetime.now(UTC).replace(tzinfo=None)
+    at_once = Tenure(project_id=request.caller.project_id, start=now, end=now)
+    alike = request.conductor.fleet_cache.alike()
+    fleet = ((at_once.view_of(host), len(names)) for host, names in alike)
     may_see_quota = request.may(rules.QUOTAS)
     return request.show(
         "claim_by_need",

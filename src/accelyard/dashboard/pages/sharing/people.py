@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from datetime import UTC, datetime
 from operator import attrgetter
 
 import msgspec
@@ -124,7 +125,8 @@ def import_list(request: PageRequest) -> Response:
 
 
 def free(request: PageRequest) -> Response:
-    rows = free_by_host(request.conductor.fleet_cache.hosts(watching=False))
+    fleet = request.conductor.fleet_cache.hosts(watching=False)
+    rows = free_by_host(fleet, request.caller.project_id, datetime.now(UTC))
     for word in listing.words(request):
         rows = [row for row in rows if word in f"{row.host} {row.model}".lower()]
     orders = {name: attrgetter(name) for name in ("host", "model", "free", "held")}

@@ -1,6 +1,7 @@
 """The queue, and a member's home page."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
 from starlette.responses import Response
 
@@ -37,9 +38,10 @@ def home(request: PageRequest) -> Response:
 def _free_by_model(request: PageRequest) -> list[tuple[str, int, int, int]]:
     """Return each model with its free cards, the most that one host has free, and all its cards."""
     free, together, total = Counter[str](), Counter[str](), Counter[str]()
-    for row in free_by_host(request.conductor.fleet_cache.hosts(watching=False)):
+    fleet = request.conductor.fleet_cache.hosts(watching=False)
+    for row in free_by_host(fleet, request.caller.project_id, datetime.now(UTC)):
         free[row.model] += row.free
         together[row.model] = max(together[row.model], row.free)
-        total[row.model] += row.free + row.held + row.out_of_service
+        total[row.model] += row.free + row.reserved + row.held + row.out_of_service
     models = sorted(total, key=lambda model: (-total[model], model))[:MAX_MODELS]
     return [(model, free[model], together[model], total[model]) for model in models]
