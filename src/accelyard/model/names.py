@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Sequence
 from functools import cache
 
-import os_traits
-
 from accelyard.model.errors import Invalid, quoted
 
 MAX_NAME = 255
@@ -129,4 +127,6 @@ def check_trait(name: str) -> None:
 
 @cache
 def _standard_traits() -> frozenset[str]:
+    import os_traits  # It is slow to import, and few programs check a standard trait.
+
     return frozenset(os_traits.get_traits())
