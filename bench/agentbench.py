@@ -90,7 +90,7 @@ def idle_with_cards() -> dict[str, float]:
         faults.log(machine, "Linux version 6.12")
         (machine.root / "proc").symlink_to("/proc")
         Toolbox(machine.root).install("nvidia-smi")
-        nvidia_smi.prepare(Toolbox(machine.root), {}, "")
+        nvidia_smi.prepare(Toolbox(machine.root), {})
         (file := state / "agent.conf").write_text("[DEFAULT]\nhost = idle\n")
         with running_server(state), running_agent(machine.root, file, state) as pid:
             time.sleep(IDLE_S)

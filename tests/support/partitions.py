@@ -19,7 +19,7 @@ def cut_host(cloud, *layouts, name="a"):
     report = host.report
 
     def report_quickly():
-        nvidia_smi.prepare(host.tools, {}, "")
+        nvidia_smi.prepare(host.tools, {})
         report()
 
     host.report = report_quickly

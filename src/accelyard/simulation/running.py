@@ -39,10 +39,9 @@ def show_readings(machine: Machine, measure: Callable[[str, str], Readings], sic
     cards, readings = machine.root / "sys/bus/pci/devices", {}
     for file in cards.glob("*/simulated"):
         readings[file.parent.name] = measure(file.parent.name, json.loads(file.read_text())["name"])
-    # The card itself must have the sign, or it would recover whenever the answers are dropped.
     if sick and not (machine.folder(sick) / "simulated_signs").exists():
         faults.cause(machine, sick, "remap.failed")
-    nvidia_smi.prepare(Toolbox(machine.root), readings, sick)
+    nvidia_smi.prepare(Toolbox(machine.root), readings)
     for file in cards.glob("*/gpu_busy_percent"):
         now = measure(file.parent.name, "Instinct MI308X")
         for name, value, unit in (

@@ -22,7 +22,7 @@ def test_each_fault_withdraws_its_own_card_and_none_is_lost_in_an_outage(cloud, 
         faults.add_link(machine, card)
     cards.kfd_card(machine, AMD, cards.MI308X, 192)
     Toolbox(machine.root).install("nvidia-smi")
-    nvidia_smi.prepare(Toolbox(machine.root), {}, "")
+    nvidia_smi.prepare(Toolbox(machine.root), {})
     (file := tmp_path / "agent.conf").write_text(CONFIG)
     (token := tmp_path / "token").write_text(cloud.join_token)
     commands.start(

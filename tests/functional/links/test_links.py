@@ -15,7 +15,7 @@ PAIR = "CUSTOM_WHOLE_SET_OF_2"
 
 
 def report(cloud, host):
-    nvidia_smi.prepare(host.tools, {}, "")
+    nvidia_smi.prepare(host.tools, {})
     host.report()
     cloud.settle()
 

@@ -21,7 +21,7 @@ def sets_of(discovery):
 def with_tool(host, nvlink=None):
     """Give the host an nvidia-smi that notes each run, and return a function that lists them."""
     host.tools.install("nvidia-smi")
-    nvidia_smi.prepare(host.tools, {}, "")
+    nvidia_smi.prepare(host.tools, {})
     tool, log = host.root / "usr/bin/nvidia-smi", host.root / "runs"
     own = f'[ "$1" = nvlink ] && {{ {nvlink}; }}\n' if nvlink else ""
     tool.write_text(tool.read_text().replace("\n", f'\necho "$1" >> {log}\n{own}', 1))

@@ -258,7 +258,7 @@ def test_every_simulated_fault_is_observed_under_its_name_on_its_card_alone(host
     observed = server.take()
     for rule in actions:
         faults.cause(host, A, rule)
-        simulated_smi.prepare(host.tools, {}, "")
+        simulated_smi.prepare(host.tools, {})
         gpu = nvidia_smi.parse(host.discovery(NVIDIA).context.tools.query("nvidia-smi", "-q", "-x"))
         observed += gpu[PciAddress.parse(A)].observations.values()
 

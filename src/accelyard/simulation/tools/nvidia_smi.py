@@ -86,15 +86,15 @@ def nvidia_smi(box: Toolbox, arguments: list[str]) -> None:
         work = partial(reset, Machine(box.root), chosen)
         box.change("nvidia-smi", work, spoil=lambda: None, status=255)
     else:
-        print(_answer(box, {}, "", chosen))
+        print(_answer(box, {}, chosen))
 
 
-def prepare(box: Toolbox, readings: Mapping[str, Readings], sick: str) -> None:
+def prepare(box: Toolbox, readings: Mapping[str, Readings]) -> None:
     """Store the tool's answers to an agent, so that it need not start Python to give them."""
     stored = f"{box.root.absolute() / mig.ANSWERS}.answer"
     cards = list(enumerate(mig.gpus(Machine(box.root))))
     states = [gpu.state for _, gpu in cards]
-    answers = {"-q -x": _answer(box, readings, sick), "nvlink -R": _links(box.root)}
+    answers = {"-q -x": _answer(box, readings), "nvlink -R": _links(box.root)}
     for index, gpu in cards:
         if gpu.state.enabled:
             answers["-L"] = "\n".join(nvidia_mig.listing(*card) for card in cards)
@@ -166,8 +166,7 @@ def _nested(texts: Mapping[str, str]) -> str:
     return "".join(ElementTree.tostring(element, "unicode") for element in top)
 
 
-def _answer(box: Toolbox, readings: Mapping[str, Readings], sick: str, chosen: str = "*") -> str:
-    failed = {"remapped_rows/remapped_row_failure": "Yes"}
+def _answer(box: Toolbox, readings: Mapping[str, Readings], chosen: str = "*") -> str:
     machine = Machine(box.root)
     files = sorted(box.root.glob(f"sys/bus/pci/devices/{chosen}/simulated"))
     gpus = [
@@ -176,7 +175,7 @@ def _answer(box: Toolbox, readings: Mapping[str, Readings], sick: str, chosen: s
             now=(now := readings.get(address, _IDLE)),
             mig=nvidia_mig.xml(gpu := mig.Gpu(machine, address)),
             load="N/A" if gpu.state.enabled else f"{now.utilization_percent} %",
-            health=_nested(_SOUND | signs(file.parent) | (failed if address == sick else {})),
+            health=_nested(_SOUND | signs(file.parent)),
             **_UNKNOWN | json.loads(file.read_text()),
         )
         for file in files
