@@ -131,6 +131,18 @@ def test_one_device_under_two_names_is_offered_once(cloud, vault):
     assert cloud.placement.inventories("_shared_safe") == {CRYPTO: (3, 3)}
 
 
+def test_a_renamed_device_is_offered_only_once_its_old_name_has_no_holder(cloud, vault):
+    (host,) = add_hosts(cloud, vault, "a")
+    assert bind(cloud, "a").status_code == 202
+    host.start_agent(DRIVERS + vault.options(name="safe"))
+    report(cloud, host)
+    assert (shown(cloud)["state"], shown(cloud, "safe")["state"]) == ("missing", "unusable")
+
+    cloud.release(*cloud.arqs())
+    cloud.settle()
+    assert shown(cloud, "safe")["state"] == "available"
+
+
 @pytest.mark.parametrize(("nova", "status"), [("33", 409), ("34", 202)])
 def test_a_vm_gets_a_slot_beside_a_card_only_if_nova_keeps_the_card(cloud, vault, nova, status):
     (host,) = add_hosts(cloud, vault, "a", gpus=1, agent=f"nova_version = {nova}\n")

@@ -13,6 +13,7 @@ from accelyard.conductor.inventory import reports
 from accelyard.model.hardware import Device
 from accelyard.model.hardware.shared import ENDPOINT
 from accelyard.model.inventory import shared_reports
+from accelyard.model.inventory.changes import StoredDevice
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.shared_reports import MAX_SHARED_DEVICES, Agreement, SharedReport
 from accelyard.model.names import SHARED_HOST
@@ -59,13 +60,16 @@ def _apply(conn: Connection) -> bool:
         for address in addresses[MAX_SHARED_DEVICES:]
     ]
     reach: dict[str, list[str]] = {}
-    endpoints: dict[str, str] = {}
-    deferred, changed = [], False
+    held = _held_endpoints(stored)
+    endpoints = dict(held)
+    deferred, changed, waits = [], False, False
     for address in addresses[:MAX_SHARED_DEVICES]:
         seen = Inventory(())
         if said := by_address.get(address):
             agreement = shared_reports.agree(said, closed)
-            seen = Inventory((_result(conn, said[0].driver, agreement, endpoints),))
+            result = _result(conn, said[0].driver, agreement, endpoints)
+            seen = Inventory((result,))
+            waits |= any(_same_endpoint(device, dict(held)) for device in result.devices)
             reach[address] = agreement.hosts
             problems += [f"{address}: {agreement.problem}"] if agreement.problem else []
         # One at a time, so that a device which nobody reaches makes no other stale.
@@ -76,7 +80,18 @@ def _apply(conn: Connection) -> bool:
     if _note_reach(conn, host, reach) or changed:
         hosts.mark_changed(conn, host.id)
     hosts.update(conn, host.id, report_problems=[*problems, *deferred][: reports.MAX_PROBLEMS])
-    return not deferred
+    return not (deferred or waits)
+
+
+def _held_endpoints(stored: Mapping[str, StoredDevice]) -> dict[str, str]:
+    """Return the device whose holders are at each endpoint, whether or not it is still reported."""
+    return {
+        slot.handle.info[ENDPOINT].lower(): address
+        for address, device in reversed(list(stored.items()))
+        for deployable in device.deployables.values()
+        for slot in deployable.handles.values()
+        if slot.held
+    }
 
 
 def _result(
@@ -97,7 +112,7 @@ def _result(
 
 
 def _same_endpoint(device: Device, endpoints: dict[str, str]) -> str | None:
-    """Return an older device that has one of this device's endpoints."""
+    """Return an older or a held device that has one of this device's endpoints."""
     handles = (handle for deployable in device.deployables for handle in deployable.handles)
     owners = {
         endpoints.setdefault(handle.info[ENDPOINT].lower(), device.address) for handle in handles
