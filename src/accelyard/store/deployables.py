@@ -103,13 +103,13 @@ _HANDLE_COUNTS = Lookup(
     deployables.c.device_id,
 )
 _HELD = sa.select(handles.c.deployable_id).join_from(handles, holds)
-# A condition on a row of `handles` and its row of `devices`: the handle is dirty, or work on it or
-# on its whole device has not ended. A reshape does not count, since it is there to replace handles.
-WORK_NEEDS_HANDLE = sa.or_(
+# A condition on a row of `handles`: it is dirty, or work on it has not ended.
+HAS_OWN_WORK = sa.or_(
     handles.c.dirty,
     handles.c.id.in_(sa.select(work.c.handle_id).where(_IS_ACTIVE, work.c.handle_id.is_not(None))),
-    _HAS_WHOLE_DEVICE_WORK.where(work.c.kind != WorkKind.RESHAPE),
 )
+# The same, or work on its row of `devices`. A reshape is there to replace handles, and is left out.
+WORK_NEEDS_HANDLE = HAS_OWN_WORK | _HAS_WHOLE_DEVICE_WORK.where(work.c.kind != WorkKind.RESHAPE)
 # An order names a device. So a card with a wanted layout keeps one, even if it has none to offer.
 _STANDS_FOR_CARD = (devices.c.presence != Presence.PRESENT) & sa.exists().where(
     layouts.c.device_uuid == devices.c.uuid, layouts.c.is_readable, layouts.c.wanted.is_not(None)

@@ -15,7 +15,7 @@ from accelyard.model.inventory import changes as c
 from accelyard.model.names import new_uuid, provider_uuid
 from accelyard.model.protocol import Inventory
 from accelyard.store.database import utcnow
-from accelyard.store.deployables import WORK_NEEDS_HANDLE
+from accelyard.store.deployables import HAS_OWN_WORK, WORK_NEEDS_HANDLE
 from accelyard.store.rows import MANY
 from accelyard.store.tables import attributes, deployables, devices, handles, holds, hosts
 
@@ -33,6 +33,7 @@ _HANDLES = (
     sa.select(
         handles,
         (holds.c.id.is_not(None) | WORK_NEEDS_HANDLE).label("held"),
+        (holds.c.id.is_not(None) | HAS_OWN_WORK).label("needed_itself"),
         _CLAIMED.label("claimed"),
     )
     .select_from(handles.join(deployables).join(devices).outerjoin(holds))
@@ -71,6 +72,7 @@ def load(conn: Connection, host_id: int) -> dict[str, c.StoredDevice]:
             missing=row.missing,
             held=bool(row.held),
             claimed=bool(row.claimed),
+            only_for_device_work=bool(row.held and not row.needed_itself),
         )
         handles_of[row.deployable_id][handle.key] = stored
     deployables_of: dict[int, dict[str, c.StoredDeployable]] = defaultdict(dict)

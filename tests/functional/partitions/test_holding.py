@@ -100,6 +100,7 @@ def test_a_fault_withdraws_every_instance_and_no_reset_undoes_a_layout_made_by_h
     host.report()
     # The instances are gone, and the card is still in MIG mode.
     assert (cloud.device(host)["healthy"], cloud.device(host)["state"]) == (True, "unusable")
+    assert "device.conflict" not in str(cloud.admin.get("/api/v1/events"))
 
 
 @pytest.fixture

@@ -62,6 +62,8 @@ class StoredHandle(Struct, frozen=True):
     held: bool
     # A claim has been given it, so its holder is on the host itself.
     claimed: bool = False
+    # It counts as held only for work on its whole device, which covers new handles too.
+    only_for_device_work: bool = False
 
 
 class StoredDeployable(Struct, frozen=True):

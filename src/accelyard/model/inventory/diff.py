@@ -192,7 +192,10 @@ def _is_reshaped(old: StoredDevice, new: Device) -> bool:
     }
     # A deployable that went missing earlier and comes back is a new division too.
     dormant = {name for name, deployable in old.deployables.items() if deployable.missing}
-    return bool(old.held() - now) and any(item not in before or item[0] in dormant for item in now)
+    lost = (old.deployables[name].handles[key] for name, _, key in old.held() - now)
+    return any(not handle.only_for_device_work for handle in lost) and any(
+        item not in before or item[0] in dormant for item in now
+    )
 
 
 def card_label(card: DeviceFacts | Device) -> str:
