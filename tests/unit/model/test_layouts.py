@@ -66,6 +66,12 @@ def test_a_fixed_slot_moves_an_instance_that_is_elsewhere():
     assert [made.start for made in plan(card, LayoutSpec(mig=("3g.40gb@4",))).mig] == [4]
 
 
+def test_no_instance_stays_in_use_while_the_cards_virtual_functions_are_removed():
+    halves = plan(h100(), LayoutSpec(mig=("3g.40gb", "3g.40gb")))
+    assert halves.changes_only_instances(Layout(mig=halves.mig[:1]))
+    assert not halves.changes_only_instances(Layout(mig=halves.mig[:1], vfs=16))
+
+
 def test_spx_means_whole_unless_the_memory_is_divided():
     facts = {"address": "0000:01:00.0", "compute_partitions": (Mode(name="CPX"),)}
     facts["current"], spec = Layout(compute_partition="CPX"), LayoutSpec(compute_partition="spx")

@@ -51,7 +51,7 @@ class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def changes_only_instances(self, other: "Layout") -> bool:
         """Return whether the instances that both have can go on running through the change."""
         both_mig = self.mig is not None and other.mig is not None
-        return both_mig and not (self.vgpu or other.vgpu)
+        return both_mig and not (self.vgpu or other.vgpu or self.vfs or other.vfs)
 
 
 class VgpuType(Struct, frozen=True, kw_only=True):

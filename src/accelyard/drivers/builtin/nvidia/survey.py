@@ -70,8 +70,9 @@ class MigSurvey:
             self._profiles[_key(card)] = mig.profiles(self._tools, str(address))
         profiles = self._profiles[_key(card)]
         state = mig.switched_on(self._tools, str(address), profiles, pending=pending)
-        if found := instances.of_card(card, state, uuids() if card.mig_devices else {}):
-            self.states[address], self.instances[address] = state, found
+        if not (found := instances.of_card(card, state, uuids() if card.mig_devices else {})):
+            raise DriverError("nvidia-smi's lists of them disagree")
+        self.states[address], self.instances[address] = state, found
 
 
 def _key(card: nvidia_smi.Card) -> tuple[str, str]:
