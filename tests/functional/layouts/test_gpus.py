@@ -2,8 +2,8 @@
 
 import json
 
-from accelyard.simulation import cards, compute_partitions, mediated, mig, processes, sriov
-from accelyard.simulation.machine import H100, L40S, T4
+from accelyard.simulation import cards, compute_partitions, faults, mediated, mig, processes, sriov
+from accelyard.simulation.machine import A100, H100, L40S, T4
 from tests.support.cloud import CLAIMS
 from tests.support.hardware import VGPU, address
 from tests.support.layouts import CARD, ask, install_nvidia_smi, layout, reboot, refusal, reshape
@@ -58,6 +58,49 @@ def test_mig_instances_change_beside_one_that_is_in_use_and_outlive_a_reboot(clo
         "available",
         "active",
     )
+
+
+def test_a_card_that_boots_before_its_tool_answers_is_not_offered_whole(cloud):
+    host = cloud.add_host()
+    install_nvidia_smi(host)
+    cards.nvidia(host.machine, CARD, H100)
+    mig.cut(host.machine, CARD, HALF)
+    host.report()
+    assert reshape(cloud, host, mig=[HALF])["state"] == "applied"
+
+    tool = host.machine.root / "usr/bin/nvidia-smi"
+    away = tool.rename(f"{tool}.away")
+    mig.reboot(host.machine)
+    reboot(host)
+    cloud.settle()
+    assert cloud.placement.inventories(host.deployable()) == {"PGPU": (1, 1)}
+    assert layout(cloud, host)["reason"] == "its driver cannot read its layout now"
+    assert "layout_lost" in str(cloud.admin.get("/api/v1/doctor")["findings"])
+    assert "cannot read its layout" in refusal(ask(cloud, host, mig=["7g.80gb"]))[1]
+
+    away.rename(tool)
+    host.report()
+    host.work()
+    assert (on_card(host), cloud.device(host)["state"]) == ([(HALF, 4)], "available")
+
+
+def test_an_a100_that_boots_with_a_fault_and_no_instance_is_checked_and_cut_again(cloud):
+    host = cloud.add_host()
+    install_nvidia_smi(host)
+    cards.nvidia(host.machine, CARD, A100)
+    mig.cut(host.machine, CARD, HALF)
+    host.report()
+    reshape(cloud, host, mig=[HALF])
+    faults.cause(host.machine, CARD, "remap.pending")
+    host.report()
+    mig.reboot(host.machine)
+    host.report()
+
+    for _ in ("the reset", "the reshape"):
+        cloud.settle()
+        host.work()
+
+    assert (on_card(host), cloud.device(host)["state"]) == ([(HALF, 4)], "available")
 
 
 def test_a_vgpu_type_replaces_the_configured_one_and_gets_its_functions_after_a_reboot(cloud):
@@ -130,7 +173,9 @@ def test_mi300_modes_are_set_by_selector_and_from_the_cards_page(make_cloud, com
     compute_partitions.set_mode(first.machine, CARD, "SPX")
     first.report()
     assert cloud.device(first)["state"] == "reshaping"
+    assert "may shift the number" in cloud.device(first, 2)["reason"]
     first.work()
+    assert cloud.device(first, 2)["state"] == "available"
     assert (cloud.device(first)["state"], cloud.device(first)["slots"]) == ("available", 4)
 
     # These partitions share a UUID, so a claim names one by its place among the host's GPUs.

@@ -4,7 +4,9 @@ import os
 
 from accelyard.client import processes
 from accelyard.simulation import mig
+from accelyard.simulation.machine import H100
 from tests.support.cloud import CLAIMS
+from tests.support.hardware import address
 from tests.support.layouts import CARD, layout, path
 from tests.support.pages import Visitor
 from tests.support.partitions import ask, cut_host, release
@@ -61,6 +63,22 @@ def test_a_card_that_fails_to_change_is_given_whole_and_is_not_tried_again_at_on
     host.work()
     assert latest(cloud, small)["cards"][0]["partition"] is None
     assert len(host.tools.changes()) == 1
+
+
+def test_a_card_that_a_guest_has_left_on_vfio_is_passed_over_for_one_that_can_be_cut(cloud):
+    host = cut_host(cloud, [], [])
+    for bus in (1, 2):
+        cloud.admin.call("PUT", f"{path(host, address(bus))}/on_demand", {"on_demand": True})
+    host.machine.unplug(CARD)
+    host.machine.plug(CARD, H100, driver="vfio-pci")
+    host.report()
+
+    small = ask(cloud, models=["1g.10gb"], queue=True).json()
+    cloud.settle()
+    host.work()
+
+    assert latest(cloud, small)["cards"][0]["address"] == address(2)
+    assert cloud.device(host)["state"] == "available"
 
 
 def test_only_a_card_with_mig_can_be_marked(cloud):

@@ -39,7 +39,7 @@ class Card(NamedTuple):
     availability: list[HandleAvailability]
     faults: list[Fault]
     booted_at: datetime | None
-    # Its layout is applied again whenever it is lost.
+    # Its MIG instances are made again whenever they are lost.
     keeps_layout: bool = False
 
     @property
@@ -77,8 +77,10 @@ class Card(NamedTuple):
         offer = self.offer
         taken_out = offer.disabled or offer.host_quarantine or offer.host_drain
         # A reset destroys MIG instances, and only a layout that is kept is made again.
-        has_instances = offer.part and offer.part.used_alone and not self.keeps_layout
-        return bool(taken_out or offer.withheld or offer.unusable or has_instances)
+        # Until then the card is unusable, and its instances wait for it to be healthy.
+        has_instances = offer.part and offer.part.used_alone
+        set_up_by_hand = (has_instances or offer.unusable) and not self.keeps_layout
+        return bool(taken_out or offer.withheld or set_up_by_hand)
 
 
 def start(conn: Connection, caller: Caller, name: str, kind: WorkKind) -> str:
@@ -209,11 +211,12 @@ def _cards(conn: Connection, sites: Sequence[Site]) -> Iterator[Card]:
         here = by_place[site.card_id, site.host_id]
         if own := [offer for offer in here if offer.device_id == site.device_id]:
             offer = min(own, key=lambda offer: offer.missing_since is not None)
-            layout = layouts.at(conn, offer.host_id, offer.address) if offer.part else None
+            may_have_mig = offer.part or offer.unusable
+            layout = layouts.at(conn, offer.host_id, offer.address) if may_have_mig else None
             yield Card(
                 site=site,
                 offer=offer,
-                keeps_layout=bool(layout and layout.applied),
+                keeps_layout=bool(layout and layout.applied and layout.applied.mig),
                 availability=[availability[offer.deployable_id] for offer in here],
                 faults=open_faults[site.card_id],
                 booted_at=booted_at[site.host_id],

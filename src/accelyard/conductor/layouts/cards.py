@@ -9,7 +9,7 @@ from accelyard.model.allocation.bookings import Booking
 from accelyard.model.errors import Conflict
 from accelyard.model.layouts.records import LayoutRecord
 from accelyard.model.layouts.steps import Card
-from accelyard.store import bookings, deployables, devices, hosts, layouts, work
+from accelyard.store import bookings, deployables, devices, hosts, inventory, layouts, work
 from accelyard.store.database import utcnow
 
 
@@ -57,6 +57,7 @@ def of_host(conn: Connection, records: Sequence[LayoutRecord]) -> list[Card]:
     offers = deployables.of_devices(conn, wanted)
     availability = work.handle_availability(conn, offers)
     booked = bookings.by_device(conn, {offer.device_uuid for offer in offers})
+    renumbered = _being_renumbered(conn, records)
     cards = []
     for record in records:
         own = [offer for offer in offers if offer.device_id in by_card.get(record.address, ())]
@@ -72,9 +73,28 @@ def of_host(conn: Connection, records: Sequence[LayoutRecord]) -> list[Card]:
                 availability=states,
                 reserved=reserved,
                 relied_on=relied_on,
+                is_being_renumbered=record.address in renumbered,
             )
         )
     return cards
+
+
+def _being_renumbered(conn: Connection, records: Sequence[LayoutRecord]) -> set[str]:
+    """Return the cards that are selected by number, while another card's mode is being changed."""
+    if not any(record.card.compute_partitions for record in records):
+        return set()
+    host_id = records[0].host_id
+    changing = [
+        other
+        for other in layouts.on_host(conn, host_id)
+        if other.work_uuid and other.card.compute_partitions
+    ]
+    return {
+        address
+        for address, device in (inventory.load(conn, host_id) if changing else {}).items()
+        if any(map(str.isdigit, device.facts.runtime_ids))
+        if any(each.driver == device.facts.driver and each.address != address for each in changing)
+    }
 
 
 def _why_reserved(of_card: Iterable[Booking]) -> str | None:

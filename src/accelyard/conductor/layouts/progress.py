@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from accelyard.conductor.layouts import cards
 from accelyard.conductor.notify.outbox import tell
 from accelyard.model.events import Action
+from accelyard.model.hardware.layouts import WHOLE
 from accelyard.model.inventory.changes import Change, SetPresence, StoredDevice
 from accelyard.model.inventory.records import GONE
 from accelyard.model.layouts.records import LayoutRecord
@@ -53,8 +54,8 @@ def take_report(conn: Connection, host_id: int, seen: Inventory) -> None:
                 layouts.update(conn, record.id, driver=driver, card=card, is_readable=True)
         elif record.address not in present and not _has_decision(record):
             layouts.delete(conn, record.id)
-        elif record.is_readable:  # As while a guest has it. What is known of it stands.
-            layouts.update(conn, record.id, is_readable=False)
+        else:
+            _note_unreadable(conn, record)
     for driver, card in reported.values():
         layouts.add(conn, host_id, driver, card)
     if stored or reported:
@@ -115,11 +116,28 @@ def lift_fence(conn: Connection, device_id: int) -> None:
 
 
 def advance(conn: Connection, record_id: int) -> None:
-    """Take every step that can be taken now for one card."""
+    """Take every step that can be taken now for one card, and for those that it may renumber."""
+    record = _take_steps(conn, record_id)
+    if record and record.card.compute_partitions:
+        for card in cards.of_host(conn, layouts.on_host(conn, record.host_id)):
+            if not _is_up_to_date(card):
+                _take_steps(conn, card.record.id)
+
+
+def _take_steps(conn: Connection, record_id: int) -> LayoutRecord | None:
     while (record := layouts.get(conn, record_id)) and _take_step(
         conn, cards.of_record(conn, record)
     ):
         pass
+    return record
+
+
+def _note_unreadable(conn: Connection, record: LayoutRecord) -> None:
+    """Keep what is known of a card, as while a guest has it, unless its devices belie that."""
+    if record.is_readable:
+        layouts.update(conn, record.id, is_readable=False)
+    if record.card.current != WHOLE and cards.of_record(conn, record).is_reported_whole:
+        layouts.update(conn, record.id, card=msgspec.structs.replace(record.card, current=WHOLE))
 
 
 def _lock_and_advance(conn: Connection, host_id: int) -> None:

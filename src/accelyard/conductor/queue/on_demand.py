@@ -49,4 +49,5 @@ def _may_change(record: LayoutRecord, now: datetime) -> bool:
     has_failed = record.failed_at and now < record.failed_at + REST_AFTER_FAILURE
     # An admin's reshape may wait for days, and a lost layout may never come back.
     is_stuck = record.is_pending and (record.failures or (record.requested and record.when_idle))
-    return not (has_failed or is_stuck or record.fence or record.card.blocked)
+    is_barred = record.fence or record.card.blocked or not record.is_readable
+    return not (has_failed or is_stuck or is_barred)

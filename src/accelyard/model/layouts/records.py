@@ -67,7 +67,7 @@ class LayoutRecord(Struct, frozen=True, kw_only=True):
     @property
     def lost(self) -> Layout | None:
         """The layout that the card took and no longer has, as after a reboot."""
-        return self.applied if self.is_readable and self.applied != self.card.current else None
+        return self.applied if self.applied != self.card.current else None
 
     @property
     def failures_so_far(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from accelyard.model.hardware import HandleKind
 from accelyard.model.hardware.layouts import Layout, Reshape
 from accelyard.model.hardware.mig import DoesNotFit, MigInstance
 from accelyard.model.inventory.handle_availability import HandleAvailability, work_of
@@ -11,6 +12,9 @@ from accelyard.model.inventory.records import DeployableStatus, Presence
 from accelyard.model.layouts import planning
 from accelyard.model.layouts.records import LayoutRecord
 from accelyard.model.work import Work
+
+_UNREADABLE = "its driver cannot read its layout now"
+_RENUMBERED = "another card is being reshaped, which may shift the number that selects this one"
 
 
 class Card(NamedTuple):
@@ -23,6 +27,8 @@ class Card(NamedTuple):
     reserved: str | None = None
     # Says which holder of another card the change would disturb.
     relied_on: str | None = None
+    # A claim would select it by a number, which the change of another card may be shifting now.
+    is_being_renumbered: bool = False
 
     @property
     def main_offer(self) -> DeployableStatus | None:
@@ -39,6 +45,12 @@ class Card(NamedTuple):
         """Its reshaping, if that has been ordered and has not ended."""
         active = work_of(self.availability.values())
         return next((work for work in active if work.uuid == self.record.work_uuid), None)
+
+    @property
+    def is_reported_whole(self) -> bool:
+        """Whether all that is reported of it is its own PCI function, as before a driver loads."""
+        there = [(offer.address, offer.handle_kind) for offer in self.offers if _is_there(offer)]
+        return there == [(self.record.address, HandleKind.PCI)]
 
     @property
     def busy_instances(self) -> list[MigInstance]:
@@ -84,7 +96,7 @@ class Card(NamedTuple):
         if offer.silent_since:
             return "its host has stopped reporting"
         if not self.record.is_readable:
-            return "its driver cannot read its layout now"
+            return _UNREADABLE
         if offer.presence == Presence.REPLACED:
             return offer.presence_reason
         for other in self.offers:
@@ -116,6 +128,8 @@ class Card(NamedTuple):
                 yield f"it is withheld: {offer.withheld}"
         if not again and layout != self.record.card.current:
             yield from filter(None, (self.reserved, self.relied_on))
+            if not self.record.is_readable:  # That may last for ever, as under VFIO.
+                yield _UNREADABLE
 
 
 class Step(NamedTuple):
@@ -132,6 +146,14 @@ class Step(NamedTuple):
 
 
 def next_step(card: Card, now: datetime) -> Step:
+    step = _own_step(card, now)
+    if not card.is_being_renumbered:
+        return step
+    everything = dict.fromkeys((offer.deployable_id for offer in card.offers), _RENUMBERED)
+    return step._replace(withdrawn=everything | step.withdrawn)
+
+
+def _own_step(card: Card, now: datetime) -> Step:
     record = card.record
     if (work := card.work) and work.reshape:
         return Step(withdrawn=_all_of(card, work.reshape.layout))
