@@ -38,6 +38,7 @@ nav:
       - how-to/linked-cards.md
       - how-to/partitions.md
       - how-to/reshape-cards.md
+      - how-to/as-code.md
       - how-to/physical-cards.md
       - how-to/monitor.md
       - how-to/notifications.md

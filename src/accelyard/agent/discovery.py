@@ -86,9 +86,16 @@ class _DriverRun(NamedTuple):
 
 class Discovery:
     def __init__(
-        self, settings: AgentSettings, config: Config, root: Path, fqdn: str | None = None
+        self,
+        settings: AgentSettings,
+        config: Config,
+        root: Path,
+        fqdn: str | None = None,
+        state_dir: Path | None = None,
     ) -> None:
-        self.context = DriverContext(host=settings.host, root=root, options=config)
+        self.context = DriverContext(
+            host=settings.host, root=root, options=config, state_dir=state_dir
+        )
         self.work = WorkSettings.read(config)
         self.settings = settings
         self._fqdn = fqdn

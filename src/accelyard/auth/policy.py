@@ -61,6 +61,7 @@ _OWN_ACTIONS = {
     "rule:admin_api": "image:create quota:update host:quarantine "
     "device:reshape "
     "device:reset device:check host:drain host:label "
+    "file:export file:apply "
     "user:update user:token "
     "loan:create loan:recall "
     "breaker:reset doctor:get doctor:fix notification:get_all notification:send",

@@ -28,6 +28,7 @@ from accelyard.cli.commands import (
 )
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
+from accelyard.cli.commands.layouts import as_code
 from accelyard.cli.commands.sharing import claim, login, queue, quota, reservation, use, user
 from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
@@ -50,6 +51,7 @@ app.add_typer(user.app, name="user")
 app.add_typer(login.app)
 app.add_typer(run_command.app)
 app.add_typer(quota.app, name="quota")
+app.add_typer(as_code.app)
 app.add_typer(fault.app, name="fault")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(reports.app)
@@ -69,6 +71,8 @@ CLIENTS = {
     "profile",
     "claim",
     "quota",
+    "export",
+    "apply",
     "run",
     "reservation",
     "queue",
@@ -190,13 +194,21 @@ def agent(
 @app.command()
 def discover(
     config_files: ConfigFiles = None,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The agent's, which holds the vGPU types that were chosen. "
+            "Default: state_path, or else /var/lib/accelyard-agent.",
+        ),
+    ] = None,
     root: Root = Path("/"),
     output: OutputFormat = Format.TABLE,
 ) -> None:
     """Show what an agent would report here. Needs no server, and changes nothing."""
     from accelyard.cli.commands.discover import run
 
-    if not run(config_files or [], root, output):
+    if not run(config_files or [], state_dir, root, output):
         raise typer.Exit(1)
 
 

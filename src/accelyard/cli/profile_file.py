@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import yaml
 
+from accelyard.model.allocation.profiles import tidy_item
 from accelyard.model.errors import Invalid, quoted
 
 MAX_BYTES = 1 << 20
@@ -55,14 +56,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def group(items: Iterable[tuple[str, str | int]]) -> dict[str, str]:
     """Build a profile's group, with classes and traits in capitals however they were typed."""
-
-    def tidy(key: str, value: str) -> tuple[str, str]:
-        kind, colon, name = (part.strip() for part in key.partition(":"))
-        if kind.lower() == "accel":
-            return f"accel:{name.lower()}", value
-        return f"{kind.lower()}{colon}{name.upper()}", value.lower()
-
-    return _unique(tidy(key, str(value).strip()) for key, value in items)
+    return _unique(tidy_item(key, str(value).strip()) for key, value in items)
 
 
 def _as_object(document: Any) -> Any:

@@ -14,6 +14,7 @@ from prometheus_client import Histogram
 from accelyard.conductor.allocation import arqs, binding
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
+from accelyard.conductor.as_code.writes import FileWrites
 from accelyard.conductor.claims import for_programs, owners, programs
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
 from accelyard.conductor.claims.allocations import ClaimAllocations
@@ -141,6 +142,7 @@ class Conductor:
         self.uploads = UploadWrites(db)
         self.hosts = HostWrites(db, self.periodic_jobs)
         self.layouts = LayoutWrites(db, self.periodic_jobs)
+        self.files = FileWrites(db, self.periodic_jobs)
         self.devices = DeviceWrites(db, self.periodic_jobs)
         self.users = UserWrites(db, self.periodic_jobs)
         self.reservations = Reservations(

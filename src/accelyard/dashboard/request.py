@@ -24,6 +24,8 @@ from accelyard.web.request import WebRequest
 PREFIX = "/ui/"
 COOKIE = "accelyard"
 MAX_VALUE = 8192
+# The field in which a whole file is pasted. Its reader has limits of its own.
+PASTED_FILE = "yaml"
 STALE_FORM = "That form is out of date, or came from another site. Open it again."
 
 _NOT_FILTERS = ("sort", "page", "colour", "done")
@@ -83,7 +85,8 @@ class PageRequest(WebRequest):
 
     def check(self) -> None:
         """Refuse a path, query or form with a value that is too long or has a NUL."""
-        values = (*self.path.values(), *self.http.query_params.values(), *self.form.values())
+        typed = (value for name, value in self.form.items() if name != PASTED_FILE)
+        values = (*self.path.values(), *self.http.query_params.values(), *typed)
         if any(
             "\0" in value or len(value) > MAX_VALUE for value in values if isinstance(value, str)
         ):

@@ -25,6 +25,7 @@ from accelyard.dashboard.pages import (
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
+from accelyard.dashboard.pages.layouts import as_code
 from accelyard.dashboard.pages.sharing import (
     claim_by_need,
     claims,
@@ -122,6 +123,8 @@ ROUTES = (
     Route(_FORM, "people/{user}/token", people.new_token, rules.NEW_TOKEN),
     Route(_FORM, "new-user", people.add, rules.CHANGE_USERS),
     Route(_FORM, "import-people", people.import_list, rules.CHANGE_USERS, takes_image=True),
+    Route(_FORM, "as-code", as_code.show, rules.APPLY, takes_image=True, pool=Pool.UPSTREAM),
+    Route(_PAGE, "fleet.yaml", as_code.download, rules.EXPORT),
     Route(_PAGE, "usage", history_pages.usage, rules.USAGE),
     Route(_PAGE, "usage.csv", history_pages.usage_csv, rules.USAGE),
     Route(_PAGE, "events", history_pages.events, rules.EVENTS),

@@ -42,6 +42,8 @@ class DriverContext:
     # The file system to read: `/` on a real host, a folder for a capture or a simulation.
     root: Path
     options: Options
+    # The agent's state folder. None where no agent runs, as in a simulation.
+    state_dir: Path | None = None
 
     @cached_property
     def pci(self) -> PciBus:

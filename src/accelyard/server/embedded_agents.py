@@ -21,11 +21,11 @@ from accelyard.model.errors import AccelyardError
 from accelyard.model.work import Progress, ProgressReply, Result
 
 
-def this_host(config: Config) -> dict[str, Discovery]:
+def this_host(config: Config, state_dir: Path) -> dict[str, Discovery]:
     """Return the discovery of the real host that the server runs on, by the host's name."""
     settings = AgentSettings.read(config)
     settings.require_nova_files(Path("/"))
-    return {settings.host: Discovery(settings, config, Path("/"), own_fqdn())}
+    return {settings.host: Discovery(settings, config, Path("/"), own_fqdn(), state_dir)}
 
 
 class _Link:

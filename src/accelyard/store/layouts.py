@@ -92,6 +92,18 @@ def device_ids(conn: Connection, host_id: int) -> dict[str, list[int]]:
     return by_card
 
 
+def gpus_of_vendor(conn: Connection, host_id: int, vendor: str) -> list[tuple[str, str]]:
+    """Return each card's address and product id, in the order of the addresses.
+
+    A card that is missing still counts, so that its loss does not renumber the others.
+    """
+    statement = sa.select(*devices.c["address", "parent_address", "product_id"]).where(
+        devices.c.host_id == host_id, devices.c.vendor == vendor, devices.c.type == "GPU"
+    )
+    rows = conn.execute(statement.order_by(devices.c.id))
+    return sorted({row.parent_address or row.address: row.product_id or "" for row in rows}.items())
+
+
 def held_by_number(conn: Connection, record: LayoutRecord) -> str | None:
     """Return the address of another card of the driver's whose claim selects it by its position.
 

@@ -23,6 +23,7 @@ from accelyard.api.v1 import (
 )
 from accelyard.api.v1.dry_run import Mode
 from accelyard.api.v1.fleet import HostChoice, Quarantine
+from accelyard.api.v1.layouts import as_code
 from accelyard.api.v1.lists import Scope
 from accelyard.api.v1.profiles import FleetCapacity, ProfilePage, ProfileView
 from accelyard.api.v1.sharing import claims, loans, people_routes, queue, quotas, reservations, use
@@ -175,6 +176,7 @@ _TABLE = (
     Route("DELETE", "/claims/{claim}", claims.release, "accelyard:claim:delete",
           operation_id="claims_release", query=Mode,
           gives=ClaimView),
+    *as_code.ROUTES,
     *people_routes.ROUTES,
     *reservations.ROUTES,
     *loans.ROUTES,

@@ -16,6 +16,7 @@ from accelyard.api.v1 import (
     schemas,
     work,
 )
+from accelyard.api.v1.layouts import as_code
 from accelyard.api.v1.sharing import claims, loans, people_routes, queue, quotas, reservations, use
 from accelyard.conductor.claims import quotas as quota_views
 from accelyard.conductor.fleet import capacity, cards, devices
@@ -74,6 +75,7 @@ SCHEMA_NAMES: dict[type, str] = {
     enforcement.CardUser: "CardUser",
     enforcement.Enforcement: "Enforcement",
     enforcement.Grant: "Grant",
+    **as_code.SCHEMA_NAMES,
     **people_routes.SCHEMA_NAMES,
     parts.Part: "Part",
     capacity.Capacity: "Capacity",

@@ -41,8 +41,8 @@ def run(
     logs.set_up(config, "agent")
     settings, interval = AgentSettings.read(config), report_interval(config)
     settings.require_nova_files(root)
-    discovery = Discovery(settings, config, root.absolute(), own_fqdn())
     folder = state_folder(config, state_dir)
+    discovery = Discovery(settings, config, root.absolute(), own_fqdn(), folder)
     link = connect(config, settings, server, join_file, folder)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

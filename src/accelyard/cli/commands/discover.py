@@ -11,7 +11,7 @@ from accelyard.agent.health.monitor import Monitor
 from accelyard.cli.options import Format
 from accelyard.cli.output import say, show
 from accelyard.config.mistakes import read_config
-from accelyard.config.settings import AgentSettings
+from accelyard.config.settings import AgentSettings, state_folder
 from accelyard.model.hardware import MAX_WARNINGS, Deployable, Device, HandleKind, is_trait_key
 from accelyard.model.hardware.pci import PciAddress
 from accelyard.model.health.default_rules import DEFAULT_RULES
@@ -33,10 +33,13 @@ _TABLE = (
 )
 
 
-def run(config_files: list[Path], root: Path, output: Format) -> bool:
+def run(config_files: list[Path], state_dir: Path | None, root: Path, output: Format) -> bool:
     """Print this host's devices, and return False if a driver failed."""
     config = read_config(config_files)
-    discovered = Discovery(AgentSettings.read(config), config, root.absolute()).discover()
+    is_named = state_dir or config.text("DEFAULT", "state_path")
+    folder = state_folder(config, state_dir) if is_named else None
+    settings = AgentSettings.read(config)
+    discovered = Discovery(settings, config, root.absolute(), state_dir=folder).discover()
     judged = _judged(discovered, root.absolute())
     results = [
         replace(result, devices=tuple(judged[device.address] for device in result.devices))

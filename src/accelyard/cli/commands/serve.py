@@ -37,7 +37,7 @@ def run(
     with ExitStack() as stack:
         server = stack.enter_context(closing(ServerProcess(config, folder, port, demo=demo)))
         simulated = demo_fleet(folder / "simulation", hosts) if demo else {}
-        local_hosts = simulated | (this_host(config) if with_agent else {})
+        local_hosts = simulated | (this_host(config, folder) if with_agent else {})
         scenario = sample_image = None
         if demo and hosts is None:
             scenario = _demo(config, server.settings, folder, simulated, with_agent, pace, stack)

@@ -13,7 +13,7 @@ from accelyard.store import projects
 
 # Shorter names often differ by one letter on purpose.
 MIN_LETTERS = 4
-_IF_NEW = "If it is a new project, say so: --new-project, or new_project in the API."
+_IF_NEW = "If it is a new project, say so: --new-project, or new_project in the API or a file."
 
 
 def check(conn: Connection, caller: Caller, project_id: str) -> None:

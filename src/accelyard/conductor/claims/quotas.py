@@ -88,10 +88,13 @@ def change(conn: Connection, caller: Caller, wanted: QuotaChange) -> QuotaView:
     return view
 
 
-def delete(conn: Connection, caller: Caller, choice: QuotaChoice) -> list[QuotaView]:
-    """Delete a quota, and with it those that narrow it to a user or a model."""
+def delete(
+    conn: Connection, caller: Caller, choice: QuotaChoice, *, narrower_too: bool = True
+) -> list[QuotaView]:
+    """Delete a quota, and by default those that narrow it to a user or a model."""
     blank = choice.blank()
-    if not (named := _named(conn, blank)):
+    named = [quota for quota in _named(conn, blank) if narrower_too or _is_same(quota, blank)]
+    if not named:
         raise NotFound(f"There is no quota {quoted(blank.name)}.")
     views = [replace(view, warnings=[]) for view in _views(conn, named, blank.project_id or "")]
     quotas.delete(conn, [quota.id for quota in named])

@@ -113,6 +113,14 @@ def functions_required(group: Group) -> list[str]:
     ]
 
 
+def tidy_item(key: str, value: str) -> tuple[str, str]:
+    """Put a group's classes and traits in capitals, however they were typed."""
+    kind, colon, name = (part.strip() for part in key.partition(":"))
+    if kind.lower() == "accel":
+        return f"accel:{name.lower()}", value
+    return f"{kind.lower()}{colon}{name.upper()}", value.lower()
+
+
 def _clean_group(raw: RawGroup) -> Group:
     if len(raw) > MAX_GROUP_KEYS:
         raise Invalid(f"A group may have at most {MAX_GROUP_KEYS} keys.")

@@ -123,7 +123,9 @@ def reshape(
     def show_one(answer: Any) -> None:
         detail(answer["layout"], _DETAILS, output, view=_row)
 
-    batch.run(change, _summary, show_one, partial(_await, client) if body and not no_wait else None)
+    batch.run(
+        change, _summary, show_one, partial(await_layout, client) if body and not no_wait else None
+    )
 
 
 def on_demand(
@@ -164,7 +166,7 @@ def _cards(client: "Client", model: str | None, kinds: set[str], selector: str) 
     )
 
 
-def _await(client: "Client", answer: Row) -> Row:
+def await_layout(client: "Client", answer: Row) -> Row:
     """Follow a card until it has the layout that was asked for. Raise if that is given up."""
     from accelyard.cli import device_work
 

@@ -19,7 +19,8 @@ from accelyard.model.hardware import MAX_HANDLES
 from accelyard.model.hardware.layouts import MAX_VGPU_TYPES, VgpuType, is_name
 from accelyard.model.hardware.pci import PciAddress
 
-CHOICES = "var/lib/accelyard-agent/vgpu-types"
+# The state folder of the agent's systemd unit.
+USUAL_STATE_DIR = "var/lib/accelyard-agent"
 SRIOV_MANAGE = "usr/lib/nvidia/sriov-manage"
 # Stands for a configuration that gives one card's virtual functions different types.
 MIXED = "mixed"
@@ -97,7 +98,8 @@ class Vgpus:
             raise DriverError(f"it has no mediated type {name}, and Nova can attach no other vGPU")
 
     def _choice(self, card: PciFunction) -> Path:
-        return self._context.root / CHOICES / str(card.address)
+        folder = self._context.state_dir or self._context.root / USUAL_STATE_DIR
+        return folder / "vgpu-types" / str(card.address)
 
 
 def has_mediated_devices(card: PciFunction) -> bool:

@@ -1,0 +1,1 @@
+"""The files that `export` writes and `apply` reads."""
