@@ -36,7 +36,7 @@ def waiting(claim: dict[str, Any]) -> str | None:
 
 def warnings(claim: dict[str, Any]) -> Iterator[str]:
     """Yield what the holder of an active claim should know now."""
-    extend = f"For more time, run: accelyard claim extend {claim['uuid'][:8]} --for 1h"
+    extend = f"To ask for more time: accelyard claim extend {claim['uuid'][:8]} --for 1h"
     if ends := claim["expires_at"]:
         if not claim["release_on_expiry"]:
             if _seconds_until(ends) <= 0:

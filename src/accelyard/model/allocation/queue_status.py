@@ -71,7 +71,10 @@ _WHY = {
     ),
     WaitCause.RESHAPING: "A card is being cut or put together for it.",
     WaitCause.QUOTA: "It waits for room in a quota.",
-    WaitCause.RESERVED: "The free cards are reserved, and it would not end before they are needed.",
+    WaitCause.RESERVED: (
+        "The free cards are reserved, and it would not end before they are needed. Until the "
+        "reservation begins, a claim with a shorter --for may have them."
+    ),
     WaitCause.OUT_OF_SERVICE: "The cards that suit it are out of service, or are held by VMs.",
 }
 
