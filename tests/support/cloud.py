@@ -103,7 +103,9 @@ class Host:
             server_url=lambda: self._cloud.url,
             enrolment_token=lambda: self._cloud.join_token,
         )
-        self.discovery = Discovery(AgentSettings.read(loaded), loaded, self.machine.root)
+        self.discovery = Discovery(
+            AgentSettings.read(loaded), loaded, self.machine.root, state_dir=self.folder
+        )
         enforcer = start_enforcing(
             self.discovery.settings, self.machine.root, self.folder, self.link.access, kernel
         )

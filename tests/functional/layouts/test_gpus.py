@@ -124,6 +124,7 @@ def test_a_vgpu_type_replaces_the_configured_one_and_gets_its_functions_after_a_
     assert "It has: T4-4Q, T4-8Q" in refusal(ask(cloud, host, vgpu="T4-1Q"))[1]
     assert reshape(cloud, host, vgpu="grid t4-4q")["wanted"] == {"vgpu": "T4-4Q"}
     assert in_placement() == {"VGPU": 4}
+    assert (host.folder / "vgpu-types" / CARD).read_text().strip() == "T4-4Q"
     assert reshape(cloud, host, second, vgpu="L40S-24Q")["state"] == "applied"
 
     reboot(host)
