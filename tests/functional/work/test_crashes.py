@@ -7,12 +7,13 @@ from functools import partial
 
 import pytest
 
-from accelyard.simulation import cards, drives, sriov
+from accelyard.simulation import cards, drives, mig, sriov
 from accelyard.simulation.images import gbs
+from accelyard.simulation.machine import H100
 from tests.support.cloud import Cloud, new_uuid
 from tests.support.fpga import OLD, ask_to_program, shown, trait, upload
 from tests.support.hardware import DRIVE, address, drive_config
-from tests.support.layouts import CARD, NIC_DRIVER, ask, layout
+from tests.support.layouts import CARD, NIC_DRIVER, ask, install_nvidia_smi, layout
 from tests.support.neighbours import FakeNova
 from tests.support.waiting import free_port, wait_for
 from tests.support.web import Web
@@ -243,3 +244,34 @@ def test_a_reshape_leaves_a_true_inventory_after_a_kill_of_either_side_at_any_st
         assert shown["current"] == shown["wanted"] == {"vfs": true_count}, step
         assert (device["state"], device["slots"]) == ("available", true_count), step
         assert bool(shown["failure"]) != succeeds, step
+
+
+def test_a_mig_card_is_cut_and_made_whole_through_a_kill_after_each_of_the_tools_commands(rig):
+    host = rig.host = rig.add_host()
+    install_nvidia_smi(host)
+    cards.nvidia(host.machine, CARD, H100)
+    rig.start_agent()
+    wait_for(rig.devices)
+
+    # What is asked for, what the card then has, and each command that dies with the agent.
+    for wanted, starts, steps in [
+        ({"mig": ["3g.40gb"] * 2}, [0, 4], {"-mig 1": "work", "-cgi": "spoil", "-cci": "work"}),
+        ({"whole": True}, [], {"-dci": "work", "-dgi": "work", "-mig 0": "work"}),
+    ]:
+        host.tools.plan("nvidia-smi", *(f"{plan} gate" for plan in steps.values()))
+        assert ask(rig, host, **wanted).status_code == 202
+        for command in steps:
+            tool = wait_for(host.tools.at_gate, seconds=60)
+            assert command in host.tools.changes()[-1]
+            assert rig.device(host)["state"] == "reshaping", command
+            rig.agent.kill()
+            os.kill(tool, signal.SIGKILL)
+            host.tools.open_gate()
+            rig.start_agent()
+
+        wait_for(lambda: layout(rig, host)["state"] == "applied", seconds=60)
+        gpu, device = mig.Gpu(host.machine, CARD), rig.device(host)
+        assert (gpu.state.enabled, [made.start for made in gpu.layout]) == (bool(starts), starts)
+        assert sorted(part["start"] for part in device["partitions"]) == starts
+        assert (device["state"], device["slots"]) == ("available", len(starts) or 1)
+        assert layout(rig, host)["failure"] is None
