@@ -7,7 +7,7 @@ import os
 import signal
 import time
 
-from accelyard.cli.running import child, messages
+from accelyard.cli.running import child, messages, rocm
 from accelyard.cli.running.child import Child
 from accelyard.cli.running.messages import say
 from accelyard.client import finding, processes
@@ -105,7 +105,7 @@ def _start(program: Child, holding: Holding, body: dict[str, Any], *, as_json: b
         say(note)
     if as_json:
         os.write(2, f"{json.dumps(claim)}\n".encode())
-    program.start(claim["env"])
+    program.start(rocm.renumbered(claim["env"]))
 
 
 def _attend(program: Child, holding: Holding, grace: int) -> None:
