@@ -5,7 +5,7 @@ import yaml
 
 from accelyard.model.errors import Unavailable
 from accelyard.simulation import cards, mig
-from accelyard.simulation.machine import T4
+from accelyard.simulation.machine import H100, T4
 from tests.support.hardware import address
 from tests.support.layouts import CARD, layout, refusal
 from tests.support.pages import Visitor
@@ -121,6 +121,16 @@ hosts: {A: {labels: {cooled: no}}}
     assert [quota["cards"] for quota in left["quotas"]] == [2, 0.5]
     assert left["hosts"] == {"a": {"labels": {"cooled": "no"}}}
     assert "mig: [3g.40gb, 3g.40gb]" in exported(cloud, "?all_cards=true")
+
+
+def test_a_layout_that_a_file_could_say_only_in_part_is_not_exported(cloud):
+    host = cut_host(cloud, ["3g.40gb"], [])
+    host.machine.enable_virtual_functions(CARD, H100, 1)
+    host.report()
+
+    assert layout(cloud, host)["current_name"] == "MIG 3g.40gb and 1 VF"
+    listed = yaml.safe_load(exported(cloud, "?all_cards=true"))["hosts"]["a"]["cards"]
+    assert listed == {address(2): {"whole": True}}
 
 
 def test_every_mistake_is_named_and_nothing_is_changed(cloud):

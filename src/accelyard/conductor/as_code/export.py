@@ -6,6 +6,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from accelyard.model.as_code.fleet_file import quota_key
+from accelyard.model.hardware.layouts import CardLayouts, Layout
+from accelyard.model.hardware.mig import DoesNotFit
+from accelyard.model.layouts.planning import LayoutSpec, plan
 from accelyard.store import hosts, layouts, profiles, quotas
 
 
@@ -21,7 +24,7 @@ def text(conn: Connection, *, all_cards: bool = False) -> str:
         # The layout of a card that is cut on demand comes and goes with claims.
         if record.on_demand:
             entry = {"on_demand": True}
-        elif layout := record.wanted or (record.card.current if all_cards else None):
+        elif layout := record.wanted or (_as_found(record.card) if all_cards else None):
             entry = writing.layout(record.card, layout)
         else:
             continue
@@ -34,3 +37,11 @@ def text(conn: Connection, *, all_cards: bool = False) -> str:
             "hosts": {name: of_host[name] for name in sorted(of_host, key=str.lower)},
         }
     )
+
+
+def _as_found(card: CardLayouts) -> Layout | None:
+    """Return the card's layout, unless a file could say only a part of it, and so would undo it."""
+    try:
+        return card.current if plan(card, LayoutSpec.of(card.current)) == card.current else None
+    except DoesNotFit:
+        return None
