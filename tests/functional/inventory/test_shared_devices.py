@@ -194,7 +194,7 @@ def test_claims_on_any_host_that_reaches_it_share_its_slots_and_one_queue(cloud,
     add_hosts(cloud, vault, gpus=1)
     cloud.add_host("c", gpus=1)
     cloud.settle()
-    assert claim(cloud, host="c").status_code == 409
+    assert "fit on a host that reaches the shared device" in claim(cloud, host="c").text
     assert claim(cloud, models=[], count=2).status_code == 409  # Any card is never a slot.
     reservation = {"models": ["vault 9"], "start": "2099-01-01", "duration": "1d"}
     assert cloud.admin.call("POST", "/api/v1/reservations", reservation).status_code in (400, 409)

@@ -17,6 +17,7 @@ from accelyard.model.allocation.profiles import Group, Profile, amounts
 from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.names import SHARED_HOST
 from accelyard.model.quotas import fit as quota_fit
 from accelyard.model.reservations import drawing
 from accelyard.store import hosts, quotas
@@ -225,6 +226,8 @@ class Scheduler:
         names = sorted(
             name for host, names in fleet if need_fit.could_fit(need, host) for name in names
         )
+        if names == [SHARED_HOST]:
+            return "a host that reaches the shared device"
         more = len(names) - HOSTS_NAMED
         return ", ".join(names[:HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
 

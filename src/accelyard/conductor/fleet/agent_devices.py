@@ -231,7 +231,7 @@ def _why_unusable(
 
 
 def agent_hosts(conn: Connection) -> list[Host]:
-    return hosts.page(conn)
+    return [host for host in hosts.page(conn) if not host.is_shared]
 
 
 def host_facts(host: Host) -> HostFacts:
