@@ -57,7 +57,7 @@ def promtool() -> Path:
 
 def helm(lab: Path, *words: object) -> str:
     """Run it as the lab's admin, and return what it prints."""
-    command = [install("helm-4.2.0", "kubernetes-helm=4.2.0") / "helm", *map(str, words)]
+    command = list(map(str, (install("helm-4.2.0", "kubernetes-helm=4.2.0") / "helm", *words)))
     homes = {f"HELM_{kind}_HOME": str(lab / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
     env = {**homes, "KUBECONFIG": str(lab / "kubeconfig"), "KUBECACHEDIR": str(lab / "helm")}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)

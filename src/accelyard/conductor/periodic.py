@@ -51,6 +51,7 @@ class JobName(StrEnum):
     NOTIFY = "notify"
     NOVA = "nova"
     NOVA_DEVICES = "nova's devices"
+    ON_DEMAND = "on demand"
     OWNERS = "owners"
     PLACEMENT = "placement"
     PRUNING = "pruning"

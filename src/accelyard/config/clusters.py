@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from accelyard.config.files import Config
 from accelyard.model.errors import BadConfiguration, Invalid, quoted
 from accelyard.model.inventory.selector import Selector
+from accelyard.model.loans.on_demand import Policy
 
 MAX_CLUSTERS = 64
 LABEL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -47,6 +48,8 @@ class ClusterSettings:
     prometheus: PrometheusSettings | None
     metrics_file: Path | None
     telemetry_interval: int
+    # None unless it is lent cards on demand.
+    on_demand: Policy | None
 
 
 def read_clusters(config: Config) -> list[ClusterSettings]:
@@ -98,7 +101,18 @@ def _cluster(config: Config, name: str) -> ClusterSettings:
         prometheus=_prometheus(config, section),
         metrics_file=config.file(section, "metrics_file"),
         telemetry_interval=config.number(section, "telemetry_interval"),
+        on_demand=_on_demand(config, section),
     )
+
+
+def _on_demand(config: Config, section: str) -> Policy | None:
+    policy = Policy(
+        home_reserve=config.number(section, "home_reserve"),
+        cluster_reserve=config.number(section, "cluster_reserve"),
+        idle_s=config.number(section, "return_after"),
+        least_stay_s=config.number(section, "least_stay"),
+    )
+    return policy if config.flag(section, "lend_on_demand") else None
 
 
 def _prometheus(config: Config, section: str) -> PrometheusSettings | None:

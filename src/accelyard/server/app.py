@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ from accelyard.config.settings import ServerSettings
 from accelyard.dashboard.app import Dashboard
 from accelyard.dashboard.context import DashboardContext
 from accelyard.dashboard.request import PREFIX
+from accelyard.model.loans.on_demand import Demand
 from accelyard.openstack.glance import Glance
 from accelyard.openstack.nova import Nova
 from accelyard.openstack.placement import Placement
@@ -189,13 +191,15 @@ def _bridge(config: Config) -> "Bridge | None":
 
 def _cluster(settings: ClusterSettings) -> Source:
     # This import is slow, and only clusters need it.
+    from accelyard.kubernetes.demand import pending_pods
     from accelyard.kubernetes.informer import Cluster
     from accelyard.telemetry.source import Telemetry
 
-    prometheus = settings.prometheus
+    prometheus, policy = settings.prometheus, settings.on_demand
     telemetry = Telemetry(prometheus, settings.metrics_file) if prometheus else None
     return Source(
         cluster=Cluster(settings),
         telemetry=telemetry,
         telemetry_interval=settings.telemetry_interval,
+        demand=Demand(policy, partial(pending_pods, settings)) if policy else None,
     )

@@ -12,6 +12,7 @@ from accelyard.conductor.inventory import drains, duplicates, purge
 from accelyard.conductor.inventory.shared_devices import SharedDevices
 from accelyard.conductor.kubernetes_sync.cluster_sync import ClusterSync, Source
 from accelyard.conductor.layouts import progress as layouts
+from accelyard.conductor.loans.on_demand import OnDemand
 from accelyard.conductor.notify import history as notifications
 from accelyard.conductor.notify.delivery import Pace
 from accelyard.conductor.openstack_sync import nova_events, ownership
@@ -90,6 +91,9 @@ def periodic_jobs(
     )
     for source in clusters:
         yield from ClusterSync(db, source, retention, conductor.health.policy).jobs
+        if source.demand:
+            name, loans = source.cluster.name, conductor.loans
+            yield OnDemand(db, loans, name, source.demand, placement=bool(placement)).job
     yield Job(
         name=JobName.CLUSTERS,
         step=lambda _: purge.forget_clusters(db, cluster_names, retention),

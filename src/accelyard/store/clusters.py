@@ -62,7 +62,7 @@ def every(conn: Connection) -> list[Cluster]:
 
 def begin_following(conn: Connection, name: str) -> int:
     """Add the cluster if it is new, mark it as loading, and return its id."""
-    values = {"stale_reason": LOADING.reason, "followed_at": utcnow()}
+    values = {"stale_reason": LOADING.reason, "followed_at": utcnow(), "on_demand": None}
     if not conn.execute(clusters.update().where(clusters.c.name == name), values).rowcount:
         conn.execute(clusters.insert(), {"name": name, **values})
     return int(conn.execute(sa.select(clusters.c.id).where(clusters.c.name == name)).scalar_one())
@@ -70,6 +70,16 @@ def begin_following(conn: Connection, name: str) -> int:
 
 def update(conn: Connection, cluster_id: int, /, **values: Any) -> None:
     conn.execute(_UPDATE, {"cluster": cluster_id, **values})
+
+
+def on_demand(conn: Connection) -> dict[str, list[str]]:
+    """Return what lending on demand says of each cluster that has it."""
+    rows = conn.execute(sa.select(*clusters.c["name", "on_demand"]).order_by(clusters.c.name))
+    return {name: lines for name, lines in rows if lines}
+
+
+def set_on_demand(conn: Connection, name: str, lines: list[str]) -> None:
+    conn.execute(clusters.update().filter_by(name=name).values(on_demand=lines))
 
 
 def abandoned(conn: Connection, before: datetime) -> list[Cluster]:

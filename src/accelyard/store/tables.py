@@ -518,6 +518,8 @@ clusters = _table(
     _required("problems", sa.JSON, default=[]),
     Column("telemetry_at", Time),
     _required("telemetry_problems", sa.JSON, default=[]),
+    # Sentences on how it is lent cards on demand. Null if it is not.
+    Column("on_demand", sa.JSON(none_as_null=True)),
 )
 
 # Device plugins' resources. They are not devices: Kubernetes does not say which cards they are.

@@ -42,4 +42,5 @@ def _cluster(summary: ClusterSummary) -> schemas.Cluster:
         ],
         last_measured=utc(cluster.telemetry_at),
         telemetry_problems=cluster.telemetry_problems,
+        on_demand=cluster.on_demand,
     )

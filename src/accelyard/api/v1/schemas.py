@@ -242,6 +242,8 @@ class Cluster(Struct, kw_only=True):
     problems: list[ClusterProblem]
     last_measured: datetime | None
     telemetry_problems: list[str]
+    # Its reserves, and why pods get no loan. None unless it is lent cards on demand.
+    on_demand: list[str] | None
 
 
 class ClusterPage(Page):

@@ -19,6 +19,7 @@ from accelyard.model.events import Action
 from accelyard.model.health.faults import HealthPolicy
 from accelyard.model.kubernetes.clusters import NodeState, Problem
 from accelyard.model.kubernetes.records import LOADING, StaleCause, Staleness
+from accelyard.model.loans.on_demand import Demand
 from accelyard.model.notices import NoticeKind
 from accelyard.store import clusters, events, nodes
 from accelyard.store.database import Database, utcnow
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     cluster: "Cluster"
     telemetry: "Telemetry | None"
     telemetry_interval: float
+    demand: Demand | None = None
 
 
 @dataclass(kw_only=True)

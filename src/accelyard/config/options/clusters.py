@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from accelyard.config.options.section import Section
+from accelyard.config.options.section import MAX_NUMBER, Section
 
 SECTIONS = [
     Section(
@@ -61,6 +61,43 @@ SECTIONS = [
                 min=1,
                 max=600,
                 help="How many seconds to wait for the Kubernetes API to answer.",
+            ),
+            cfg.BoolOpt(
+                "lend_on_demand",
+                default=False,
+                help="Lends cards to the cluster when a pod cannot be scheduled for want of them, "
+                "and recalls them when they are idle.",
+            ),
+            cfg.IntOpt(
+                "home_reserve",
+                default=1,
+                min=0,
+                max=MAX_NUMBER,
+                help="How many cards of the cluster's hosts lending on demand leaves free for VMs "
+                "and claims.",
+            ),
+            cfg.IntOpt(
+                "cluster_reserve",
+                default=0,
+                min=0,
+                max=MAX_NUMBER,
+                help="How many idle cards lending on demand keeps in the cluster, so that new pods "
+                "need not wait for a loan. `home_reserve` comes first.",
+            ),
+            cfg.IntOpt(
+                "return_after",
+                default=600,
+                min=1,
+                max=MAX_NUMBER,
+                help="After how many seconds with no pod a card that was lent on demand goes home.",
+            ),
+            cfg.IntOpt(
+                "least_stay",
+                default=900,
+                min=1,
+                max=MAX_NUMBER,
+                help="For how many seconds a card that was lent on demand stays at least, even if "
+                "the home reserve is short.",
             ),
             cfg.StrOpt(
                 "prometheus_url",

@@ -48,6 +48,7 @@ class Cluster(Struct, frozen=True):
     problems: list[Problem]
     telemetry_at: datetime | None
     telemetry_problems: list[str]
+    on_demand: list[str] | None
     followed: bool = False
 
     @property
