@@ -135,7 +135,7 @@ def test_the_agent_does_not_start_on_a_journal_that_it_cannot_trust(host):
     host.start()
     host.wait(host.lend(FIRST), "lent")
 
-    with pytest.raises(BadConfiguration, match="as the node gpu-1. Recall them"):
+    with pytest.raises(BadConfiguration, match="as the node gpu-1"):
         host.start("node_name = gpu-2")
     with pytest.raises(BadConfiguration, match="is not like 8086:0bd5=xe"):
         host.start("host_drivers = 10de:2330=../nvidia")

@@ -46,11 +46,14 @@ def test_a_card_goes_from_vfio_to_a_pod_and_back(host, cluster):
     assert device["capacity"] == {"memory": {"value": "81559Mi"}}
     cluster.wipe_slice()  # As the kubelet does when it starts.
     wait_for(cluster.devices)
+    # It is bound again behind the agent's back, and gets another node.
+    write(host.machine.root / f"proc/driver/nvidia/gpus/{SECOND}/information", "Device Minor: 5")
+    kernel_drivers.give_to(host.machine, SECOND, "vfio-pci")
 
     claim = cluster.allocate("train", TWO)
     (given,) = devices = host.kubelet.prepare(claim)
     assert (list(given.request_names), given.pool_name, given.device_name) == (["gpu"], NODE, TWO)
-    assert host.kubelet.nodes(devices) == {"/dev/nvidia1", "/dev/nvidiactl"}
+    assert host.kubelet.nodes(devices) == {"/dev/nvidia5", "/dev/nvidiactl"}
 
     host.order(card, recall=True)
     (waited_for,) = host.wait(card, "recalling").claims

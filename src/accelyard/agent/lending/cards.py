@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -43,7 +43,16 @@ class Cards:
 
     def is_set_up(self, entry: Entry) -> bool:
         """Return whether the card is still as it was read. A boot puts it back on VFIO."""
-        return entry.offer is not None and entry.offer.boot_id == sysfs.boot_id(self._host.root)
+        offer = entry.offer
+        return offer is not None and offer.binding_id == self._binding_id(entry.order, offer.handle)
+
+    def _binding_id(self, order: CardOrder, handle: Handle) -> str:
+        """The kernel makes the link anew at each binding, when the card may get other nodes."""
+        link = self._host.root / f"sys/bus/pci/devices/{handle.pci_address or order.address}/driver"
+        inode = None
+        with suppress(OSError):
+            inode = link.lstat().st_ino
+        return f"{sysfs.boot_id(self._host.root)} {sysfs.link(link)} {inode}"
 
     def set_up(self, entry: Entry) -> Offer:
         """Give the card to its host driver, and describe it."""
@@ -207,7 +216,7 @@ class Cards:
         if deployable.keeps_data and not (deployable.cleaning or has_steps):
             raise DriverError("it keeps its data, and nothing would erase it between pods")
         return Offer(
-            boot_id=sysfs.boot_id(self._host.root),
+            binding_id=self._binding_id(order, handle),
             reporter=next(
                 result.name for result in found.inventory.drivers if _has(result.devices, device)
             ),

@@ -38,9 +38,9 @@ class Edits(Struct, frozen=True):
 
 
 class Offer(Struct, frozen=True, kw_only=True):
-    """A card as it was read under its host driver. That holds for one boot."""
+    """A card as it was read under its host driver. That holds until it is bound again."""
 
-    boot_id: str
+    binding_id: str
     # The agent's driver that reported it.
     reporter: str
     handle: Handle
