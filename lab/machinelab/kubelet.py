@@ -40,6 +40,8 @@ KUBELET_CONFIG = {
     "localStorageCapacityIsolation": False,
     "runtimeRequestTimeout": "10m",
 }
+# No pod uses it. Until it has a network, the kubelet spends its time on asking whether it is ready.
+NETWORK = {"cniVersion": "1.0.0", "name": "lab", "type": "loopback"}
 START = f"""
 mount --mkdir -o ro /dev/disk/by-id/virtio-node /opt/node
 ln -s /opt/node/* /usr/local/bin/
@@ -47,7 +49,7 @@ modprobe overlay
 systemd-run -u containerd -p Type=notify -p Delegate=yes -p TimeoutStartSec=600 containerd
 ctr -n k8s.io images import /opt/node/image.tar
 systemd-run -u kubelet kubelet --config /etc/kubernetes/kubelet.json --kubeconfig {KUBECONFIG} \
-  --housekeeping-interval 1m
+  --node-ip 10.0.2.15 --housekeeping-interval 1m
 """
 
 
@@ -77,6 +79,7 @@ def start(machine: Machine, kubeconfig: str) -> None:
     machine.write(KUBECONFIG, kubeconfig, mode="600")
     machine.write("/etc/kubernetes/kubelet.json", json.dumps(KUBELET_CONFIG))
     machine.write("/etc/containerd/config.toml", CONTAINERD_CONFIG)
+    machine.write("/etc/cni/net.d/lab.conf", json.dumps(NETWORK))
     machine.run(START)
 
 

@@ -62,10 +62,11 @@ def test_a_card_goes_from_vfio_to_a_pod_and_back(host, cluster):
     wait_for(lambda: cluster.listings > 1)
     assert (cluster.devices(), cluster.evicted, host.driver_of(SECOND)) == ({}, [], "nvidia")
 
+    write(lock := host.machine.root / f"proc/driver/nvidia/gpus/{SECOND}/unbindLock", 0)
     host.kubelet.unprepare(claim)
     cluster.end(claim)
     host.wait(card, "returned")
-    assert host.driver_of(SECOND) == "vfio-pci"
+    assert (host.driver_of(SECOND), lock.read_text()) == ("vfio-pci", "1\n")
     assert list(host.kubelet.cdi_folder.iterdir()) == []
     host.orders.clear()
     host.agent.report()
