@@ -38,6 +38,8 @@ KUBELET_CONFIG = {
     "makeIPTablesUtilChains": False,
     # Under emulation, measuring the containers would take much of the machine's time.
     "localStorageCapacityIsolation": False,
+    "nodeStatusUpdateFrequency": "2m",
+    "nodeLeaseDurationSeconds": 600,
     "runtimeRequestTimeout": "10m",
 }
 # No pod uses it. Until it has a network, the kubelet spends its time on asking whether it is ready.
@@ -46,10 +48,12 @@ START = f"""
 mount --mkdir -o ro /dev/disk/by-id/virtio-node /opt/node
 ln -s /opt/node/* /usr/local/bin/
 modprobe overlay
-systemd-run -u containerd -p Type=notify -p Delegate=yes -p TimeoutStartSec=600 containerd
+# Go collects less garbage, and the kubelet's polling gives way to whatever else has work.
+export GOGC=400
+systemd-run -u containerd -E GOGC -p Type=notify -p Delegate=yes -p TimeoutStartSec=600 containerd
 ctr -n k8s.io images import /opt/node/image.tar
-systemd-run -u kubelet kubelet --config /etc/kubernetes/kubelet.json --kubeconfig {KUBECONFIG} \
-  --node-ip 10.0.2.15 --housekeeping-interval 1m
+systemd-run -u kubelet -E GOGC -p CPUWeight=30 kubelet --config /etc/kubernetes/kubelet.json \
+  --kubeconfig {KUBECONFIG} --node-ip 10.0.2.15 --housekeeping-interval 1m
 """
 
 
