@@ -35,6 +35,8 @@ class Hardware:
     ports_in: Sequence[int] = (6666,)  # The machine's ports, to be reached from our loopback.
     ports_out: Sequence[int] = ()  # Our loopback's ports, to be reached from the machine.
     kernel_options: Sequence[str] = ()
+    # Its clock runs this many times too slowly, for software that would otherwise only poll.
+    slow_motion: int = 1
 
 
 def command_line(hardware: Hardware, root: Root, product: Path, logs: Path) -> list[str]:
@@ -68,7 +70,7 @@ def command_line(hardware: Hardware, root: Root, product: Path, logs: Path) -> l
         ("-action", "reboot=shutdown"),  # With panic=-1, a panic ends QEMU and so the test.
         ("-kernel", str(root.kernel)),
         ("-initrd", "initrd"),
-        ("-append", " ".join([*KERNEL_OPTIONS, _clock_rate(), *hardware.kernel_options])),
+        ("-append", " ".join([*KERNEL_OPTIONS, _clock_rate(hardware), *hardware.kernel_options])),
         ("-serial", f"file:{logs / 'console.log'}"),
         ("-chardev", f"file,id=journal,path={logs / 'journal.log'}"),
         ("-chardev", "socket,id=agent,path=agent,server=on,wait=off"),
@@ -80,7 +82,7 @@ def command_line(hardware: Hardware, root: Root, product: Path, logs: Path) -> l
     return ["qemu-system-x86_64", "-nodefaults", *(word for pair in options for word in pair)]
 
 
-def _clock_rate() -> str:
+def _clock_rate(hardware: Hardware) -> str:
     """On a busy host the kernel can measure this so badly that its clock runs 50 times too fast."""
     megahertz = re.findall(r"cpu MHz\s*: ([0-9]+)", Path("/proc/cpuinfo").read_text())[0]
-    return f"tsc_early_khz={megahertz}000"
+    return f"tsc_early_khz={int(megahertz) * 1000 * hardware.slow_motion}"

@@ -27,8 +27,11 @@ HARDWARE = Hardware(
         kubelet.DISK_DEVICE,
     ),
     ports_out=[PORT],
+    slow_motion=4,
 )
 AGENT_CONFIG = f"""
+[DEFAULT]
+periodic_interval = 20
 [agent]
 enabled_drivers = pci_driver
 [pci]
@@ -39,6 +42,7 @@ script = /usr/bin/sh -c 'echo "$0" >> /tmp/cleaned'
 [lending]
 cluster = lab
 kubeconfig = lab.kubeconfig
+recall_delay = 1
 """
 SET_UP = f"""
 modprobe -a vfio-pci bochs

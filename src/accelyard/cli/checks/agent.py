@@ -8,6 +8,7 @@ from accelyard.cli.agent_options import check_url, fingerprint_from
 from accelyard.cli.checks.examination import Examination
 from accelyard.client.channel import Channel
 from accelyard.config.files import Config
+from accelyard.config.lending import read_lending
 from accelyard.config.secret_files import AUTHORITY_FILE
 from accelyard.config.settings import AgentSettings, service_login
 from accelyard.drivers.plugins import registry
@@ -22,6 +23,7 @@ def examine(
     if not (settings := exam.read("agent", lambda: AgentSettings.read(exam.config))):
         return []
     exam.read("agent", lambda: settings.require_nova_files(Path("/")))
+    exam.read("lending", lambda: read_lending(exam.config, Path("/")))
     drivers = registry.DEFAULT_DRIVERS if settings.drivers is None else settings.drivers
     if exam.read("drivers", lambda: Discovery(settings, exam.config, Path("/"))):
         exam.note("ok", "drivers", ", ".join(drivers) or "None is enabled.")
