@@ -15,7 +15,7 @@ from tests.support.neighbours import FakeNova, PlacementFront
 from tests.support.synced_cluster import SyncedCluster
 
 # These folders depend most on the kind of database, so `--share` does not split them.
-ON_EVERY_SERVER = {"api", "claims", "reporting", "store"}
+ON_EVERY_SERVER = {"claims", "queue", "reservations", "store"}
 
 settings.register_profile(
     "seeded",
@@ -46,7 +46,9 @@ def pytest_collection_modifyitems(config, items):
         if marker := item.get_closest_marker("only_on"):
             return kind in marker.args
         if config.getoption("--share") and item.path.parent.name not in ON_EVERY_SERVER:
-            sharer = ("postgresql", "mariadb")[zlib.crc32(item.nodeid.encode()) % 2]
+            # Starting real processes costs most, and tells least about the database.
+            turns = 6 if "commands" in item.fixturenames else 2
+            sharer = {0: "postgresql", 1: "mariadb"}.get(zlib.crc32(item.nodeid.encode()) % turns)
             return kind == sharer and "database_server" in item.fixturenames
         return kind == "sqlite" or "database_server" in item.fixturenames
 

@@ -1,6 +1,7 @@
 """Made-up requests for every route of the OpenAPI document, on a server that has real things."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -53,7 +54,15 @@ def test_no_request_gets_a_5xx_or_an_answer_of_another_shape(follow, tmp_path, w
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", "openapi.json"),
             *("--url", cloud.url, "--header", f"X-Auth-Token: {token}", "--checks", CHECKS),
-            *("--max-examples", "40", "--seed", "1", "--phases", "coverage,fuzzing", *selection),
+            *(
+                "--max-examples",
+                os.environ.get("EXAMPLES", "40"),
+                "--seed",
+                "1",
+                "--phases",
+                "coverage,fuzzing",
+                *selection,
+            ),
         ],
         cwd=tmp_path,
         capture_output=True,
