@@ -1,5 +1,6 @@
 """What the agent reads of its cards' health reaches the server once, and nobody can forge it."""
 
+import shutil
 import threading
 
 import pytest
@@ -305,6 +306,7 @@ COUNTED = {
 @given(file=st.sampled_from(list(COUNTED)), keep=st.integers(0, 3), junk=st.binary(max_size=20))
 def test_a_garbled_file_costs_only_its_own_readings(host, file, keep, junk):
     host.unplug(A)
+    shutil.rmtree(host.root / "sys/class/kfd", ignore_errors=True)  # The last example's nodes.
     cards.kfd_card(host, A, cards.MI308X, 192)
     for rule in ("aer.fatal", "aer.correctable", "link.width", "ras.ce", "ras.bad_page.failed"):
         faults.cause(host, A, rule)
