@@ -60,6 +60,7 @@ nav:
       - how-to/openstack.md
       - how-to/move-from-cyborg.md
       - how-to/kubernetes.md
+      - how-to/lend-to-kubernetes.md
       - how-to/compute-and-kubernetes-node.md
       - how-to/write-a-driver.md
   - Reference:

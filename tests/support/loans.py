@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from accelyard.agent.loop import Agent
 from accelyard.model.lending.protocol import CardStatus, ClaimPod, Lending, PodClaim, Step
 from accelyard.simulation.machine import T4
 from tests.support.hardware import address
@@ -17,7 +16,7 @@ class Driver:
         self.host = host
         self.lending = Lending(cluster=cluster, node=host.name, registered=True)
         self.orders, self.cards = {}, {}
-        host.agent = Agent(host.discovery, host.link.send, lender=self)
+        host.agent._lender = self
 
     def status(self):
         return self.lending and replace(self.lending, cards=tuple(self.cards.values()))

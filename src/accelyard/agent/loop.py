@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry_if_exception_type
@@ -18,12 +18,10 @@ from accelyard.agent.health.monitor import Monitor
 from accelyard.agent.sharing.programs import ProgramWatch
 from accelyard.client.processes import boot_id
 from accelyard.model.errors import AccelyardError
+from accelyard.model.lending.protocol import CardOrder, Lending
 from accelyard.model.programs import ProgramFates
 from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.readings import Readings
-
-if TYPE_CHECKING:
-    from accelyard.agent.lending.lender import Lender
 
 LOG = logging.getLogger(__name__)
 MAX_RETRY_S = 15
@@ -39,6 +37,14 @@ FAULTS_S = 1
 DRIVES_S = 2
 
 
+class Lends(Protocol):
+    """The DRA driver, as the reports meet it."""
+
+    def status(self) -> Lending: ...
+
+    def follow(self, orders: Sequence[CardOrder] | None) -> None: ...
+
+
 class Agent:
     """Sends the host's reports, one at a time."""
 
@@ -47,7 +53,7 @@ class Agent:
         discovery: Discovery,
         send: Callable[[Report], Receipt],
         enforcer: Enforcer | None = None,
-        lender: "Lender | None" = None,
+        lender: Lends | None = None,
     ) -> None:
         self._enforcer = enforcer
         self._lender = lender

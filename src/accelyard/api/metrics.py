@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from starlette.responses import Response
 
-from accelyard.api import card_metrics, use_metrics
+from accelyard.api import card_metrics, loan_metrics, use_metrics
 from accelyard.api.request import ApiRequest
 from accelyard.conductor.health import breaker
 from accelyard.conductor.queue import listing as queue_listing
@@ -47,6 +47,7 @@ def show(request: ApiRequest) -> Response:
             request.db.read(service_metrics.read), placement=request.conductor.has_placement
         ),
         *use_metrics.families(request),
+        *loan_metrics.families(request),
         *_of_queue(request.db.read(queue_listing.metrics)),
         *request.conductor.bind_seconds.collect(),
     ]

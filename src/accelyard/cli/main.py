@@ -29,7 +29,7 @@ from accelyard.cli.commands import (
 from accelyard.cli.commands import config as config_command
 from accelyard.cli.commands import demo as demo_command
 from accelyard.cli.commands.layouts import as_code
-from accelyard.cli.commands.sharing import claim, login, queue, quota, reservation, use, user
+from accelyard.cli.commands.sharing import claim, loan, login, queue, quota, reservation, use, user
 from accelyard.cli.commands.sharing import run as run_command
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
@@ -46,6 +46,7 @@ app.add_typer(host.app, name="host")
 app.add_typer(profile.app, name="profile")
 app.add_typer(claim.app, name="claim")
 app.add_typer(reservation.app, name="reservation")
+app.add_typer(loan.app, name="loan")
 app.add_typer(queue.app)
 app.add_typer(user.app, name="user")
 app.add_typer(login.app)
@@ -75,6 +76,7 @@ CLIENTS = {
     "apply",
     "run",
     "reservation",
+    "loan",
     "queue",
     "user",
     "login",

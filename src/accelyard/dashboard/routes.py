@@ -29,6 +29,7 @@ from accelyard.dashboard.pages.layouts import as_code
 from accelyard.dashboard.pages.sharing import (
     claim_by_need,
     claims,
+    loans,
     people,
     queue,
     quotas,
@@ -101,6 +102,10 @@ ROUTES = (
     Route(_PAGE, "workloads/{uuid}", workloads.show, rules.HOLDS, pool=Pool.CHARTS),
     Route(_FORM, "workloads/{uuid}/extend", claims.extend, rules.EXTEND),
     Route(_FORM, "workloads/{uuid}/release", claims.release, rules.RELEASE, pool=Pool.UPSTREAM),
+    Route(_PAGE, "loans", loans.index, rules.LOANS),
+    Route(_PAGE, "loans/{uuid}", loans.show, rules.LOANS),
+    Route(_FORM, "loans/{uuid}/recall", loans.recall, rules.RECALL),
+    Route(_FORM, "new-loan", loans.create, rules.LEND, pool=Pool.UPSTREAM),
     Route(_PAGE, "reservations", reservations.index, rules.RESERVATIONS),
     Route(_PAGE, "reservations/{uuid}", reservations.show, rules.RESERVATIONS),
     Route(_FORM, "reservations/{uuid}/delete", reservations.delete, rules.DELETE_RESERVATION),

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from accelyard.agent.discovery import Discovery
 from accelyard.conductor.service import Conductor
-from accelyard.demo import clusters, holders, load_model, samples, scenario, use, waiters
+from accelyard.demo import clusters, holders, load_model, loans, samples, scenario, use, waiters
 from accelyard.demo import history as demo_history
 from accelyard.demo.cluster_objects import NAMES, NODES
 from accelyard.demo.holds import by_card, moment
@@ -32,7 +32,11 @@ _INSTANCES = {booking.holder for booking in scenario.BOOKINGS if booking.kind ==
 class Demo:
     def __init__(self, db: Database, fleet: Mapping[str, Discovery], pace: int) -> None:
         """A claim begins or ends every `pace` seconds. With 0, none does."""
-        self.clusters = [clusters.source(name, db) for name in NAMES]
+        self.lenders = {
+            name: loans.SimulatedDriver(db, name) for name in loans.HOSTS if name in fleet
+        }
+        self._api_servers = {name: clusters.ApiServer(name, db) for name in NAMES}
+        self.clusters = [clusters.source(server, db) for server in self._api_servers.values()]
         self._db = db
         self._pace = pace
         self._begun = threading.Event()
@@ -91,6 +95,8 @@ class Demo:
                 load_model.CHIPS[model], *load_model.uses(address, visible, [now])
             )
 
+        for lender in self.lenders.values():
+            self._api_servers[loans.CLUSTER].put(lender.objects())
         use.intrude(self._machines, holds)
         for name, machine in self._machines.items():
             guests = defaultdict(list)

@@ -1,7 +1,7 @@
 """Stand-ins for the demo's API servers and Prometheus. The real decoders and sync read them."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, cast
@@ -36,6 +36,8 @@ from accelyard.store.database import Database
 TELEMETRY_INTERVAL_S = 30
 _NODES = {node.name: node for node in cluster_objects.NODES}
 
+# An object, after the plural of its kind.
+Item = tuple[str, dict[str, Any]]
 Points = list[tuple[datetime, Readings]]
 
 
@@ -49,37 +51,50 @@ def seeded_at(conn: Connection) -> float | None:
     return seconds(added) + AGE_S if added else None
 
 
-def source(name: str, db: Database) -> Source:
+def source(server: "ApiServer", db: Database) -> Source:
     # The stand-ins are not subclasses, because that would import HTTP clients that they never use.
-    cluster, telemetry = cast(Any, _Cluster(name, db)), cast(Any, _Telemetry(name, db))
+    cluster, telemetry = cast(Any, server), cast(Any, _Telemetry(server.name, db))
     return Source(cluster=cluster, telemetry=telemetry, telemetry_interval=TELEMETRY_INTERVAL_S)
 
 
-class _Cluster:
+class ApiServer:
     def __init__(self, name: str, db: Database) -> None:
         self.name = name
         self._db = db
+        self._added: dict[str, Item] = {}
+        self._watch: Watch | None = None
 
     def watch(self, on_change: Callable[[], None]) -> "Watch":
-        return Watch(self.name, self._db.read(seeded_at), on_change)
+        self._watch = Watch(self.name, self._db.read(seeded_at), on_change)
+        self._watch.put(list(self._added.values()))
+        return self._watch
+
+    def put(self, items: Iterable[Item]) -> None:
+        """Add or change objects, beside those that the cluster always has."""
+        self._added |= {item["metadata"]["uid"]: (plural, item) for plural, item in items}
+        if self._watch:
+            self._watch.put(self._added.values())
 
 
 class Watch:
-    """A watch whose cache is filled once. It stays empty if the database was not seeded."""
+    """A watch whose cache is filled at once. It has no node if the database was not seeded."""
 
     trouble = None
 
     def __init__(self, name: str, seeded: float | None, on_change: Callable[[], None]) -> None:
         self.cache = cache = ObjectCache(on_change)
         node = partial(nodes.decode, selector=Selector(), pool_resources=())
-        kinds: dict[str, tuple[type[Any], Callable[[Any], Any], NodeIndex[Any]]] = {
+        self._kinds: dict[str, tuple[type[Any], Callable[[Any], Any], NodeIndex[Any]]] = {
             "nodes": (objects.Node, node, cache.nodes),
             "pods": (objects.Pod, pods.decode, cache.pods),
             "resourceslices": (objects.ResourceSlice, dra.decode_slice, cache.slices),
             "resourceclaims": (objects.ResourceClaim, dra.decode_claim, cache.claims),
         }
-        for plural, item in cluster_objects.objects(name, seeded) if seeded else ():
-            kind, decode, index = kinds[plural]
+        self.put(cluster_objects.objects(name, seeded) if seeded else ())
+
+    def put(self, items: Iterable[Item]) -> None:
+        for plural, item in items:
+            kind, decode, index = self._kinds[plural]
             index.put(item["metadata"]["uid"], decode(msgspec.convert(item, kind)))
 
     def stop(self) -> None:

@@ -13,7 +13,7 @@ from accelyard.conductor.claims import steps as claim_steps
 from accelyard.conductor.inventory import drains, labels, quarantine
 from accelyard.conductor.layouts import on_demand
 from accelyard.conductor.people import users
-from accelyard.demo import cluster_objects, reservations, scenario
+from accelyard.demo import cluster_objects, loans, reservations, scenario
 from accelyard.demo.clusters import Watch
 from accelyard.demo.holds import moment
 from accelyard.demo.load_model import HOUR
@@ -68,6 +68,7 @@ def seed(conn: Connection, seeded: float) -> None:
                     _claim(conn, booking, moment(seeded - booking.age * HOUR))
     with backdated((booking := scenario.FORGOTTEN_REQUEST).age or 0):
         arqs.create(conn, _caller(booking), booking.profile)
+    loans.seed(conn, _OPERATOR, _WITHOUT_OPENSTACK, backdated)
     with backdated(6):
         reservations.seed(conn)
     with backdated((card := scenario.QUARANTINED).hours_ago):

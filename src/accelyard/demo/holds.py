@@ -46,5 +46,6 @@ def by_card(holds: Iterable[Row]) -> dict[tuple[str, str], list[SimulatedHold]]:
     """Group the holds by host name and local id."""
     grouped = defaultdict(list)
     for hold in holds:
-        grouped[hold.host_name, hold.address].append(simulated_hold(hold))
+        if hold.kind != "loan":  # Only a pod puts a load on a lent card.
+            grouped[hold.host_name, hold.address].append(simulated_hold(hold))
     return grouped

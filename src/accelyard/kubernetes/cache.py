@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from accelyard.kubernetes.assembly import assemble
-from accelyard.kubernetes.dra import ClaimView, SliceView
+from accelyard.kubernetes.dra import ClaimView, SliceView, lent_on
 from accelyard.kubernetes.dra.taint_rules import RuleView
 from accelyard.kubernetes.nodes import NodeView
 from accelyard.kubernetes.pods import PodView
@@ -165,12 +167,13 @@ class ObjectCache:
         """Assemble a node's state, and record its problems that no listed node can show."""
         node = next(iter(nodes.values()), None)
         state = assemble(name, node, pods, slices.values(), claims.values(), rules)
+        state = replace(state, lent=lent_on(slices.values(), claims.values()))
         self._left_out.discard(name)
         self._nodeless_problems.pop(name, None)
         if node and not node.selected:
             if state.cards or state.pools or state.partial or node.doubts:
                 self._left_out.add(name)
-            return NodeState(name=name)
+            return NodeState(name=name, lent=state.lent)
         problems = [] if node else list(state.problems)
         problems += (
             Problem(c.fault, f"{c.namespace}/{c.name}") for c in claims.values() if c.fault

@@ -132,6 +132,7 @@ HARDWARE = _of_topics(
 ) | _of_topics("reshape")
 # Those whose subject is a claim.
 OF_CLAIMS = _of_topics("claim")
+OF_LOANS = _of_topics("loan")
 FAILURES = frozenset(
     {
         Action.BREAKER_TRIP,

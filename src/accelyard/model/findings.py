@@ -36,6 +36,9 @@ class FindingKind(StrEnum):
     NOT_NOTIFIED = "not_notified"
     VERSION_DRIFT = "version_drift"
     NOT_ENFORCED = "not_enforced"
+    NOT_LENDING = "not_lending"
+    STUCK_LOAN = "stuck_loan"
+    LOAN_MISMATCH = "loan_mismatch"
 
 
 # These may be meant, as during a rolling upgrade, so a run that finds only these is clean.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.enforcement.enforcer import Enforcer, start_enforcing
-from accelyard.agent.loop import FAULTS_S, Agent, keep_reporting_faults, start_watching
+from accelyard.agent.loop import FAULTS_S, Agent, Lends, keep_reporting_faults, start_watching
 from accelyard.agent.worker import Worker
 from accelyard.api.long_poll import SCAN_S
 from accelyard.conductor.inventory import enrolment
@@ -53,6 +53,7 @@ class EmbeddedAgents:
         hosts: Mapping[str, Discovery],
         state_dir: Path,
         stop: threading.Event,
+        lenders: Mapping[str, Lends],
     ) -> None:
         self._conductor = conductor
         self._stop = stop
@@ -60,7 +61,10 @@ class EmbeddedAgents:
         self._hosts = hosts
         self._agents = {
             name: Agent(
-                discovery, partial(conductor.receive_local, name), enforcer=self._enforcer(name)
+                discovery,
+                partial(conductor.receive_local, name),
+                enforcer=self._enforcer(name),
+                lender=lenders.get(name),
             )
             for name, discovery in hosts.items()
         }

@@ -5,21 +5,24 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from pathlib import Path
 from socket import socket
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import uvicorn
 
 from accelyard.agent.discovery import Discovery, own_fqdn
-from accelyard.agent.loop import keep_reporting
+from accelyard.agent.lending.extra import make_lender
+from accelyard.agent.loop import Lends, keep_reporting
 from accelyard.agent.sharing import local_socket
 from accelyard.conductor.kubernetes_sync.cluster_sync import Source
 from accelyard.conductor.service import Conductor
 from accelyard.config.dashboard import own_port
 from accelyard.config.files import Config
+from accelyard.config.lending import read_lending
 from accelyard.config.secret_files import URL_FILE, make_private_folder, write_secret
 from accelyard.config.settings import AgentSettings, ServerSettings, report_interval
 from accelyard.model.addresses import is_loopback
@@ -30,6 +33,9 @@ from accelyard.server.app import Service
 from accelyard.server.embedded_agents import EmbeddedAgents
 from accelyard.server.local_socket import InProcess
 
+if TYPE_CHECKING:
+    from accelyard.agent.lending.lender import Lender
+
 LOG = logging.getLogger(__name__)
 
 
@@ -39,6 +45,10 @@ class Scenario(Protocol):
     @property
     def clusters(self) -> Sequence[Source]:
         """Clusters to follow, beside those in the configuration."""
+
+    @property
+    def lenders(self) -> Mapping[str, Lends]:
+        """Stand-ins for the DRA driver, by the names of their hosts."""
 
     def act(self) -> None:
         """Update the simulated hosts. This is called before each round of reports."""
@@ -121,7 +131,11 @@ class ServerProcess:
             dashboard=http.url_of(self._dashboard_socket or self._api_socket, service.tls),
         )
         stop = threading.Event()
-        agents = EmbeddedAgents(service.conductor, hosts, self._folder, stop)
+        lenders = dict(self._real_lenders(hosts))
+        stand_ins = scenario.lenders if scenario else {}
+        agents = EmbeddedAgents(
+            service.conductor, hosts, self._folder, stop, {**stand_ins, **lenders}
+        )
         if service.simulator:
             roots = {name: discovery.context.root for name, discovery in hosts.items()}
             # With --with-agent, one of the hosts is this real machine.
@@ -156,14 +170,24 @@ class ServerProcess:
             service.conductor.periodic_jobs.start()
         for thread in threads:
             thread.start()
+        for name, lender in lenders.items():
+            lender.start(partial(agents.report_host, name))
         _tune_interpreter()
         try:
             with self._local_socket(service, server, urls, hosts):
                 server.run(self._sockets)
         finally:
             stop.set()
+            for lender in lenders.values():
+                lender.close()
             for thread in threads:
                 thread.join()
+
+    def _real_lenders(self, hosts: Mapping[str, Discovery]) -> Iterator[tuple[str, "Lender"]]:
+        for name, discovery in hosts.items():
+            root = discovery.context.root
+            if root == Path("/") and (settings := read_lending(self._config, root)):
+                yield name, make_lender(settings, discovery, self._folder)
 
     def _local_socket(
         self, service: Service, server: uvicorn.Server, urls: Urls, hosts: Mapping[str, Discovery]

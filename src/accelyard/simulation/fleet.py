@@ -108,6 +108,7 @@ _MIXED = {
     "train": _Kind(hosts=3, drivers="nvidia_gpu", build=_train),
     "batch": _Kind(hosts=2, drivers="nvidia_gpu", build=_batch),
     "infer": _Kind(hosts=3, drivers="nvidia_gpu", build=_infer),
+    "dual": _Kind(hosts=1, drivers="nvidia_gpu", build=_nvidia(*[m.L40S] * 4)),
     "edge": _Kind(hosts=1, drivers="nvidia_gpu pci", build=_nvidia(m.T4, m.QUICKASSIST)),
     "fpga": _Kind(hosts=2, drivers="pci fake shared", build=_fpga),
     "accel": _Kind(hosts=1, drivers="intel_fpga xilinx_fpga inspur_fpga", build=_programmable),

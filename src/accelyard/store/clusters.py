@@ -22,6 +22,7 @@ from accelyard.model.kubernetes.records import (
 from accelyard.model.readings import Readings
 from accelyard.store import leases
 from accelyard.store.database import utcnow
+from accelyard.store.lending import slices
 from accelyard.store.rows import MANY, select_record
 from accelyard.store.tables import clusters, devices, holds, hosts, pools
 
@@ -65,7 +66,9 @@ def begin_following(conn: Connection, name: str) -> int:
     values = {"stale_reason": LOADING.reason, "followed_at": utcnow(), "on_demand": None}
     if not conn.execute(clusters.update().where(clusters.c.name == name), values).rowcount:
         conn.execute(clusters.insert(), {"name": name, **values})
-    return int(conn.execute(sa.select(clusters.c.id).where(clusters.c.name == name)).scalar_one())
+    cluster_id: int = conn.execute(sa.select(clusters.c.id).filter_by(name=name)).scalar_one()
+    slices.forget(conn, cluster_id)  # The first list brings back those that are still there.
+    return cluster_id
 
 
 def update(conn: Connection, cluster_id: int, /, **values: Any) -> None:
@@ -93,6 +96,7 @@ def abandoned(conn: Connection, before: datetime) -> list[Cluster]:
 
 
 def delete(conn: Connection, cluster_id: int) -> None:
+    slices.forget(conn, cluster_id)
     conn.execute(clusters.delete().where(clusters.c.id == cluster_id))
 
 

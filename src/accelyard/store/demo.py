@@ -61,9 +61,10 @@ def forget_samples(conn: Connection) -> None:
 
 def backdate(conn: Connection, since: datetime, to: datetime) -> None:
     """Move the time of whatever has been made or recorded since `since` back to `to`."""
-    made = (t.hosts, t.devices, t.cards, t.pools, t.profiles, t.arqs, t.claims)
+    made = (t.hosts, t.devices, t.cards, t.pools, t.profiles, t.arqs, t.claims, t.loans)
     times = (t.history.c.at, t.hosts.c.drain_since, t.arqs.c.updated_at, t.card_stays.c.started_at)
-    for column in (*(table.c.created_at for table in made), *times, t.claims.c.started_at):
+    starts = (t.claims.c.started_at, t.loans.c.started_at, t.lent_cards.c.idle_since)
+    for column in (*(table.c.created_at for table in made), *times, *starts):
         conn.execute(column.table.update().where(column >= since).values({column: to}))
     stored_holds.backdate(conn, since, to)
 

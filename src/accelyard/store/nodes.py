@@ -25,6 +25,7 @@ from accelyard.store import cards, clusters, events, node_instances
 from accelyard.store import duplicates as stored_duplicates
 from accelyard.store import holds as stored_holds
 from accelyard.store.database import utcnow
+from accelyard.store.lending import slices
 from accelyard.store.rows import MANY
 from accelyard.store.tables import devices, holds, hosts, pools
 
@@ -83,6 +84,7 @@ def save(
     forget_before: datetime,
 ) -> bool:
     """Store these nodes. Return whether cards came, went, or were told apart in a new way."""
+    slices.save(conn, cluster_id, states)
     return _Writer(conn, cluster_id, cluster).save(states, forget_before)
 
 

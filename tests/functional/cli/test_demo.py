@@ -12,7 +12,7 @@ import requests
 
 from accelyard.cli.local_database import operator
 from accelyard.conductor.inventory import enrolment
-from accelyard.demo import scenario
+from accelyard.demo import loans, scenario
 from tests.support.commands import Commands
 from tests.support.openapi import mismatches
 from tests.support.waiting import wait_for
@@ -71,8 +71,8 @@ def test_readings_agree_with_who_holds_what(demo):
 
     assert {busy(card) for card in whole_to_a_vm} == {None}
     assert {busy(card) for card in cards if not card["holders"]} == {0}
-    assert sum(busy(card) < 5 for card in held) == 3
-    assert set().union(*map(kinds, held)) == {"arq", "claim", "pod"}
+    assert sum(busy(card) < 5 for card in held) == 4
+    assert set().union(*map(kinds, held)) == {"arq", "claim", "loan", "pod"}
     assert {card["source"] for card in held if card["platform"] == "kubernetes"} == {"hami", "dra"}
     shared = next(card for card in held if len(card["holders"]) == 3 and kinds(card) == {"pod"})
     assert sum(map(busy, shared["holders"])) == pytest.approx(busy(shared), abs=3)
@@ -122,6 +122,8 @@ def test_a_card_of_either_platform_has_a_month_of_readings(demo):
 def test_the_past_is_in_order_and_never_gave_out_more_than_a_card(demo):
     changes = defaultdict(list)
     for hold in demo.every("holds", all="true", limit=1000):
+        if hold["kind"] == "pod" and hold["host"] in loans.HOSTS:
+            continue  # It is inside the hold of a loan.
         card = changes[hold["device_uuid"], hold["local_id"]]
         card += [(hold["since"], hold["fraction"]), (hold["until"] or "never", -hold["fraction"])]
     for (_, name), steps in changes.items():
@@ -197,6 +199,7 @@ def test_every_answer_has_only_the_fields_that_the_openapi_document_lists(demo):
         "name": [profile["name"] for profile in demo.every("profiles")],
         "claim": [claim["uuid"] for claim in demo.every("claims")],
         "reservation": [reservation["uuid"] for reservation in demo.every("reservations")],
+        "loan": [loan["uuid"] for loan in demo.every("loans")],
         "user": [user["name"] for user in demo.every("users")],
     }
     routes = {path for path, methods in document["paths"].items() if "get" in methods}

@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from accelyard.model.work import Poll
-from tests.support.cloud import CLAIMS, all_at_once
+from accelyard.simulation.machine import H100, NVSWITCH
+from tests.support.cloud import CLAIMS, all_at_once, new_uuid
+from tests.support.hardware import address
 from tests.support.loans import LOANS, lend, lending_host, recall, recalled, shown, states
 from tests.support.queue import ask, join, member, set_quota
 from tests.support.reservations import PATIENT, claim, made, refusal, reserve
@@ -164,3 +166,39 @@ def test_racing_loans_and_claims_never_share_a_card_or_leave_one_behind(cloud):
     assert len(cards) == sum(device["allocated"]["slots"] for device in cloud.devices())
     lent = sum(holder.get("held", 0) for holder in won)
     assert sum(len(driver.hear()) for driver in drivers) == lent
+
+
+def test_an_nvswitch_host_lends_all_its_cards_or_none(cloud):
+    a = lending_host(cloud, "a", 0)
+    for bus in range(1, 5):
+        a.host.machine.plug(address(bus), H100, driver="vfio-pci")
+    a.host.machine.plug(address(20), NVSWITCH, driver="vfio-pci")
+    a.hear(), cloud.settle()
+    assert "Ask for 4" in refusal(lend(cloud, 2))
+    loan = made(lend(cloud, 4))
+    cloud.settle()
+    assert [order.linked_set for order in a.hear().values()] == [1] * 4
+    assert cloud.placement.inventories(a.host.deployable()) == {"CUSTOM_WHOLE_SET_OF_4": (1, 1)}
+    recalled(cloud, loan, cards=["a:02:00.0"]), a.say("returned"), cloud.settle()
+    assert cloud.placement.inventories(a.host.deployable()) == {"CUSTOM_WHOLE_SET_OF_4": (1, 0)}
+
+
+def test_an_agent_is_told_only_of_checked_cards_and_at_once_of_a_drain(make_cloud):
+    cloud = make_cloud(alone=True)
+    a = lending_host(cloud, "a", 3)
+    held = made(claim(cloud.admin, 3))
+    a.host.machine.start_guest(new_uuid(), address(1))
+    cloud.agents_listen = False
+    made(cloud.admin.call("DELETE", f"{CLAIMS}/{held['uuid']}"))
+    loan = made(lend(cloud, 3))
+    assert set(states(cloud, loan).values()) == {"waiting"}
+    recalled(cloud, loan, cards=["a:0000:03:00.0"])
+    a.host.work()
+    assert list(a.hear()) == [2]
+    assert states(cloud, loan) == {"a1": "failed", "a2": "lending", "a3": "returned"}
+
+    a.host.work()
+    drain = made(cloud.admin.call("POST", "/api/v1/hosts/a/drain", {}))
+    assert ("loan", loan["uuid"]) in [(each["kind"], each["uuid"]) for each in drain["left"]]
+    cloud.settle(), a.host.work()
+    assert a.orders[2].withheld and not a.orders[2].recall

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.enforcement.enforcer import enforce_as_saved, start_enforcing
+from accelyard.agent.lending.extra import make_lender
 from accelyard.agent.link import HttpLink
 from accelyard.agent.loop import Agent, keep_reporting, keep_reporting_faults, start_watching
 from accelyard.agent.sharing import local_socket
@@ -16,7 +17,7 @@ from accelyard.agent.worker import Worker, keep_polling
 from accelyard.cli import logs
 from accelyard.cli.agent_options import check_url, fingerprint_from
 from accelyard.config.files import Config
-from accelyard.config.lending import LendingSettings, read_lending
+from accelyard.config.lending import read_lending
 from accelyard.config.mistakes import read_config
 from accelyard.config.secret_files import make_private_folder, read_secret
 from accelyard.config.settings import AgentSettings, report_interval, service_login, state_folder
@@ -24,7 +25,6 @@ from accelyard.model.errors import BadConfiguration
 from accelyard.model.people.local_calls import socket_path
 
 if TYPE_CHECKING:
-    from accelyard.agent.lending.lender import Lender
     from accelyard.openstack.peer import Peer
 
 LOG = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def run(
     LOG.info("Reporting as %s, every %d s.", settings.host, interval)
     enforcer = start_enforcing(settings, root.absolute(), folder, link.access)
     lending = read_lending(config, root.absolute())
-    lender = _lender(lending, discovery, folder) if lending else None
+    lender = make_lender(lending, discovery, folder) if lending else None
     agent = Agent(discovery, link.send, enforcer=enforcer, lender=lender)
     if lender:
         lender.start(agent.report)
@@ -113,17 +113,6 @@ def connect(
         fqdn=own_fqdn(),
         provider_name=settings.provider_name,
     )
-
-
-def _lender(settings: LendingSettings, discovery: Discovery, state_dir: Path) -> "Lender":
-    try:
-        # This import is slow, and needs the extra.
-        from accelyard.agent.lending.lender import Lender
-    except ModuleNotFoundError as error:
-        raise BadConfiguration(
-            f"[lending] cluster needs the extra accelyard[dra]: {error.name} is not installed."
-        ) from None
-    return Lender(settings, discovery, state_dir)
 
 
 def _catalog(config: Config) -> "Peer | None":

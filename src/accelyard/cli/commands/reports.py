@@ -29,6 +29,7 @@ _HOURS = (
     "unweighted_hours",
     "measured_hours",
     "busy_hours",
+    "lent_idle_hours",
 )
 _FINDING = ("kind", "subject", "problem", "remedy", "fixable", "fixed")
 

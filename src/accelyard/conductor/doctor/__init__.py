@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.cyborg import db_import
-from accelyard.conductor.doctor import database, holders, notifications, versions
+from accelyard.conductor.doctor import database, holders, loans, notifications, versions
 from accelyard.conductor.doctor.context import Diagnosis, DoctorContext
 from accelyard.conductor.doctor.providers import ProviderCheck
 from accelyard.model.caller import Caller
@@ -109,6 +109,7 @@ class Doctor:
     def _examine(self, context: DoctorContext) -> Iterator[Diagnosis]:
         yield from database.examine(context)
         yield from notifications.examine(context)
+        yield from loans.examine(context)
         with context.asking("cyborg"):
             if evidence := db_import.sign_of_cyborg(context.db, self.cyborg):
                 yield Diagnosis(

@@ -44,12 +44,12 @@ def create(
     db: Database, creator: ClaimCreator, by: Caller | None, new: NewLoan, placement: bool
 ) -> str:
     """Lend all the cards or none, and return the loan's UUID. With no caller, it is on demand."""
-    loan, fresh = db.write(_begin, by, new)
+    loan, fresh = db.write(begin, by, new)
     if fresh:
         try:
             known = db.read(stock.for_need, loan.cluster, loan.need, placement)
             _Taking(db, creator, loan, known, placement).take_all()
-            db.write(_start, by, loan.uuid)
+            db.write(start, by, loan.uuid)
         except AccelyardError as error:
             db.write(give_up, by, loan.uuid, str(error))
             raise Unavailable(str(error)) if isinstance(error, Refused) else error from None
@@ -107,7 +107,7 @@ class _Taking:
 
     def _take(self, bundle: Bundle) -> Bundle:
         """Take the bundle, or one like it that the queue leaves. On failure, rule out its like."""
-        claim = self._db.write(_add_claim, self._loan, bundle, self._placement)
+        claim = self._db.write(add_claim, self._loan, bundle, self._placement)
         alike = [other for other in self._free if other.size == bundle.size]
         alike = [other for other in alike if other.models == bundle.models]
         hopeless = [other for other in alike if other.host_id == bundle.host_id]
@@ -184,7 +184,7 @@ def _for_loan(error: Conflict, loan: Loan) -> Conflict:
     return type(error)(f"{loan.need.summary} cannot be lent to {loan.cluster}. {cause}")
 
 
-def _begin(conn: Connection, by: Caller | None, new: NewLoan) -> tuple[Loan, bool]:
+def begin(conn: Connection, by: Caller | None, new: NewLoan) -> tuple[Loan, bool]:
     """Add the loan's row, unless one has its key. Return the loan, and whether it is new."""
     cluster, need, now = stock.cluster_named(conn, new.cluster), new.need(), utcnow()
     account = account_of(cluster)
@@ -217,7 +217,7 @@ def _begin(conn: Connection, by: Caller | None, new: NewLoan) -> tuple[Loan, boo
     return _lock(conn, uuid), True
 
 
-def _add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> Claim:
+def add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> Claim:
     host, now = bundle.cards[0].offer.host_name, utcnow()
     if (current := loans.get(conn, loan.uuid)) and current.ended_at:
         raise Conflict(f"The loan has been given up: {current.reason}")
@@ -253,7 +253,7 @@ def _drop(conn: Connection, begun: Claim, reason: str) -> None:
         claims.end(conn, claim, ClaimState.FAILED, reason, utcnow())
 
 
-def _start(conn: Connection, by: Caller | None, uuid: str) -> None:
+def start(conn: Connection, by: Caller | None, uuid: str) -> None:
     """Make a loan that has all its cards known to their agents."""
     loan = _lock(conn, uuid)
     placed = [claim for claim in loans.claims_of(conn, uuid) if claim.state == ClaimState.PLACING]

@@ -1,7 +1,8 @@
 """Find, show and list loans."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -9,9 +10,19 @@ from accelyard.conductor.claims.lifecycle import MIN_PREFIX
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid, NotFound, quoted
 from accelyard.model.loans import states
-from accelyard.model.loans.records import LentCardView, Loan, LoanView
+from accelyard.model.loans.records import CardState, Lender, LentCardView, Loan, LoanState, LoanView
 from accelyard.model.names import as_uuid
 from accelyard.store.lending import lenders, lent_cards, loans
+
+LATELY = 20
+
+
+class Counts(NamedTuple):
+    """Each is by cluster and state."""
+
+    loans: Counter[tuple[str, str]]
+    cards: Counter[tuple[str, str]]
+    hosts: Counter[tuple[str, str]]
 
 
 def find(conn: Connection, caller: Caller, name: str) -> Loan:
@@ -53,3 +64,28 @@ def views(conn: Connection, rows: Sequence[Loan]) -> list[LoanView]:
         view = states.card_view(card, clusters[card.loan_uuid], lending.get(card.host_id))
         cards[card.loan_uuid].append(view)
     return [states.view(loan, cards[loan.uuid]) for loan in rows]
+
+
+def lately_ended(conn: Connection, caller: Caller) -> list[LoanView]:
+    return views(conn, loans.last_ended(conn, caller.scope, LATELY))
+
+
+def hosts_that_lend(conn: Connection) -> list[Lender]:
+    """List them, with those that have a problem first."""
+    return sorted(lenders.every(conn).values(), key=lambda each: (not each.problem, each.host_name))
+
+
+def counts(conn: Connection) -> Counts:
+    """Count what there is. Each state of a cluster that is lent to is there, if only with zero."""
+    result = Counts(loans=Counter(), cards=Counter(), hosts=Counter())
+    for lender in lenders.every(conn).values():
+        result.hosts[lender.cluster, "failing" if lender.problem else "ready"] += 1
+    for cluster in {cluster for cluster, _ in result.hosts}:
+        result.hosts.update({(cluster, state): 0 for state in ("ready", "failing")})
+        result.cards.update({(cluster, each): 0 for each in CardState if each not in states.GONE})
+        result.loans.update({(cluster, each): 0 for each in LoanState if each not in states.OVER})
+    for loan in views(conn, loans.page(conn, 0, None, ended_too=False)):
+        result.loans[loan.cluster, loan.state] += 1
+        held = (card for card in loan.cards if card.state not in states.GONE)
+        result.cards.update((loan.cluster, card.state) for card in held)
+    return result

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
@@ -10,8 +11,10 @@ from accelyard.conductor.loans import pod_holds
 from accelyard.conductor.notify.outbox import tell
 from accelyard.model.allocation.claims import OPEN, ClaimState
 from accelyard.model.caller import Caller
-from accelyard.model.errors import Conflict, NotFound, quoted
+from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.events import Action
+from accelyard.model.hardware import device_address
+from accelyard.model.lending.protocol import device_name
 from accelyard.model.loans import choice, states
 from accelyard.model.loans.records import LentCard, Loan, Recall
 from accelyard.model.notices import Holder, NoticeKind
@@ -131,7 +134,15 @@ def _chosen(cards: Sequence[LentCard], asked: Recall) -> list[Together]:
 
 def _called(cards: Sequence[LentCard], typed: str) -> list[LentCard]:
     name = typed.strip().lower()
-    if matching := [card for card in cards if name in (card.name.lower(), card.device_uuid)]:
+    host, _, address = name.partition(":")
+    with suppress(Invalid):
+        name = f"{host}:{device_address.normalize(address)}"
+
+    def names(card: LentCard) -> tuple[str, ...]:
+        in_slice = f"{card.host_name}:{device_name(card.handle_key)}"  # It tells partitions apart.
+        return card.name.lower(), in_slice.lower(), card.device_uuid
+
+    if matching := [card for card in cards if name in names(card)]:
         return matching
     raise NotFound(f"The loan has no card {quoted(typed)}. Give HOST:ADDRESS, or a device's UUID.")
 

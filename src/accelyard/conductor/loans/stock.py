@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.claims.scheduler import NeverFits, allowed_hosts
 from accelyard.conductor.fleet.capacity import on_host
-from accelyard.model.allocation.needs import Need
+from accelyard.model.allocation.needs import Need, facts_of
 from accelyard.model.errors import NotFound, quoted
 from accelyard.model.links.topology import LinkKind
 from accelyard.model.loans import choice
@@ -64,6 +64,20 @@ def read(
         cards = on_host(conn, host_id, placement)
         bundles += choice.bundles(cards, groups, _on_nvswitch(conn, host_id))
     return Stock(lending, bundles, Counter(card.host_id for card in lent_cards.every(conn)))
+
+
+def free_cards(conn: Connection, placement: bool) -> dict[str, Counter[str]]:
+    """Count, for each cluster and by model, the GPUs and NPUs that are free on its hosts."""
+    free = {}
+    for cluster in sorted({lender.cluster for lender in lenders.every(conn).values()}):
+        stock = read(conn, cluster, placement)
+        free[cluster] = Counter(
+            facts_of(card.offer).model
+            for bundle in stock.bundles
+            if bundle.is_free and bundle.meets(Need()) and not stock.lenders[bundle.host_id].problem
+            for card in bundle.cards
+        )
+    return free
 
 
 def _on_nvswitch(conn: Connection, host_id: int) -> list[str]:

@@ -18,7 +18,7 @@ from accelyard.store.devices import id_of
 
 # A holder as tables show it: "3f2a9c1e", "claim 3f2a9c1e" or "VM 3f2a9c1e".
 # JSON says "server" for a VM.
-_SHORT_ID = re.compile(r"(?:(?:claim|vm|server) )?([0-9a-f]{6}[0-9a-f-]{0,30})")
+_SHORT_ID = re.compile(r"(?:(?:claim|loan|vm|server) )?([0-9a-f]{6}[0-9a-f-]{0,30})")
 
 
 def find(conn: Connection, caller: Caller, text: str) -> Subject | CardSubject:

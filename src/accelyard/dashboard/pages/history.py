@@ -15,7 +15,7 @@ from accelyard.dashboard.listing import Orders
 from accelyard.dashboard.request import PageRequest
 from accelyard.model import times
 from accelyard.model.errors import Invalid
-from accelyard.model.events import OF_CLAIMS
+from accelyard.model.events import OF_CLAIMS, OF_LOANS
 from accelyard.model.names import as_uuid
 from accelyard.model.spreadsheets import write_csv
 
@@ -24,6 +24,7 @@ GROUPINGS = {"project": "Project", "user": "User", "model": "Model", "host": "Ho
 ACTIONS = (
     "arq",
     "claim",
+    "loan",
     "device",
     "host",
     "program",
@@ -48,6 +49,7 @@ def usage(request: PageRequest) -> Response:
         usage=report,
         hours=sum(row.hours for row in report.usage),
         unweighted=any(row.unweighted_hours for row in report.usage),
+        lent=any(row.lent_idle_hours for row in report.usage),
         charted=[row for row in report.usage[:CHARTED] if row.hours],
         page=listing.page_of(request, report.usage, _ORDERS, first="-hours"),
         **context,
@@ -133,6 +135,11 @@ def _links(request: PageRequest, shown: list[Event]) -> dict[str, tuple[str, str
         event.subject: (request.url("workloads", event.subject), f"Claim {event.subject[:8]}")
         for event in shown
         if event.action in OF_CLAIMS and as_uuid(event.subject)
+    }
+    links |= {
+        event.subject: (request.url("loans", event.subject), f"Loan {event.subject[:8]}")
+        for event in shown
+        if event.action in OF_LOANS
     }
     for host in (
         request.conductor.fleet_cache.hosts() if shown and request.may(rules.DEVICES) else ()

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 
 from msgspec.structs import replace
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from accelyard.conductor.allocation import profiles
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
@@ -82,6 +82,8 @@ def show(request: PageRequest) -> Response:
     holds = request.db.read(holds_of_holder, request.caller, uuid)
     if not (parts or holds or claim):
         raise NotFound(f"No VM, claim or pod {quoted(name)} that you may see has held a card.")
+    if holds and holds[0].kind == "loan":
+        return RedirectResponse(request.url("loans", holds[0].uuid), 303)
     workload = _merged(parts) if parts else None
     host = next((host for host in fleet if workload and host.place == workload.place), None)
     hardware = _hardware(request, workload) if workload and request.may(rules.DEVICES) else {}

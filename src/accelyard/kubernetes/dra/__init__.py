@@ -16,7 +16,8 @@ from accelyard.kubernetes.dra.taint_rules import RuleView
 from accelyard.kubernetes.objects import ResourceClaim, ResourceSlice, Result, SliceDevice
 from accelyard.kubernetes.pods import PodView
 from accelyard.model.errors import quoted
-from accelyard.model.kubernetes.clusters import Card, Problem, Share
+from accelyard.model.kubernetes.clusters import Card, Problem, SeenSlice, Share
+from accelyard.model.lending.protocol import DRIVER
 
 
 class SliceView(Struct, frozen=True):
@@ -34,6 +35,8 @@ class SliceView(Struct, frozen=True):
     known: bool = True
     # Why it cannot be read.
     fault: str | None = None
+    # If the driver is Accelyard's own: the names of its devices, which are not in `devices`.
+    lent: tuple[str, ...] = ()
 
 
 class ClaimView(Struct, frozen=True):
@@ -47,6 +50,8 @@ class ClaimView(Struct, frozen=True):
     consumers: tuple[str, ...]
     # Why it cannot be read.
     fault: str | None = None
+    # The lent cards that it has, which are not in `results`.
+    lent: tuple[str, ...] = ()
 
 
 class Devices(NamedTuple):
@@ -60,7 +65,7 @@ class Devices(NamedTuple):
 def decode_slice(item: ResourceSlice, ignored: Collection[str] = ()) -> SliceView | None:
     """Return the view of a slice, or None if its driver is ignored or has no accelerators."""
     spec, pool = item.spec, item.spec.pool
-    if spec.driver in ignored:
+    if spec.driver in ignored and spec.driver != DRIVER:
         return None
     listed = {device.name: device.basic or device for device in spec.devices or ()}
     view = SliceView(
@@ -71,6 +76,8 @@ def decode_slice(item: ResourceSlice, ignored: Collection[str] = ()) -> SliceVie
         count=pool.resource_slice_count,
         devices=(),
     )
+    if spec.driver == DRIVER:
+        return replace(view, lent=tuple(listed))
     if not (vendor := vendors.vendor_of_driver(spec.driver)):
         return replace(view, known=False) if _looks_like_accelerators(spec.driver, listed) else None
     devices = tuple(
@@ -111,7 +118,8 @@ def decode_claim(item: ResourceClaim, ignored: Collection[str] = ()) -> ClaimVie
         and vendors.vendor_of_driver(result.driver)
         and result.driver not in ignored
     )
-    if not results:
+    own = [result for result in allocation.devices.results if result.driver == DRIVER]
+    if not (results or own):
         return None
     nodes = (
         requirement.values[0]
@@ -122,12 +130,13 @@ def decode_claim(item: ResourceClaim, ignored: Collection[str] = ()) -> ClaimVie
     )
     consumers = tuple(consumer.uid for consumer in item.status.reserved_for)
     return ClaimView(
-        node=next(nodes, ""),
+        node=next(nodes, own[0].pool if own else ""),
         uid=meta.uid,
         namespace=meta.namespace,
         name=meta.name,
         results=results,
         consumers=consumers,
+        lent=tuple(result.device for result in own if not result.admin_access),
     )
 
 
@@ -182,6 +191,19 @@ def devices_of(
                 capacity=device.capacity,
             )
     return listed
+
+
+def lent_on(slices: Iterable[SliceView], claims: Iterable[ClaimView]) -> SeenSlice | None:
+    """Return what a node's slices and claims show of lent cards, if anything."""
+    allocated = defaultdict(list)
+    for claim in claims:
+        for name in claim.lent:
+            allocated[name].append(f"{claim.namespace}/{claim.name}")
+    seen = SeenSlice(
+        devices=tuple(sorted(name for view in slices for name in view.lent)),
+        claims={name: tuple(sorted(holders)) for name, holders in allocated.items()},
+    )
+    return seen if seen.devices or seen.claims else None
 
 
 def unknown_drivers(slices: Iterable[SliceView]) -> list[Problem]:

@@ -160,6 +160,15 @@ class NodeIdentity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     instance_uuid: str | None = None
 
 
+class SeenSlice(Struct, frozen=True, kw_only=True):
+    """What a cluster shows, on one node, of the cards that Accelyard has lent to it."""
+
+    # The names in the node's ResourceSlice.
+    devices: tuple[str, ...] = ()
+    # For each name that is allocated: its ResourceClaims, each as NAMESPACE/NAME.
+    claims: dict[str, tuple[str, ...]] = {}
+
+
 class NodeState(Struct, frozen=True, kw_only=True):
     """All that a cluster says of one node."""
 
@@ -177,6 +186,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     holders: frozenset[str] = frozenset()
     # Holders whose shares could not all be read. They keep what they were known to have.
     doubtful: frozenset[str] = frozenset()
+    # Lent cards are not among `cards`, since their agents' records count for them.
+    lent: SeenSlice | None = None
 
 
 class Amount(NamedTuple):

@@ -17,6 +17,7 @@ from accelyard.model.loans.records import (
 from accelyard.model.times import utc
 
 GONE = (CardState.RETURNED, CardState.FAILED)
+OVER = (LoanState.ENDED, LoanState.FAILED)
 
 
 def card_state(card: LentCard) -> CardState:
@@ -58,7 +59,9 @@ def why_unheard(cluster: str, lender: Lender | None) -> str | None:
     """Say why a host's agent cannot be expected to return a card."""
     if not lender or lender.cluster != cluster:
         return f"its host no longer lends to {cluster}"
-    return f"its host: {lender.problem}" if lender.silent_since or lender.revoked_at else None
+    if lender.revoked_at:
+        return "its host's enrolment is revoked"
+    return "its host has stopped reporting" if lender.silent_since else None
 
 
 def pods_of(card: LentCard) -> list[PodView]:

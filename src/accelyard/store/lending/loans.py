@@ -61,6 +61,13 @@ def page(
     return _where(conn, loans.c.id > after, *states, *_equal(**equal), limit=limit)
 
 
+def last_ended(conn: Connection, project_id: str | None, limit: int) -> list[Loan]:
+    """Return the loans that had cards and have ended, the latest first."""
+    ran = _ALL.where(~_IS_OPEN, loans.c.started_at.is_not(None), *_equal(project_id=project_id))
+    latest = ran.order_by(None).order_by(loans.c.ended_at.desc()).limit(limit)
+    return [Loan(*row) for row in conn.execute(latest)]
+
+
 def expired(conn: Connection, now: datetime) -> list[Loan]:
     """Return the loans whose time is up, and whose end has yet to be acted on for some card."""
     unevicted = loans.c.evict_at_end & ~lent_cards.c.evict

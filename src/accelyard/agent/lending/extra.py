@@ -1,0 +1,22 @@
+"""Make the DRA driver, whose libraries are an extra."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accelyard.agent.discovery import Discovery
+from accelyard.config.lending import LendingSettings
+from accelyard.model.errors import BadConfiguration
+
+if TYPE_CHECKING:
+    from accelyard.agent.lending.lender import Lender
+
+
+def make_lender(settings: LendingSettings, discovery: Discovery, state_dir: Path) -> "Lender":
+    try:
+        # This import is slow, and needs the extra.
+        from accelyard.agent.lending.lender import Lender
+    except ModuleNotFoundError as error:
+        raise BadConfiguration(
+            f"[lending] cluster needs the extra accelyard[dra]: {error.name} is not installed."
+        ) from None
+    return Lender(settings, discovery, state_dir)
