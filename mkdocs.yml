@@ -61,6 +61,7 @@ nav:
       - how-to/move-from-cyborg.md
       - how-to/kubernetes.md
       - how-to/lend-to-kubernetes.md
+      - how-to/lend-on-demand.md
       - how-to/compute-and-kubernetes-node.md
       - how-to/write-a-driver.md
   - Reference:

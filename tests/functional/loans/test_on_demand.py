@@ -7,6 +7,7 @@ import pytest
 from accelyard.store.tables import quotas
 from tests.support.kubernetes_objects import node, pod
 from tests.support.loans import LOANS, lend, lending_host
+from tests.support.pages import Visitor
 from tests.support.queue import set_quota
 from tests.support.reservations import PATIENT, made, reserve
 from tests.support.synced_cluster import SyncedCluster
@@ -76,6 +77,9 @@ def test_a_waiting_pod_gets_cards_on_its_node_and_they_go_home_once_idle(
     assert "team-a/odd gets no loan: its selectors" in said(research)
     assert "team-a/h100 gets no loan: no node" in said(research)
     assert "team-a/greedy gets no loan: the free cards are kept" in said(research)
+    assert "team-a/greedy" in Visitor(cloud.url, token=cloud.token("admin")).read("loans").text
+    assert "greedy" not in Visitor(cloud.url, token=cloud.token("manager")).read("loans").text
+    assert "greedy" not in str(cloud.user("manager").get("/api/v1/clusters"))
 
     for name in ("train", "greedy"):
         research.api.delete("pod", name)

@@ -7,6 +7,7 @@ from accelyard.api.v1 import answers, schemas
 from accelyard.api.v1.lists import paginate, window
 from accelyard.conductor.fleet import cluster_devices
 from accelyard.conductor.fleet.cluster_devices import ClusterSummary
+from accelyard.model.caller import Caller
 from accelyard.model.times import utc
 
 
@@ -14,7 +15,7 @@ def index(request: ApiRequest) -> Response:
     """List the Kubernetes clusters."""
     after, limit = window(request)
     summaries = request.db.read(cluster_devices.cluster_page, request.caller, after, limit + 1)
-    rows = [(summary.cluster.id, _cluster(summary)) for summary in summaries]
+    rows = [(summary.cluster.id, _cluster(summary, request.caller)) for summary in summaries]
     listed, next_url = paginate(request, rows, limit)
     return json_response(schemas.ClusterPage(clusters=listed, next=next_url))
 
@@ -27,7 +28,7 @@ def pools(request: ApiRequest) -> Response:
     return json_response(schemas.PoolPage(pools=list(map(answers.pool, listed)), next=next_url))
 
 
-def _cluster(summary: ClusterSummary) -> schemas.Cluster:
+def _cluster(summary: ClusterSummary, caller: Caller) -> schemas.Cluster:
     cluster = summary.cluster
     return schemas.Cluster(
         name=cluster.name,
@@ -42,5 +43,6 @@ def _cluster(summary: ClusterSummary) -> schemas.Cluster:
         ],
         last_measured=utc(cluster.telemetry_at),
         telemetry_problems=cluster.telemetry_problems,
-        on_demand=cluster.on_demand,
+        # It names the pods of every namespace.
+        on_demand=cluster.on_demand if caller.is_admin else None,
     )

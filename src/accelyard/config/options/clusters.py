@@ -23,6 +23,7 @@ SECTIONS = [
         "for beside the configuration files.",
         pages={
             "Device plugins": "reference/kubernetes.md#device-plugins",
+            "Lend cards on demand": "how-to/lend-on-demand.md",
             "Changing the table of metrics": "reference/telemetry.md#changing-the-table",
         },
         options=[

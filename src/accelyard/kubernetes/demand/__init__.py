@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from accelyard.config.clusters import ClusterSettings
 from accelyard.kubernetes.client import DRA, Client
