@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.integration.browser.screenshot import SIZES
-from tests.support.browser import CUT_OFF, SMALL_TARGETS
+from tests.support.browser import CUT_OFF, SMALL_TARGETS, press
 from tests.support.hardware import address
 from tests.support.pages import measure
 
@@ -29,6 +29,21 @@ def test_no_column_is_cut_off_on_a_laptop_by_a_long_name(page, go, paths):
     for path in paths:
         go(path)
         assert page.evaluate(CUT_OFF) == [], path
+
+
+def test_an_admins_menu_is_one_row_on_a_laptop_and_leads_to_every_page(page, go):
+    go("")
+    for width in (1260, 1280, 1360, 1401):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.locator(".who span").evaluate("(name, text) => name.textContent = text", LONG)
+        assert page.locator(".top").bounding_box()["height"] < 60, width
+    press(page, "Manage")
+    for name in ("Quotas", "Doctor", "Events", "Notifications", "Profiles", "People"):
+        press(page, name)
+        expect(page.locator("nav [aria-current]").first).to_have_text("Manage")
+        expect(page.get_by_role("link", name=name, exact=True).first).to_have_attribute(
+            "aria-current", "page"
+        )
 
 
 def test_all_that_can_be_pressed_on_a_phone_is_44_px_each_way(page, go, paths):

@@ -11,6 +11,7 @@ def test_an_admin_sets_a_quota_and_a_member_claims_within_it(page, cloud):
     cloud.add_host().send(card("a"), *(card("a", bus, **facts) for bus in (2, 3, 4)))
     cloud.settle()
     sign_in(page, cloud)
+    press(page, "Manage")
     press(page, "Quotas")
     press(page, "New quota")
     page.get_by_label("Project", exact=True).fill("alpha")
