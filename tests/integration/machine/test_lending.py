@@ -108,7 +108,8 @@ def test_a_pod_opens_the_lent_card_and_no_other_and_the_card_goes_home(boot, clu
         # The kubelet comes last, since from then on it takes much of the machine's time.
         kubelet.start(machine, (folder / "kubeconfig").read_text())
         eventually(lambda: api.get("/api/v1/nodes")["items"])
-        eventually(lambda: host.request("POST", "/loans", {"cluster": "lab", "count": 1}).ok)
+        asked = {"cluster": "lab", "count": 1, "models": ["1111"]}
+        eventually(lambda: host.request("POST", "/loans", asked).ok)
         (loan,) = host.api("GET", "/loans")["loans"]
         loan_path = f"/loans/{loan['uuid']}"
         (published,) = eventually(lambda: dra_objects.slices(api))
