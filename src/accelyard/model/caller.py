@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+from accelyard.model.errors import Forbidden, quoted
+from accelyard.model.names import may_be_one_host
+
 
 class Caller(Struct, frozen=True, kw_only=True):
     user_id: str
@@ -32,3 +35,12 @@ class Caller(Struct, frozen=True, kw_only=True):
         """Return whether it is a thing's owner, a manager of its project, or an admin."""
         is_entitled = self.is_admin or "manager" in self.roles or self.user_id == owner
         return is_entitled and self.sees(project_id)
+
+    def confine(self, asked: str | None) -> str | None:
+        """Return the host that its claim or reservation must be on, given the one asked for."""
+        if self.host and asked and not may_be_one_host(asked.strip(), self.host):
+            raise Forbidden(
+                f"Without a token you may claim or reserve only on {self.host}. "
+                f"Log in to {quoted(asked)}, or sign in with: accelyard login"
+            )
+        return self.host or asked

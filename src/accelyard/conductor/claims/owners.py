@@ -1,16 +1,10 @@
 """Who may see a claim, and who may change it."""
 
-from typing import TypeVar
-
 from msgspec.structs import replace
 
 from accelyard.model.allocation.claims import Claim, ClaimView, NewClaim
 from accelyard.model.caller import Caller
-from accelyard.model.errors import Conflict, Forbidden, quoted
-from accelyard.model.names import may_be_one_host
-from accelyard.model.reservations.records import NewReservation
-
-_New = TypeVar("_New", NewClaim, NewReservation)
+from accelyard.model.errors import Conflict, Forbidden
 
 
 def may_see(caller: Caller, claim: Claim) -> bool:
@@ -33,13 +27,6 @@ def require_own(caller: Caller, made: ClaimView) -> None:
         raise Conflict(f"That key belongs to a claim of {made.user_id}. Choose another.")
 
 
-def on_callers_host(caller: Caller, new: _New) -> _New:
-    """Confine a new claim or reservation to the host that vouches for its caller, if one does."""
-    if caller.host is None:
-        return new
-    if new.host and not may_be_one_host(new.host.strip(), caller.host):
-        raise Forbidden(
-            f"Without a token you may claim or reserve only on {caller.host}. "
-            f"Log in to {quoted(new.host)}, or sign in with: accelyard login"
-        )
-    return replace(new, host=caller.host)
+def on_callers_host(caller: Caller, new: NewClaim) -> NewClaim:
+    """Confine a new claim to the host that vouches for its caller, if one does."""
+    return replace(new, host=caller.confine(new.host)) if caller.host else new

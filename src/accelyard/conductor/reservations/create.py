@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.allocation import projects
-from accelyard.conductor.claims import owners
 from accelyard.conductor.reservations import fleet, lifecycle, quotas
 from accelyard.conductor.reservations.moves import Mover
 from accelyard.model.allocation.bookings import Booking
@@ -47,7 +46,7 @@ def create(db: Database, caller: Caller, new: NewReservation, placement: bool) -
         raise Forbidden("Only an admin may reserve for another project.")
     if project_id != caller.project_id and not new.new_project:
         db.read(projects.check, caller, project_id)
-    zone, new = calendar.zone(new.time_zone), owners.on_callers_host(caller, new)
+    zone, new = calendar.zone(new.time_zone), replace(new, host=caller.confine(new.host))
     if any(name.endswith("s") for name in new.need.models):
         new = replace(new, models=db.read(_in_singular, new.need.models))
     need = new.need
