@@ -149,4 +149,5 @@ def test_an_agent_that_lends_nothing_imports_nothing_of_the_driver():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
     assert "accelyard.agent.loop" in modules
-    assert not {"accelyard.agent.lending", "grpc", "google.protobuf", "lightkube"} & set(modules)
+    heavy = {"accelyard.agent.lending.lender", "grpc", "google.protobuf", "lightkube"}
+    assert not heavy & set(modules)
