@@ -16,7 +16,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
-.PHONY: test-machine test-machine-quick test-nova-guest
+.PHONY: test-machine test-machine-quick test-nova-guest test-lending
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -84,6 +84,15 @@ test-machine-quick: $(READY)
 ## Real nova-compute and libvirt in that machine, joined to an OpenStack lab that the tests start.
 test-nova-guest: $(READY)
 	LAB_PORT_BASE=$(LAB_PORT_BASE) $(BIN)/pytest -q tests/integration/nova_guest $(ARGS)
+
+## Cards go between real Nova and a real scheduler, with kills. It prints how soon a loan is usable.
+test-lending: $(READY)
+	@set -e; lab=$$(mktemp -d); echo "lab: $$lab"; \
+	$(BIN)/python lab/openstack up "$$lab" --port-base $(LAB_PORT_BASE); \
+	trap '$(BIN)/python lab/openstack down "$$lab"' EXIT; trap 'exit 130' INT TERM; \
+	KUBERNETES_PORT_BASE=$(KUBERNETES_PORT_BASE) \
+	  $(BIN)/pytest -q -s --lab "$$lab" tests/integration/lending $(ARGS); \
+	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
 
 ## A short chaos run on each database. A busy machine may be slow to converge, so it gets longer.
 test-chaos: $(READY)

@@ -1,5 +1,6 @@
 """Loans as front ends see them: `conductor.loans.create(...)` and the like."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
@@ -37,6 +38,8 @@ class Loans:
         self._periodic_jobs = periodic_jobs
         self._after_change = after_change
         self._placement = placement
+        # Loans made at once would all choose the same cards, and all but one choose again.
+        self._making = threading.Lock()
 
     def jobs(self) -> Iterator[Job]:
         yield Job(name=JobName.LOANS, step=lambda _: upkeep.step(self._db), interval=2)
@@ -54,7 +57,8 @@ class Loans:
         This may wait for Placement. It raises NoCapacity or OverQuota if they cannot be had.
         """
         try:
-            uuid = create.create(self._db, self._creator, by, new, self._placement)
+            with self._making:
+                uuid = create.create(self._db, self._creator, by, new, self._placement)
         finally:
             self._free()
             self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
