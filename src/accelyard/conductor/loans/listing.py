@@ -12,6 +12,7 @@ from accelyard.model.errors import Invalid, NotFound, quoted
 from accelyard.model.loans import states
 from accelyard.model.loans.records import CardState, Lender, LentCardView, Loan, LoanState, LoanView
 from accelyard.model.names import as_uuid
+from accelyard.store import clusters
 from accelyard.store.lending import lenders, lent_cards, loans
 
 LATELY = 20
@@ -54,6 +55,11 @@ def page(
         conn, after, limit, ended_too=ended_too, project_id=caller.scope, cluster=cluster
     )
     return list(zip((loan.id for loan in rows), views(conn, rows), strict=True))
+
+
+def on_demand(conn: Connection, caller: Caller) -> dict[str, list[str]]:
+    """Return what lending on demand says of each cluster. It names any pod, so it is for admins."""
+    return clusters.on_demand(conn) if caller.is_admin else {}
 
 
 def views(conn: Connection, rows: Sequence[Loan]) -> list[LoanView]:

@@ -9,7 +9,6 @@ from accelyard.model.errors import Invalid, quoted
 from accelyard.model.loans import states
 from accelyard.model.loans.records import NewLoan, Recall
 from accelyard.model.names import new_uuid
-from accelyard.store import clusters
 
 MAX_LISTED = 200
 # A form may have only so many fields. From a larger loan, cards are recalled by their number.
@@ -24,7 +23,7 @@ def index(request: PageRequest) -> Response:
         more=len(listed) > MAX_LISTED,
         ended=request.db.read(listing.lately_ended, request.caller),
         lenders=request.db.read(listing.hosts_that_lend) if request.may(rules.HOSTS) else None,
-        on_demand=request.db.read(clusters.on_demand) if request.caller.is_admin else {},
+        on_demand=request.db.read(listing.on_demand, request.caller),
     )
 
 
