@@ -78,7 +78,9 @@ def test_claim_and_release_by_keyboard(page, cloud, host):
 def test_a_reader_is_offered_no_action_and_is_refused_one(page, cloud, host):
     sign_in(page, cloud, "reader")
     menu = page.get_by_role("navigation", name="Pages").get_by_role("link")
-    expect(menu).to_have_text(["Overview", "Workloads", "Queue", "Reservations", "Profiles", "Usage", "Free cards"])
+    expect(menu).to_have_text(
+        ["Overview", "Workloads", "Queue", "Reservations", "Profiles", "Usage", "Free cards"]
+    )
     press(page, "Profiles")
     expect(page.get_by_role("link", name="Claim gpu")).to_have_count(0)
 
