@@ -43,9 +43,9 @@ class Driver:
         self.host.report()
 
 
-def lending_host(cloud, name="a", gpus=2, cluster="research", groups=(), card=T4):
+def lending_host(cloud, name="a", gpus=2, cluster="research", groups=(), card=T4, config=""):
     """Each of `groups` has the buses of cards that share an IOMMU group."""
-    host = cloud.add_host(name)
+    host = cloud.add_host(name, config=config)
     for bus in range(1, gpus + 1):
         shared = [{"iommu_group": str(group[0])} for group in groups if bus in group]
         host.machine.plug(address(bus), card, **(shared[0] if shared else {}))

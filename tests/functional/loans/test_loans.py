@@ -101,6 +101,22 @@ def test_silence_and_the_end_of_its_time_return_nothing(make_cloud, clock):
     assert made(claim(cloud.admin))["state"] == "active"
 
 
+def test_a_card_that_a_pod_kept_after_a_forced_recall_is_cleaned_when_it_is_back(make_cloud, clock):
+    cloud = make_cloud(alone=True)
+    a = lending_host(cloud, "a", 1, config="[cleaning_PGPU]\nsteps = script\nscript = /bin/true")
+    loan = made(lend(cloud))
+    a.say("lent", pod="vision/train")
+    clock.advance(hours=3)
+    recalled(cloud, loan, force=True)
+    a.hear(), a.host.work(), a.hear()
+    assert cloud.device(a.host)["state"] == "in_use"
+
+    a.say("returned", 1)
+    assert cloud.device(a.host)["state"] == "pending_cleaning"
+    a.host.work(), a.hear()
+    assert made(claim(cloud.admin))["state"] == "active"
+
+
 def test_an_iommu_group_is_lent_and_recalled_whole_and_refusals_say_why(cloud):
     a = lending_host(cloud, "a", 4, groups=[(1, 2), (3, 4)])
     assert "Ask for 2 or 4" in refusal(lend(cloud, 3))

@@ -1,17 +1,19 @@
 """Take in what an agent says of its lent cards, and tell it what is wanted of them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 from sqlalchemy import Connection
 
+from accelyard.conductor.allocation.release import schedule_cleaning
 from accelyard.conductor.loans import pod_holds, recall
 from accelyard.conductor.notify.outbox import tell
+from accelyard.model.hardware import Handle
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.lending.protocol import CardOrder, CardStatus, Lending, Step
 from accelyard.model.loans.records import LentCard, Loan
 from accelyard.model.notices import NoticeKind
-from accelyard.store import deployables, hosts
+from accelyard.store import deployables, hosts, observations
 from accelyard.store.database import utcnow
 from accelyard.store.lending import lenders, lent_cards, loans
 
@@ -26,6 +28,10 @@ def take_report(conn: Connection, host_id: int, seen: Lending | None) -> list[st
     Only the step `returned` ends a hold. A card that the report leaves out stays as it is.
     """
     hosts.lock(conn, host_id)
+    before = lenders.get(conn, host_id)
+    out = {s.uuid for s in seen.cards if s.step is not Step.RETURNED} if seen else set()
+    if before and (back := {s.handle_key for s in before.strays if s.uuid not in out}):
+        _clean_strays(conn, host_id, back)
     if seen is None:
         lenders.forget(conn, host_id)
         return []
@@ -52,6 +58,16 @@ def take_report(conn: Connection, host_id: int, seen: Lending | None) -> list[st
     for uuid in sorted(set(ended.values())):
         recall.end_if_empty(conn, uuid)
     return list(ended)
+
+
+def _clean_strays(conn: Connection, host_id: int, handle_keys: Collection[str]) -> None:
+    """Clean the cards that pods have had without a loan. No hold ends, which would see to that."""
+    for handle in observations.handles_on(conn, host_id):
+        is_due = not (handle.dirty or handle.missing or (handle.held and not handle.waiting))
+        if is_due and Handle(type=handle.type, info=handle.info).key in handle_keys:
+            offer = deployables.get(conn, handle.deployable_id)
+            if offer.cleaning and not offer.withheld:
+                schedule_cleaning(conn, offer, handle.id)
 
 
 def orders(conn: Connection, host_id: int) -> tuple[CardOrder, ...]:
