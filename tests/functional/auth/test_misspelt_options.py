@@ -1,5 +1,7 @@
 """A misspelt option never leaves the default in force."""
 
+import sys
+
 import pytest
 
 CYBORG = """\
@@ -71,6 +73,18 @@ script = sh -c 'true ; true'
 )
 def test_a_mistake_is_an_error_with_advice(config_check, text, advice):
     assert advice in " ".join(config_check(text))
+
+
+def test_lending_needs_good_options_and_its_extra(config_check, monkeypatch):
+    lending = "[lending]\ncluster = research\nnode_name = gpu-07\n"
+    assert config_check(lending) == []
+    assert "absolute path" in " ".join(config_check(f"{lending}cdi_dir = cdi"))
+
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    for name in ("lender", "plugin"):
+        monkeypatch.delitem(sys.modules, f"accelyard.agent.lending.{name}")
+    assert "needs the extra accelyard[dra]" in " ".join(config_check(lending))
+    assert config_check() == []
 
 
 def test_a_misspelt_variable_is_one_too(config_check, monkeypatch):

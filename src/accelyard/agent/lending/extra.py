@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 
 def make_lender(settings: LendingSettings, discovery: Discovery, state_dir: Path) -> "Lender":
+    return require_extra()(settings, discovery, state_dir)
+
+
+def require_extra() -> "type[Lender]":
     try:
         # This import is slow, and needs the extra.
         from accelyard.agent.lending.lender import Lender
@@ -19,4 +23,4 @@ def make_lender(settings: LendingSettings, discovery: Discovery, state_dir: Path
         raise BadConfiguration(
             f"[lending] cluster needs the extra accelyard[dra]: {error.name} is not installed."
         ) from None
-    return Lender(settings, discovery, state_dir)
+    return Lender

@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from accelyard.agent.discovery import Discovery
+from accelyard.agent.lending.extra import require_extra
 from accelyard.cli.agent_options import check_url, fingerprint_from
 from accelyard.cli.checks.examination import Examination
 from accelyard.client.channel import Channel
@@ -23,7 +24,8 @@ def examine(
     if not (settings := exam.read("agent", lambda: AgentSettings.read(exam.config))):
         return []
     exam.read("agent", lambda: settings.require_nova_files(Path("/")))
-    exam.read("lending", lambda: read_lending(exam.config, Path("/")))
+    if exam.read("lending", lambda: read_lending(exam.config, Path("/"))):
+        exam.read("lending", require_extra)
     drivers = registry.DEFAULT_DRIVERS if settings.drivers is None else settings.drivers
     if exam.read("drivers", lambda: Discovery(settings, exam.config, Path("/"))):
         exam.note("ok", "drivers", ", ".join(drivers) or "None is enabled.")
