@@ -117,6 +117,24 @@ def test_a_card_that_a_pod_kept_after_a_forced_recall_is_cleaned_when_it_is_back
     assert made(claim(cloud.admin))["state"] == "active"
 
 
+def test_a_loan_that_a_killed_server_was_making_is_soon_given_up(make_cloud, clock):
+    cloud = make_cloud(PATIENT)
+    lending_host(cloud, "a", 1)
+    loan = made(lend(cloud))
+    for undoing in (
+        "DELETE FROM accelyard_lent_cards",
+        "UPDATE accelyard_claims SET state = 'placing'",
+        "UPDATE accelyard_loans SET started_at = NULL, created_at = '2001-01-01 00:00:00'",
+    ):
+        cloud.service.db.write(lambda conn, sql: conn.exec_driver_sql(sql).rowcount, undoing)
+    cloud.settle()
+    assert (shown(cloud, loan)["state"], consumers(cloud)) == ("placing", 1), "its claim is new"
+
+    clock.advance(minutes=2)
+    assert (shown(cloud, loan)["state"], consumers(cloud)) == ("failed", 0)
+    made(lend(cloud))
+
+
 def test_an_iommu_group_is_lent_and_recalled_whole_and_refusals_say_why(cloud):
     a = lending_host(cloud, "a", 4, groups=[(1, 2), (3, 4)])
     assert "Ask for 2 or 4" in refusal(lend(cloud, 3))

@@ -107,6 +107,11 @@ def test_quotas_and_reservations_hold(clock, make_cloud, research):
 
     assert len(on_demand(cloud)) == len(on_demand(cloud)) == 1 and "quota" in said(research)
     assert len(cloud.admin.get(f"{LOANS}?all=true")["loans"]) == 2
+    for _ in range(3):
+        clock.advance(minutes=3)
+    assert len(cloud.admin.get(f"{LOANS}?all=true")["loans"]) == 3
+    actions = [event["action"] for event in cloud.admin.get("/api/v1/events")["events"]]
+    assert actions.count("loan.refused") == 1
 
     cloud.service.db.write(lambda conn: conn.execute(quotas.delete()).rowcount)
     clock.advance(minutes=3)

@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 # A simulated change of driver starts several programs, so the second host's cards stay on VFIO.
 MOVING, STAYING = HOSTS
 CARDS = {MOVING: (H100, 4, "nvidia"), STAYING: (L40S, 20, "vfio-pci")}
-# A loan that a killed server was making is given up after five minutes.
+# A loan that a killed server was making is given up after a minute.
 PATIENCE_S = 420
 SERVER = """
 [kubernetes]

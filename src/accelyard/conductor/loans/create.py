@@ -65,8 +65,13 @@ def give_up(conn: Connection, by: Caller | None, uuid: str, reason: str) -> None
         return
     for claim in loans.claims_of(conn, uuid):
         _drop(conn, claim, reason)
-    if not loan.ended_at:
-        loans.update(conn, uuid, ended_at=utcnow(), reason=reason, key_hash=None)
+    if loan.ended_at:
+        return
+    # A pod may wait for days. Of the refusals that it meets, the first and the last are kept.
+    same = [] if loan.created_by else loans.refused_on_demand(conn, loan.cluster, reason)
+    loans.forget_refused(conn, same[1:])
+    loans.update(conn, uuid, ended_at=utcnow(), reason=reason, key_hash=None)
+    if not same:
         events.record(conn, by, Action.LOAN_REFUSED, uuid, reason, loan.project_id)
 
 

@@ -34,7 +34,7 @@ from accelyard.store.database import Database, utcnow
 from accelyard.store.lending import lent_cards, loans
 
 INTERVAL_S = 5
-# Each refused loan is kept in the history, so it is not asked for again at once.
+# A refused loan is not asked for again at once, since it would most likely be refused again.
 REST_S = 120
 # After this long, a pod that still waits is offered the nodes that it has passed over again.
 FORGET_S = 3600

@@ -1,9 +1,8 @@
 """The job that looks after loans. Nothing here ends a hold that an agent knows of."""
 
-from datetime import timedelta
-
 from sqlalchemy import Connection
 
+from accelyard.conductor.claims.lifecycle import ABANDONED_AFTER
 from accelyard.conductor.loans import create, recall
 from accelyard.conductor.notify.outbox import tell
 from accelyard.model.events import Action
@@ -12,9 +11,6 @@ from accelyard.model.notices import NoticeKind
 from accelyard.store import claims, events, hosts
 from accelyard.store.database import Database, utcnow
 from accelyard.store.lending import lenders, lent_cards, loans
-
-# No server that is still running takes this long to take a loan's cards.
-ABANDONED_AFTER = timedelta(minutes=5)
 
 
 def step(db: Database) -> None:

@@ -76,7 +76,23 @@ def expired(conn: Connection, now: datetime) -> list[Loan]:
 
 
 def abandoned(conn: Connection, before: datetime) -> list[Loan]:
-    return _where(conn, _IS_OPEN, loans.c.started_at.is_(None), loans.c.created_at < before)
+    """Return the loans that are being made, and have begun no claim since then."""
+    goes_on = sa.exists().where(claims.c.loan_uuid == loans.c.uuid, claims.c.created_at >= before)
+    unstarted = _IS_OPEN & loans.c.started_at.is_(None)
+    return _where(conn, unstarted, loans.c.created_at < before, ~goes_on)
+
+
+def refused_on_demand(conn: Connection, cluster: str, reason: str) -> list[str]:
+    """Return the loans on demand that were refused for that reason, the oldest first."""
+    refused = loans.c.created_by.is_(None) & loans.c.started_at.is_(None)
+    return [loan.uuid for loan in _where(conn, refused, *_equal(cluster=cluster, reason=reason))]
+
+
+def forget_refused(conn: Connection, uuids: Collection[str]) -> None:
+    """Delete loans that never started. A claim stays while Placement may know of it."""
+    for uuid in uuids:
+        conn.execute(claims.delete().where(claims.c.loan_uuid == uuid, ~claims.c.allocated))
+        conn.execute(loans.delete().filter_by(uuid=uuid))
 
 
 def emptied(conn: Connection) -> list[Loan]:
