@@ -27,7 +27,8 @@ class Page:
     def __init__(self, response):
         self.status, self.url, self.html = response.status_code, response.url, response.text
         self.headers = response.headers
-        self.text = text_of(self.html.partition("<main")[2].partition(">")[2])
+        main = self.html.partition("<main")[2].partition(">")[2]
+        self.text = text_of(re.sub(r'<nav [^>]*"Manage">.*?</nav>', "", main))
         self.links = {
             urljoin(self.url, html.unescape(href))
             for href in re.findall(r'href="([^"#]+)"', self.html)

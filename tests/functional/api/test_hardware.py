@@ -192,7 +192,7 @@ def test_our_own_device_list_pages_and_names_holders(cloud):
         "memory_mib": None,
         "slots": 1,
         "allocated": {"slots": 1, "memory_mib": None, "cores": None},
-        "holders": [{**holder, "project_id": "alpha", "since": since}],
+        "holders": [{**holder, "project_id": "alpha", "owner": None, "since": since}],
         "telemetry": {},
     }
     assert {name: first[name] for name in expected} == expected

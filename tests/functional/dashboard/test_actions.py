@@ -126,6 +126,6 @@ def test_workloads_are_found_by_profile_and_ordered_by_expiry_on_every_database(
     late, soon = (cloud.claim(duration=duration).json()["uuid"][:8] for duration in ("3d", "2d"))
     rows = admin.read("workloads", q="pgpu", sort="expires").rows("Workloads")
     assert [(row[0], row[-1]) for row in rows] == [
-        (f"Claim {soon} PGPU", "in 2 days"),
-        (f"Claim {late} PGPU", "in 3 days"),
+        (f"Claim {soon} of admin PGPU", "in 2 days"),
+        (f"Claim {late} of admin PGPU", "in 3 days"),
     ]

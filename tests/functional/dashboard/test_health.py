@@ -46,7 +46,7 @@ def test_it_lists_the_gravest_first_and_names_holders_only_to_those_who_may_know
     assert totals(page) == [2, 0, 1, 1]
     assert cards(page) == [f"{three} failing", f"{two} failing", f"{one} warned"]
     assert [row[3] for row in page.rows("Cards")] == ["A reset", "A reboot", "Nothing"]
-    assert page.rows("Holders")[0][:3] == [f"Claim {claim[:8]}", "vision", three]
+    assert page.rows("Holders")[0][:3] == [f"Claim {claim[:8]} of user", "vision", three]
     assert "<b>hot</b>" in page.text and "<b>hot</b>" not in page.html
     assert cards(admin.read("health", rule=" XID ", q=address(2))) == [f"{two} failing"]
     assert cards(admin.read("health", health="warned")) == [f"{one} warned"]

@@ -85,7 +85,8 @@ def _rules(pattern):
 
 
 READ = {"device_profile:get_all", "device_profile:get_one", "arq:get_all", "arq:get_one"}
-READ |= _rules("accelyard:(capacity|claim|quota|reservation|hold|usage|openapi):get|user:get_self")
+READ |= _rules("accelyard:(capacity|claim|quota|reservation|loan|hold|usage|openapi):get")
+READ |= _rules("user:get_self")
 GIVE_BACK = _rules("accelyard:(claim|reservation):delete")
 WRITE = {"arq:create", "arq:update", "arq:delete"}
 HARDWARE = _rules(":(device|deployable|attribute|host|work|cluster|fault|event|metrics|user):get")
