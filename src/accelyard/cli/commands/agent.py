@@ -1,6 +1,7 @@
 """`accelyard agent`"""
 
 import logging
+import os
 import signal
 import threading
 from contextlib import closing, nullcontext
@@ -70,6 +71,9 @@ def run(
     stopping_lender = closing(lender) if lender else nullcontext()
     with closing(link), stopping_lender, local_socket.serving(path, link.forward):
         keep_reporting(report, interval, stop)
+    # Threads that wait on the server cannot be joined, and Python's own clean-up races with them.
+    logging.shutdown()
+    os._exit(0)
 
 
 def enforce_only(config_files: list[Path], state_dir: Path | None, root: Path) -> None:
