@@ -9,6 +9,7 @@ import os
 import runpy
 import socket
 import sys
+import time
 from contextlib import redirect_stdout
 from importlib import import_module
 
@@ -52,6 +53,7 @@ def main():
     os.chdir(command["cwd"])
     os.environ.clear()
     os.environ.update(command["env"])
+    time.tzset()  # A new process would read TZ as it starts.
     sys.argv = command["argv"]
     runpy.run_path(sys.argv[0], run_name="__main__")
 
