@@ -58,7 +58,7 @@ _FOR_EVERYONE = {
     "resetting": "it is being reset",
     "diagnosing": "its health is being checked",
     "reshaping": "it is being reshaped, or waits to be",
-    "error": "work on it failed, and an admin can see why",
+    "error": "reshaping, programming or cleaning failed, and an admin can see why",
     "fenced": "work on it failed, and could not be undone",
     "cleaning_failed": "cleaning failed, and an admin can see why",
     "work_unknown": "the outcome of work on it is unknown",
