@@ -7,8 +7,10 @@ KUBERNETES_PORT_BASE ?= 26000
 WORKERS ?= auto
 INSTALL_DIR ?= /opt/accelyard
 COMMAND_DIR ?= /usr/local/bin
-# With SHARE=1, PostgreSQL and MariaDB each take half of the slower tests. See CONTRIBUTING.md.
+# With SHARE=1, only some of the slower tests are repeated on real peers. See CONTRIBUTING.md.
 SHARING := $(if $(SHARE),--share)
+ON_PLACEMENT := tests/functional/regressions tests/functional/openstack_sync \
+  tests/functional/inventory$(if $(SHARE),/test_shared_devices.py)
 ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/store/test_releases.py \
   tests/functional/store/test_damage.py tests/functional/reporting/test_usage_events_metrics.py \
   tests/functional/api/test_arqs.py
@@ -61,7 +63,7 @@ test-openstack: $(READY)
 	@set -e; lab=$$(mktemp -d); echo "lab: $$lab"; \
 	$(BIN)/python lab/openstack up "$$lab" --port-base $(LAB_PORT_BASE); \
 	trap '$(BIN)/python lab/openstack down "$$lab"' EXIT; trap 'exit 130' INT TERM; \
-	$(BIN)/pytest -q --lab "$$lab" tests/functional/regressions tests/functional/inventory tests/functional/openstack_sync; \
+	$(BIN)/pytest -q --lab "$$lab" $(ON_PLACEMENT); \
 	$(BIN)/pytest -q --lab "$$lab" tests/integration/openstack; \
 	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
 

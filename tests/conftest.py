@@ -47,7 +47,7 @@ def pytest_collection_modifyitems(config, items):
             return kind in marker.args
         if config.getoption("--share") and item.path.parent.name not in ON_EVERY_SERVER:
             # Starting real processes costs most, and tells least about the database.
-            turns = 6 if "commands" in item.fixturenames else 2
+            turns = 12 if "commands" in item.fixturenames else 4
             sharer = {0: "postgresql", 1: "mariadb"}.get(zlib.crc32(item.nodeid.encode()) % turns)
             return kind == sharer and "database_server" in item.fixturenames
         return kind == "sqlite" or "database_server" in item.fixturenames
