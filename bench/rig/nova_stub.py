@@ -19,6 +19,9 @@ class Handler(BaseHTTPRequestHandler):
         if "/servers/" in self.path:  # The doctor asks.
             self._answer({"server": {"status": "ACTIVE", "OS-EXT-STS:task_state": None}})
             return
+        if "/servers?" in self.path:
+            self._answer({"servers": []})
+            return
         version = {"id": "v2.1", "status": "CURRENT", "min_version": "2.1", "version": "2.100"}
         links = [{"rel": "self", "href": f"http://{self.headers['Host']}/v2.1"}]
         self._answer({"version": {**version, "links": links}})

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -52,6 +53,8 @@ class FakeNova(Neighbour):
         self.events = []
         # UUID -> status, and perhaps a task. `listing` is the status for a list of all projects'.
         self.instances, self.listing = {}, 200
+        # UUID -> when it last changed. One that is not in `instances` was deleted then.
+        self.changed = {}
         # Takes the events of one call, and gives the status and a code for each.
         self.reply = lambda events: (200, [200] * len(events))
         super().__init__()
@@ -60,9 +63,21 @@ class FakeNova(Neighbour):
     def statuses(self):
         return {event["tag"]: event["status"] for event in self.events}
 
+    def _list(self, query):
+        """In pages of one."""
+        status = "" if query.get("deleted") else query.get("status")
+        found = [
+            uuid
+            for uuid, at in self.changed.items()
+            if self.instances.get(uuid, "").partition(" ")[0] == status
+            and at >= datetime.fromisoformat(query["changes-since"])
+        ]
+        page = found[found.index(query["marker"]) + 1 if "marker" in query else 0 :][:1]
+        return {"servers": [{"id": uuid} for uuid in page], "servers_links": [{}] * len(page)}
+
     def answer(self, method, path, query, body, version):
         if path == "/servers":
-            return self.listing, {"servers": []}
+            return self.listing, self._list(query)
         if path.startswith("/servers/"):
             status, _, task = self.instances.get(path.removeprefix("/servers/"), "").partition(" ")
             instance = {"status": status, "OS-EXT-STS:task_state": task or None}

@@ -38,6 +38,7 @@ class JobName(StrEnum):
     CONTINUITY = "continuity"
     CYBORG_REPORTS = "cyborg reports"
     CYBORG_WORK = "cyborg work"
+    DEPARTED_VMS = "departed VMs"
     DOCTOR = "doctor"
     DRAINS = "drains"
     DUPLICATES = "duplicates"

@@ -1,5 +1,7 @@
 """The Nova calls that we make."""
 
+from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -32,8 +34,14 @@ class _ShowReply(Struct):
     server: _Server
 
 
+class _Listed(Struct):
+    id: str
+
+
 class _ListReply(Struct):
-    servers: list[object]
+    servers: list[_Listed]
+    # Nova gives a link only if there may be another page.
+    servers_links: list[object] = []
 
 
 class _EventsReply(Struct):
@@ -61,6 +69,17 @@ class Nova:
         the host may have read them before, so that read is made to wait for the binds.
         """
         self._peer.ask(_EventsReply, "POST", "/os-server-external-events", {"events": events})
+
+    def departed(self, since: datetime) -> Iterator[list[str]]:
+        """Yield, a page at a time, the VMs that were deleted or offloaded after a time in UTC."""
+        for state in ("deleted=true", "status=SHELVED_OFFLOADED"):
+            path = f"/servers?all_tenants=1&{state}&changes-since={since:%Y-%m-%dT%H:%M:%SZ}"
+            page = self._peer.ask(_ListReply, "GET", path)
+            while page.servers:
+                yield [server.id for server in page.servers]
+                if not page.servers_links:
+                    break
+                page = self._peer.ask(_ListReply, "GET", f"{path}&marker={page.servers[-1].id}")
 
     def instance(self, uuid: str) -> Instance:
         """Return a VM's state, which is DELETED if Nova no longer knows the VM.

@@ -15,7 +15,7 @@ from accelyard.conductor.layouts import progress as layouts
 from accelyard.conductor.loans.on_demand import OnDemand
 from accelyard.conductor.notify import history as notifications
 from accelyard.conductor.notify.delivery import Pace
-from accelyard.conductor.openstack_sync import nova_events, ownership
+from accelyard.conductor.openstack_sync import departed_vms, nova_events, ownership
 from accelyard.conductor.openstack_sync.nova_devices import NovaDevices
 from accelyard.conductor.openstack_sync.publisher import Publisher
 from accelyard.conductor.periodic import Job, JobName
@@ -84,6 +84,8 @@ def periodic_jobs(
         yield from _placement_jobs(conductor, placement, settings.placement_audit_interval)
     if nova:
         yield Job(name=JobName.NOVA, step=partial(nova_events.deliver, db, nova), interval=POLL_S)
+        departed = departed_vms.DepartedVms(db, nova)
+        yield Job(name=JobName.DEPARTED_VMS, step=departed.step, interval=departed_vms.INTERVAL_S)
     yield Job(
         name=JobName.RETIREMENT,
         step=lambda _: purge.retire_missing(db, placement, retention),

@@ -1,5 +1,7 @@
 """The field cases' leaks, and all else that the doctor looks for."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from accelyard.model.names import provider_uuid
@@ -71,6 +73,29 @@ def test_the_card_of_a_vm_that_left_unnoticed_is_released(cloud, host, status):
     assert [arq["instance_uuid"] for arq in cloud.arqs()] == [live]
     assert check(cloud)["clean"]
     assert cloud.admin.get("/api/v1/events?action=doctor")["events"][0]["subject"] == gone
+
+
+@pytest.mark.parametrize("status", [None, "SHELVED_OFFLOADED"], ids=["case_7", "case_8"])
+def test_cards_of_vms_that_left_during_an_outage_come_back_by_themselves(make_cloud, clock, status):
+    cloud = make_cloud()
+    host = cloud.add_host(gpus=4)
+    cloud.settle()
+    *gone, unshelving, unknown = (boot(cloud, host, bus) for bus in range(1, 5))
+    for instance in gone:
+        lose(cloud, host, instance, status)
+    lose(cloud, host, unshelving, "SHELVED_OFFLOADED unshelving")
+    lose(cloud, host, unknown)  # As the Nova of another region would answer.
+    cloud.nova.changed = dict.fromkeys([*gone, unshelving], datetime.now(UTC))
+    clock.skip(hours=3)
+
+    cloud.settle()
+
+    assert {arq["instance_uuid"] for arq in cloud.arqs()} == {unshelving, unknown}
+    assert [cloud.device(host, bus)["state"] for bus in (1, 2)] == ["available"] * 2
+    events = cloud.admin.get("/api/v1/events?action=arq.release")["events"]
+    assert {event["detail"] for event in events} == {
+        f"of VM {instance}, which Nova shows as {status or 'DELETED'}" for instance in gone
+    }
 
 
 @pytest.mark.parametrize(

@@ -132,10 +132,6 @@ def test_no_card_has_two_users_and_none_is_stranded(fleet):
     print(f"In {monotonic() - began:.0f} s: {dict(race.counts)}")
 
     assert fleet.checker.faults == []
-    # Nova does not repeat the deletion of a VM's requests. The doctor's repair is for that.
-    repaired = [each for each in fleet.call("POST", "/doctor/fix")["findings"] if each["fixed"]]
-    print(f"The doctor has repaired: {[each['kind'] for each in repaired]}", flush=True)
-    assert {each["kind"] for each in repaired} <= {"server_gone"}
     fleet.wait_until_all_are_home()
     assert fleet.call("GET", "/doctor")["findings"] == []
     assert race.counts["rounds"] >= ROUNDS and race.counts["kills"] == len(KILLS)

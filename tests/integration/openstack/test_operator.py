@@ -121,8 +121,8 @@ def test_the_doctor_finds_each_planted_fault_and_frees_no_live_vms_card(
         "inventories": {"CUSTOM_NIC": {"total": 9}},
     }
     lab.admin.call("placement", "PUT", f"{edited}/inventories", inventories)
-    safe = {deleted["id"]: "server_gone", shelved["id"]: "server_gone", port: "provider_drift"}
-    safe[unbound["uuid"]] = "never_bound"
+    wait_for(lambda: not (tenant.arqs(deleted) or tenant.arqs(shelved)))  # It needs no doctor.
+    safe = {port: "provider_drift", unbound["uuid"]: "never_bound"}
     unsafe = {live["id"]: "no_allocation", running["id"]: "not_attached"}
     monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(lab.folder / "clouds.yaml"))
     monkeypatch.setenv("OS_CLOUD", "admin")
@@ -137,12 +137,7 @@ def test_the_doctor_finds_each_planted_fault_and_frees_no_live_vms_card(
 
     assert doctor() == doctor("--fix") == safe | unsafe
     assert doctor() == unsafe
-    assert [len(tenant.arqs(instance)) for instance in (deleted, shelved, live, running)] == [
-        0,
-        0,
-        1,
-        1,
-    ]
+    assert [len(tenant.arqs(each)) for each in (live, running)] == [1, 1]
 
     # To a user of another project, Nova says 404 of a live VM.
     (file := tmp_path / "member.conf").write_text(

@@ -9,8 +9,9 @@ from accelyard.model.allocation.arqs import Arq, ArqState
 from accelyard.model.allocation.profiles import Profile, request_count
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, NotFound, quoted
+from accelyard.model.events import Action
 from accelyard.model.inventory.records import Presence
-from accelyard.store import arqs, profiles
+from accelyard.store import arqs, events, profiles
 from accelyard.store.database import utcnow
 
 
@@ -90,6 +91,30 @@ def remove(conn: Connection, rows: list[arqs.ArqRow]) -> None:
     release(conn, [row.hold for row in rows if row.hold], utcnow())
     for row in rows:
         arqs.delete(conn, row)
+
+
+def if_unchanged(conn: Connection, rows: list[arqs.ArqRow]) -> list[arqs.ArqRow]:
+    """Return the same requests as they are now, or none if any of them has changed."""
+    now = arqs.rows(conn, [row.uuid for row in rows])
+    return now if _generations(now) == _generations(rows) else []
+
+
+def remove_if_unchanged(conn: Connection, rows: list[arqs.ArqRow], why: str = "") -> bool:
+    """Delete the requests, unless any has changed since it was read before Nova was asked.
+
+    With a reason, each release is recorded as an event.
+    """
+    remove(conn, now := if_unchanged(conn, rows))
+    for row in now:
+        if why and row.hold:
+            detail = f"of VM {row.instance_uuid}, {why}"
+            events.record(conn, None, Action.ARQ_RELEASE, row.uuid, detail, row.project_id)
+    return bool(now)
+
+
+def _generations(rows: list[arqs.ArqRow]) -> list[tuple[int, int | None]]:
+    """Return each request's generation and its hold's, which a guest's opening the card raises."""
+    return [(row.generation, row.hold.generation if row.hold else None) for row in rows]
 
 
 def _visible(caller: Caller, rows: list[arqs.ArqRow]) -> list[arqs.ArqRow]:

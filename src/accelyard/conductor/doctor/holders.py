@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import assert_never
 
-from sqlalchemy import Connection
-
-from accelyard.conductor.allocation.arqs import remove
+from accelyard.conductor.allocation.arqs import if_unchanged, remove_if_unchanged
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.doctor.context import Diagnosis, DoctorContext
 from accelyard.model.allocation.arqs import ArqState
@@ -18,7 +16,7 @@ from accelyard.model.hardware import HandleKind
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.times import utc
 from accelyard.openstack.nova import Instance
-from accelyard.store import arqs, claims, current_holds, usage
+from accelyard.store import claims, current_holds, usage
 from accelyard.store.arqs import ArqRow
 
 
@@ -53,7 +51,7 @@ def _of_requests(context: DoctorContext) -> Iterator[Diagnosis]:
                 problem=problem,
                 remedy="Delete it: it holds nothing.",
             )
-            yield Diagnosis(finding, partial(context.db.write, _remove_if_unchanged, [row]))
+            yield Diagnosis(finding, partial(context.db.write, remove_if_unchanged, [row]))
     for uuid, rows in by_instance.items():
         if all(_is_settled(context, row) for row in rows):
             yield from _of_instance(context, uuid, rows)
@@ -99,7 +97,7 @@ def _of_instance(context: DoctorContext, uuid: str, rows: list[ArqRow]) -> Itera
     if context.routine and context.allocations and all_open and not unallocated:
         return  # Placement and the host agree, so Nova need not be asked.
     instance = context.instance(uuid)
-    if (instance and instance.task) or not context.db.read(_if_unchanged, rows):
+    if (instance and instance.task) or not context.db.read(if_unchanged, rows):
         return
     cards = ", ".join(dict.fromkeys(offer.device for offer in _offers(context, held))) or "no card"
     if instance and instance.has_left_its_host:
@@ -111,7 +109,7 @@ def _of_instance(context: DoctorContext, uuid: str, rows: list[ArqRow]) -> Itera
             problem=problem,
             remedy="Delete its requests.",
         )
-        yield Diagnosis(finding, partial(context.db.write, _remove_if_unchanged, rows))
+        yield Diagnosis(finding, partial(context.db.write, remove_if_unchanged, rows))
         return
     if unallocated:
         problem = f"It holds {cards} with no allocation in Placement. {_nova_status(instance)}"
@@ -204,20 +202,3 @@ def _nova_status(instance: Instance | None) -> str:
     return (
         "Nova has no such VM." if instance.status == "DELETED" else f"The VM is {instance.status}."
     )
-
-
-def _if_unchanged(conn: Connection, rows: list[ArqRow]) -> list[ArqRow]:
-    """Return the same requests as they are now, or none if any of them has changed."""
-    now = arqs.rows(conn, [row.uuid for row in rows])
-    return now if _generations(now) == _generations(rows) else []
-
-
-def _generations(rows: list[ArqRow]) -> list[tuple[int, int | None]]:
-    """Return each request's generation and its hold's, which a guest's opening the card raises."""
-    return [(row.generation, row.hold.generation if row.hold else None) for row in rows]
-
-
-def _remove_if_unchanged(conn: Connection, rows: list[ArqRow]) -> bool:
-    """Delete the requests, unless any has changed since it was read before Nova was asked."""
-    remove(conn, now := _if_unchanged(conn, rows))
-    return bool(now)
