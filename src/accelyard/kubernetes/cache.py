@@ -14,6 +14,7 @@ from accelyard.kubernetes.dra.taint_rules import RuleView
 from accelyard.kubernetes.nodes import NodeView
 from accelyard.kubernetes.pods import PodView
 from accelyard.model.kubernetes.clusters import MAX_PROBLEMS, NodeState, Problem
+from accelyard.model.names import listed
 
 
 class OnNode(Protocol):
@@ -136,7 +137,7 @@ class ObjectCache:
             of_rules = [self.rules_problem, *(rule.problem for rule in self.rules.on("").values())]
         problems += map(Problem, sorted(filter(None, of_rules)))
         if names := sorted(self._left_out):
-            some = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+            some = listed(names, most=10)
             message = f"node_selector leaves out nodes with accelerators: {some}."
             problems.insert(0, Problem(message))
         return problems[:MAX_PROBLEMS]

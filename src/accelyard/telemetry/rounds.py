@@ -19,6 +19,7 @@ from accelyard.model.kubernetes.observations import (
     TelemetryResult,
     within_size,
 )
+from accelyard.model.names import listed
 from accelyard.telemetry import join
 from accelyard.telemetry.join import Answers, Locator
 from accelyard.telemetry.labels import Nodes, pods_named
@@ -170,9 +171,8 @@ class TelemetryRound:
         )
         for row, metric, series in self._strays:
             if nodes := sorted({node for node, vendor in lacking if vendor == row.vendor}):
-                more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
                 yield (
-                    f"Cards on {', '.join(nodes[:3])}{more} have no readings, and some series "
+                    f"Cards on {listed(nodes, most=3)} have no readings, and some series "
                     f"match no node or card, such as {metric} with {_described(row, series)}. "
                     "Have the scrape add the label node, or set node_labels in metrics_file."
                 )

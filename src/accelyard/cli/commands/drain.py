@@ -12,6 +12,7 @@ from accelyard.cli.batch import Batch, DryRun, HostNames, Selectors, host_names
 from accelyard.cli.options import Format, OutputFormat, ServerState, connect, segment
 from accelyard.cli.output import detail, say, section
 from accelyard.model.errors import Conflict, Unavailable
+from accelyard.model.names import listed
 
 if TYPE_CHECKING:
     from accelyard.cli.client import Client
@@ -105,9 +106,7 @@ def _deadline(host: Host) -> float:
 
 
 def _left(host: Host) -> str:
-    names = list(map(_name, host["left"]))
-    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-    return ", ".join(names[:MAX_NAMED]) + more
+    return listed(list(map(_name, host["left"])), most=MAX_NAMED)
 
 
 def _name(occupant: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from accelyard.model.allocation.profiles import Group, Profile, amounts
 from accelyard.model.errors import Conflict, NotFound, quoted
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.model.names import SHARED_HOST
+from accelyard.model.names import SHARED_HOST, listed
 from accelyard.model.quotas import fit as quota_fit
 from accelyard.model.reservations import drawing
 from accelyard.store import hosts, quotas
@@ -228,8 +228,7 @@ class Scheduler:
         )
         if names == [SHARED_HOST]:
             return "a host that reaches the shared device"
-        more = len(names) - HOSTS_NAMED
-        return ", ".join(names[:HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+        return listed(names, most=HOSTS_NAMED)
 
     def _choose(
         self, fleet: Mapping[int, list[DeployableCapacity]]

@@ -8,6 +8,7 @@ from accelyard.conductor.doctor.context import Diagnosis, DoctorContext
 from accelyard.model.findings import Finding, FindingKind
 from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.inventory.card_history import CardVersions
+from accelyard.model.names import listed
 from accelyard.store import card_history
 
 _MAX_VERSIONS = 5
@@ -61,8 +62,7 @@ def _differences(what: str, noun: str, seen: Iterable[tuple[str | None, str]]) -
     parts = []
     for version, count in counts.most_common(_MAX_VERSIONS):
         names = sorted(set(hosts[version]))
-        more = f" and {len(names) - _MAX_HOSTS} more" if names[_MAX_HOSTS:] else ""
-        where = "" if 2 * count > counts.total() else f" ({', '.join(names[:_MAX_HOSTS])}{more})"
+        where = "" if 2 * count > counts.total() else f" ({listed(names, most=_MAX_HOSTS)})"
         parts.append(f"{version} on {count} {noun}{'s' * (count > 1)}{where}")
     if len(counts) > _MAX_VERSIONS:
         parts.append(f"and {len(counts) - _MAX_VERSIONS} more")

@@ -15,6 +15,7 @@ from accelyard.model.allocation.claims import HOLDING
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Forbidden, Invalid, NotFound, quoted
 from accelyard.model.events import Action
+from accelyard.model.names import listed
 from accelyard.model.people.users import Entry, Role, User, UserChange
 from accelyard.model.times import utc
 from accelyard.store import current_holds, events, hosts, leases, tokens, users
@@ -68,9 +69,9 @@ def page(
     """List an admin's everyone, and anyone else's own project."""
     if project_id is not None and not caller.sees(project_id):
         return []
-    listed = users.page(conn, project_id or caller.scope, after, limit, removed_too=removed_too)
+    rows = users.page(conn, project_id or caller.scope, after, limit, removed_too=removed_too)
     claims = users.open_claim_counts(conn)
-    return [(user.id, _view(user, claims.get(user.name, 0))) for user in listed]
+    return [(user.id, _view(user, claims.get(user.name, 0))) for user in rows]
 
 
 def show(conn: Connection, caller: Caller, name: str) -> UserView:
@@ -134,7 +135,7 @@ def import_list(conn: Connection, caller: Caller, entries: Sequence[Entry]) -> l
     if lost := [
         entry.name for entry in entries if not entry.project_id and entry.name not in known
     ]:
-        named = ", ".join(lost[:5]) + (f" and {len(lost) - 5} more" if lost[5:] else "")
+        named = listed(lost)
         raise Invalid(f"The list gives no project for {named}. Name one for all, with --project.")
     outcomes: dict[str, tuple[Outcome, list[str]]] = {}
     privileged = [token for token in tokens.every(conn) if {"admin", "service"} & {*token.roles}]

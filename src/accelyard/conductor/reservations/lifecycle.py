@@ -11,6 +11,7 @@ from accelyard.conductor.reservations import fleet
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Forbidden, Invalid, NotFound, quoted
 from accelyard.model.events import Action
+from accelyard.model.names import listed
 from accelyard.model.notices import Holder, NoticeKind
 from accelyard.model.reservations import planning
 from accelyard.model.reservations.planning import Card
@@ -132,9 +133,7 @@ def described(reservation: Reservation) -> str:
 
 
 def named(cards: Collection[Card]) -> str:
-    names = sorted(card.name for card in cards)
-    more = len(names) - CARDS_NAMED
-    return ", ".join(names[:CARDS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return listed(sorted(card.name for card in cards), most=CARDS_NAMED)
 
 
 def entries_of(conn: Connection, rows: Sequence[Reservation], rules: Rules) -> list[fleet.Entry]:
