@@ -2,13 +2,15 @@
 
 import socket
 
+from tests.support.waiting import free_port
+
 CRYPTO = "CUSTOM_CRYPTO"
 PROVIDER = "_shared_vault"
 
 
 class Appliance:
     def __init__(self):
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        self._socket = socket.create_server(("127.0.0.1", free_port()), backlog=4096)
         self._address = self._socket.getsockname()
         self.endpoint = f"tcp://127.0.0.1:{self._address[1]}"
 

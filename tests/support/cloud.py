@@ -26,7 +26,7 @@ from accelyard.server.app import Service
 from accelyard.simulation.machine import T4, Machine
 from accelyard.simulation.tools import Toolbox
 from tests.support.hardware import address
-from tests.support.waiting import wait_for
+from tests.support.waiting import free_port, wait_for
 
 ARQS = "/v2/accelerator_requests"
 CLAIMS = "/api/v1/claims"
@@ -186,7 +186,7 @@ class Cloud:
         config = Config([self.config_file])
         self.service = Service(config, ServerSettings.read(config), self.folder)
         self.service.ready.set()
-        sock = http.listen("127.0.0.1", self._port)
+        sock = http.listen("127.0.0.1", self._port or free_port())
         self._port, self.url = sock.getsockname()[1], http.url_of(sock, None)
         self._server = http.http_server(self.service.app, None, self.service.end_waits)
         self._thread = threading.Thread(target=self._server.run, args=([sock],))

@@ -7,7 +7,7 @@ from accelyard.model.readings import Readings
 from tests.support.hardware import address, card
 from tests.support.health import logged, observe
 from tests.support.paths import REPOSITORY
-from tests.support.waiting import free_port
+from tests.support.waiting import closed_port
 
 
 def scrape(cloud):
@@ -32,7 +32,7 @@ def grafana_queries():
 def cloud_with_every_metric(make_cloud):
     """Start a server on which no metric is absent."""
     key = "whsec_" + "A" * 32
-    hook = f"webhook_url = http://127.0.0.1:{free_port()}/\nwebhook_secret = {key}"
+    hook = f"webhook_url = http://127.0.0.1:{closed_port()}/\nwebhook_secret = {key}"
     cloud = make_cloud(f"[notify]\n{hook}")
     host = cloud.add_host()
     observe(host, cards := [card("a", 1), card("a", 2)])

@@ -1,5 +1,6 @@
 """A TCP relay on loopback, so that one client of a server can have an outage of its own."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -11,6 +12,7 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._open, self._sockets, self._lock = True, [], threading.Lock()
+        self._frozen, self._last_words = set(), None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -21,12 +23,17 @@ class Relay:
                 sock.close()
             self._sockets.clear()
 
+    def freeze_at(self, words):
+        """Once a client sends a match of this, its server is never heard from again."""
+        self._last_words = words
+
     def point_at(self, port):
         """New connections go there, and those that are open stay where they are."""
         self._target = ("127.0.0.1", port)
 
     def repair(self):
         self._open = True
+        self._frozen.clear()
 
     def close(self):
         self.cut()
@@ -40,17 +47,21 @@ class Relay:
                     if not self._open:
                         client.close()
                         continue
-                    server = socket.create_connection(self._target)
+                    server = socket.create_connection(target := self._target)
                     self._sockets += (client, server)
-                for ends in ((client, server), (server, client)):
-                    threading.Thread(target=_copy, args=ends, daemon=True).start()
+                for ends in ((client, server, target), (server, client, target)):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
 
-
-def _copy(source, sink):
-    with suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
-    _end(sink)
+    def _copy(self, source, sink, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if target not in self._frozen:
+                    if self._last_words and re.search(self._last_words, data):
+                        self._last_words = None
+                        self._frozen.add(target)
+                    sink.sendall(data)
+        if target not in self._frozen:
+            _end(sink)
 
 
 def _end(sock):

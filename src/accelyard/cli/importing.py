@@ -1,6 +1,7 @@
 """Run an import from Cyborg."""
 
 import gc
+import math
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -54,7 +55,7 @@ def run(
     option = "--from" if source else _DATABASE_OPTION
     source = _absolute(source or target, option)
     say(f"Reading {shown(parse_url(source))}")
-    with cyborg.reading(source, option) as conn:
+    with cyborg.reading(source, option, math.inf) as conn:
         snapshot = cyborg.snapshot(conn)
     plan = db_import.make_plan(snapshot)
     replacing = False
@@ -70,7 +71,7 @@ def run(
         )
     if not dry_run:
         make_private_folder(folder)
-        with closing(open_database(target, to_import=True)) as db:
+        with closing(open_database(target, to_import=True)) as db, db.time_limit(math.inf):
             same = source == _absolute(target, _DATABASE_OPTION)
             db.write(db_import.save, operator(), plan, source, _progress, beside_ours=same)
     verb = "Would import" if dry_run else "Imported"

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from accelyard.store.watchdog import watched
+
 T = TypeVar("T")
 
 # A connection goes back to the pool after this long, so that the pool can still retire it.
@@ -27,7 +29,8 @@ class Connections:
         """Call `work` with a connection that no other thread has. It must leave no transaction."""
         conn, due_back = self._take()
         try:
-            return work(conn)
+            with watched(conn):
+                return work(conn)
         finally:
             if conn.invalidated:
                 conn.close()

@@ -13,6 +13,7 @@ from accelyard.model.cyborg import rows
 from accelyard.model.errors import BadConfiguration, Unavailable
 from accelyard.store.database import parse_url, shown
 from accelyard.store.engines import connect_args
+from accelyard.store.watchdog import LIMIT_S, Watchdog, watched
 
 R = TypeVar("R", bound=rows.Row)
 
@@ -21,7 +22,7 @@ _COUNTED_TABLES = ("devices", "deployables", "attach_handles", "device_profiles"
 
 
 @contextmanager
-def reading(url: str, option: str) -> Iterator[Connection]:
+def reading(url: str, option: str, limit_s: float = LIMIT_S) -> Iterator[Connection]:
     """Open a snapshot of a database, through a connection that can neither change nor create it."""
     parsed = parse_url(url, option)
     name, dialect = shown(parsed), parsed.get_backend_name()
@@ -37,7 +38,9 @@ def reading(url: str, option: str) -> Iterator[Connection]:
     elif dialect == "postgresql":
         begin = "SET TRANSACTION READ ONLY"
     try:
-        with sa.create_engine(parsed, poolclass=sa.NullPool, **options).connect() as conn:
+        engine = sa.create_engine(parsed, poolclass=sa.NullPool, **options)
+        Watchdog(engine, limit_s)
+        with watched(conn := engine.connect()), conn:
             conn.exec_driver_sql(begin)
             yield conn
     except (sa.exc.SQLAlchemyError, TypeError, ValueError, OSError) as error:

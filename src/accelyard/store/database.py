@@ -17,7 +17,8 @@ from accelyard.model.errors import BadConfiguration, Unavailable
 from accelyard.model.peer_calls import THREAD
 from accelyard.store import engines, integrity
 from accelyard.store.connections import Connections
-from accelyard.store.failures import Failure, classify
+from accelyard.store.failures import Failure, Silent, TooSlow, classify
+from accelyard.store.watchdog import Watchdog
 
 LOG = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -66,6 +67,7 @@ class Database:
         except (sa.exc.ArgumentError, ValueError) as error:
             cause = str(error).partition("\n")[0] if parsed.query else "it is not a valid URL"
             raise BadConfiguration(f"[database] connection: {cause}") from None
+        self._watchdog = Watchdog(self._engine)
         self._connections = Connections(self._engine)
         single = parsed.get_backend_name() == "sqlite"
         self._begin = engines.BEGIN[parsed.get_backend_name()]
@@ -103,6 +105,10 @@ class Database:
                 return self._connections.run(transact)
 
         return self._run_with_replays(once)
+
+    def time_limit(self, seconds: float) -> AbstractContextManager[None]:
+        """Let each call take this long for a while, as long as the database server answers."""
+        return self._watchdog.time_limit(seconds)
 
     def ping(self) -> None:
         """Raise unless the database takes writes and, as far as is known, is undamaged."""
@@ -174,11 +180,15 @@ class _ReplayRule:
     """Decides which failures of one transaction are worth another try."""
 
     def __init__(self) -> None:
-        self._failovers = 0
+        self._failovers = self._silences = 0
 
     def allows(self, error: BaseException) -> bool:
         if not isinstance(error, sa.exc.DBAPIError):
             return isinstance(error, Replay)
+        if isinstance(error.orig, Silent | TooSlow):
+            # The address may lead to another server by now, but the caller has waited long.
+            self._silences += 1
+            return self._silences == 1 and isinstance(error.orig, Silent)
         failure = classify(error.orig or error)
         if failure is Failure.NOT_PRIMARY:
             self._failovers += 1

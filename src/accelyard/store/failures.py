@@ -5,6 +5,14 @@ from enum import Enum, auto
 import sqlalchemy as sa
 
 
+class Silent(Exception):
+    """The server has stopped answering. This stands in for the driver's error."""
+
+
+class TooSlow(Exception):
+    """The server answers others, but has not finished this call. It stands in likewise."""
+
+
 class Failure(Enum):
     # The transaction lost a race.
     CONFLICT = auto()
@@ -19,8 +27,8 @@ class Failure(Enum):
 
 # SQLite's primary result codes, PostgreSQL's SQLSTATEs, and MariaDB's and MySQL's numbers.
 _CODES: dict[Failure, tuple[str | int, ...]] = {
-    # Galera reports a conflict as 1213, at COMMIT.
-    Failure.CONFLICT: ("40001", "40P01", 1020, 1213),
+    # Galera reports a conflict as 1213, at COMMIT. 1412 follows another replica's migration.
+    Failure.CONFLICT: ("40001", "40P01", 1020, 1213, 1412),
     Failure.NOT_PRIMARY: ("25006", 1047, 1290, 1792, 1836),
     Failure.CANNOT_WRITE: ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "53100", 1021, 1114),
     Failure.DAMAGED: (

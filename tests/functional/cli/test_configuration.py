@@ -4,7 +4,7 @@ import pytest
 
 from accelyard.config.files import Config
 from accelyard.config.settings import AgentSettings, ServerSettings, database_url
-from tests.support.waiting import free_port
+from tests.support.waiting import closed_port
 
 CLEAN = """\
 [DEFAULT]
@@ -93,7 +93,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, text):
     ],
 )
 def test_a_mistake_stops_the_server_with_its_cause_and_no_secret(commands, tmp_path, text, cause):
-    (file := tmp_path / "bad.conf").write_bytes(text.replace(b"PORT", b"%d" % free_port()))
+    (file := tmp_path / "bad.conf").write_bytes(text.replace(b"PORT", b"%d" % closed_port()))
 
     error = commands.error("serve", "--config-file", file, "--port", 0, "--state-dir", tmp_path)
 

@@ -12,7 +12,7 @@ from accelyard.cli.main import CLIENTS, app
 from accelyard.simulation import mediated
 from accelyard.simulation.machine import T4
 from tests.support.hardware import VGPU, VGPU_TYPE, address
-from tests.support.waiting import free_port
+from tests.support.waiting import closed_port
 
 GROUP = {"resources:PGPU": "1", "trait:CUSTOM_NVIDIA_1EB8": "required"}
 
@@ -123,7 +123,7 @@ def test_an_error_is_one_line_and_its_kind_is_the_exit_code(cloud, commands, mon
     assert [ending(command) for command in ("host show n9", "claim create gpu")] == [3, 5]
     monkeypatch.setenv("ACCELYARD_TOKEN", cloud.token("reader"))
     assert ending("device list") == 4
-    monkeypatch.setenv("ACCELYARD_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("ACCELYARD_URL", f"http://127.0.0.1:{closed_port()}")
     assert ending("capacity") == 6
 
 

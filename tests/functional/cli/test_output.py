@@ -15,7 +15,7 @@ from accelyard.simulation.machine import T4, Machine
 from accelyard.store import tables
 from tests.support.commands import PROGRAM
 from tests.support.hardware import address, card
-from tests.support.waiting import free_port
+from tests.support.waiting import closed_port
 
 VARIABLES = ("CUDA", "ROCR", "HIP", "ASCEND_RT")
 
@@ -49,7 +49,7 @@ def test_a_failure_under_eval_fails_and_hides_every_card(cloud, commands, monkey
     cloud.add_profile("gpu", {"resources:PGPU": "1"})
     check(5, "create", "gpu", "--print", "env")
     check(2, "create", "gpu", "--four", "4h", "--print=ENV")
-    monkeypatch.setenv("ACCELYARD_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("ACCELYARD_URL", f"http://127.0.0.1:{closed_port()}")
     check(6, "show", "3f2a9c1e", "--print", "env")
 
 

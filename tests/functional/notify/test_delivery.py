@@ -12,7 +12,7 @@ from accelyard.store.database import Database
 from tests.support.cloud import all_at_once
 from tests.support.pages import Visitor
 from tests.support.receivers import WebhookReceiver
-from tests.support.waiting import free_port, wait_for
+from tests.support.waiting import closed_port, wait_for
 
 NOTIFICATIONS = "/api/v1/notifications"
 
@@ -105,7 +105,7 @@ def test_nothing_is_queued_with_no_receiver_or_by_a_transaction_that_fails(make_
 def test_what_does_not_arrive_is_retried_under_its_id_and_is_seen(
     make_cloud, clock, smtp, hook, log
 ):
-    dead = f"json://ann:hunter2@127.0.0.1:{free_port()}/T0KEN-s3cret"
+    dead = f"json://ann:hunter2@127.0.0.1:{closed_port()}/T0KEN-s3cret"
     cloud = make_cloud(f"[notify]\n{smtp.config}urls = {dead}\n{hook.config}", alone=True)
     with closing(WebhookReceiver()) as elsewhere:
         elsewhere.secret = hook.secret

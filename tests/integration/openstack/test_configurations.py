@@ -7,7 +7,7 @@ import requests
 
 from oslab.layout import PASSWORD
 from tests.support.paths import REPOSITORY
-from tests.support.waiting import free_port
+from tests.support.waiting import closed_port
 
 LOGIN = f"""\
 auth_type = password
@@ -22,7 +22,7 @@ project_domain_name = Default
 SHARED = f"""\
 [keystone_authtoken]
 {LOGIN}
-memcached_servers = 127.0.0.1:{free_port()}
+memcached_servers = 127.0.0.1:{closed_port()}
 memcache_security_strategy = ENCRYPT
 memcache_secret_key = key
 [placement]

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from accelyard.model.errors import BadConfiguration
 from accelyard.store.database import parse_url, shown
 from accelyard.store.engines import TIMEOUT_S, connect_args
+from accelyard.store.watchdog import Watchdog, watched
 
 VERSION_TABLE = "accelyard_version"
 _VERSION = sa.table(VERSION_TABLE, sa.column("version_num", sa.String))
@@ -77,8 +78,9 @@ def looking_at(url: str) -> Iterator[Connection | None]:
         engine = sa.create_engine("sqlite://", creator=lambda: connect_to_file(file))
     else:
         engine = sa.create_engine(parsed, connect_args=connect_args(parsed))
+    Watchdog(engine)
     try:
-        with engine.connect() as conn:
+        with watched(conn := engine.connect()), conn:
             yield conn
     except (sa.exc.DBAPIError, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.

@@ -1,5 +1,6 @@
 """Open a database: refuse one that is unsafe to use, and bring the schema up to date."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +23,8 @@ def open_database(url: str, *, to_import: bool = False) -> Database:
     try:
         if file := revisions.sqlite_file(url):
             engines.make_private(file)
-        _prepare(db, to_import=to_import)
+        with db.time_limit(math.inf):
+            _prepare(db, to_import=to_import)
     except (Unavailable, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.
         db.close()
@@ -105,4 +107,5 @@ def _schema_lock(conn: Connection) -> Iterator[None]:
     try:
         yield
     finally:
-        conn.execute(sa.select(sa.func.release_lock(_LOCK)))
+        if not conn.invalidated:  # Otherwise the lock has gone with the connection.
+            conn.execute(sa.select(sa.func.release_lock(_LOCK)))
