@@ -49,7 +49,7 @@ def show(request: ApiRequest) -> Response:
         *use_metrics.families(request),
         *loan_metrics.families(request),
         *_of_queue(request.db.read(queue_listing.metrics)),
-        *request.conductor.bind_seconds.collect(),
+        request.conductor.bind_times.collect(),
     ]
     return Response(generate_latest(_Scrape(families)), media_type=_MEDIA_TYPE)
 

@@ -92,9 +92,7 @@ class ApiContext:
 
     @cached_property
     def claim_polls(self) -> ClaimPolls:
-        polls = ClaimPolls(lambda ids: self.conductor.db.read(waiting.versions, ids))
-        self.conductor.queue.on_change = polls.poke
-        return polls
+        return ClaimPolls(lambda ids: self.conductor.db.read(waiting.versions, ids))
 
     def end_waits(self) -> None:
         """End every long poll. Call this from the event loop, when the server stops."""

@@ -127,6 +127,12 @@ def serve(
         typer.Option(min=0, max=65535, help="Default: [api] port, or else 6666. 0 takes any."),
     ] = None,
     state_dir: StateDir = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=64, metavar="N", help="Processes on the port. Default: [api] workers, or 1."
+        ),
+    ] = None,
     with_agent: Annotated[
         bool, typer.Option("--with-agent", help="Also manage this machine's own devices.")
     ] = False,
@@ -153,6 +159,7 @@ def serve(
         config_files or [],
         port,
         state_dir,
+        workers=workers,
         with_agent=with_agent,
         demo=demo,
         hosts=demo_hosts,

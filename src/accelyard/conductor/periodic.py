@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -102,10 +102,10 @@ class LeaseLost(AccelyardError):
 class Leadership:
     """One owner's hold on a lease, which runs on the database's clock."""
 
-    def __init__(self, db: Database, lease: str) -> None:
+    def __init__(self, db: Database, lease: str, owner: str | None = None) -> None:
         self._db = db
         self._lease = lease
-        self._owner = new_uuid()
+        self._owner = owner or new_uuid()
 
     def take(self, conn: Connection) -> bool:
         """Take or renew the lease. Return False while another owner's is running."""
@@ -135,11 +135,12 @@ class Leadership:
 class PeriodicJobs:
     """Runs the jobs that are added to it. Each has a thread, so a slow peer delays only its own."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, lease_owner: str | None = None) -> None:
         self._db = db
         self._jobs: list[Job] = []
         self._named: dict[JobName, list[Job]] = {name: [] for name in JobName}
-        self._leadership = Leadership(db, LEASE)
+        self._leadership = Leadership(db, LEASE, lease_owner)
+        self._wake_elsewhere: Callable[[list[JobName]], None] | None = None
         self._leading_until = 0.0
         self._stopping = threading.Event()
         self._threads: list[tuple[Job, threading.Thread]] = []
@@ -150,15 +151,22 @@ class PeriodicJobs:
             self._jobs.append(job)
             self._named[job.name].append(job)
 
+    def keep_only(self, names: Collection[JobName], wake: Callable[[list[JobName]], None]) -> None:
+        """Leave the lease and all other jobs to another process, in which `wake` wakes them."""
+        self._jobs = [job for job in self._jobs if job.name in names]
+        self._wake_elsewhere = wake
+
     def wake(self, *names: JobName) -> None:
         """Have these jobs run soon. One that this server does not have is skipped."""
+        if self._wake_elsewhere and (present := [name for name in names if self._named[name]]):
+            self._wake_elsewhere(present)
         for name in names:
             for job in self._named[name]:
                 job.wake.set()
 
     def start(self) -> None:
         lease = Job(name=JobName.LEASE, step=self._renew, interval=RENEW_S, every_replica=True)
-        for job in (lease, *self._jobs):
+        for job in self._jobs if self._wake_elsewhere else (lease, *self._jobs):
             thread = threading.Thread(target=self._run, args=(job,), name=job.label, daemon=True)
             self._threads.append((job, thread))
             thread.start()

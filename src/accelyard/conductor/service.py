@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
-from prometheus_client import Histogram
-
 from accelyard.conductor.allocation import arqs, binding
 from accelyard.conductor.allocation.handle_selection import BindFailed
 from accelyard.conductor.allocation.pending_binds import BindRules
@@ -34,6 +32,7 @@ from accelyard.conductor.openstack_sync import nova_devices, nova_events
 from accelyard.conductor.people.writes import UserWrites
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.conductor.queue.service import Queue
+from accelyard.conductor.reporting.bind_times import BindTimes
 from accelyard.conductor.reporting.device_series import DeviceSeries
 from accelyard.conductor.reservations.claims import InTheWay
 from accelyard.conductor.reservations.lifecycle import Rules as ReservationRules
@@ -84,6 +83,8 @@ class Conductor:
         stuck_timeout: float,
         host_grace_period: float,
         reservation_lapse: timedelta,
+        bind_times: BindTimes,
+        lease_owner: str,
         cyborg_agents: bool = False,
         receivers: Sequence[Receiver] = (),
     ) -> None:
@@ -110,17 +111,12 @@ class Conductor:
         self.doctor = Doctor(
             db, placement, nova, self.claim_allocations, timedelta(seconds=stuck_timeout)
         )
-        self.bind_seconds = Histogram(
-            "accelyard_bind_seconds",
-            "The time to answer a bind or a claim, on this replica.",
-            ["kind", "result"],
-            registry=None,
-        )
+        self.bind_times = bind_times
         self.device_series = DeviceSeries(
             db, {source.cluster.name: source.telemetry for source in clusters}
         )
         # Whoever builds the server adds the jobs.
-        self.periodic_jobs = PeriodicJobs(db)
+        self.periodic_jobs = PeriodicJobs(db, lease_owner)
         self.queue = self._claim_creator.turns = Queue(
             db,
             self.fleet_cache,
@@ -362,9 +358,9 @@ class Conductor:
             # A claim for which there is no room is an ordinary answer, and must raise no alert.
             refused = kind == "claim" and not isinstance(error, Unavailable)
             result = "refused" if refused else "failed"
-            self.bind_seconds.labels(kind, result).observe(time.monotonic() - began)
+            self.bind_times.observe(kind, result, time.monotonic() - began)
             raise
-        self.bind_seconds.labels(kind, "ok").observe(time.monotonic() - began)
+        self.bind_times.observe(kind, "ok", time.monotonic() - began)
 
     def _fail_bind(self, caller: Caller, patch: binding.Patch, error: AccelyardError) -> None:
         tell_nova = self.rules.tell_nova

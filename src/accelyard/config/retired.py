@@ -4,8 +4,10 @@ from fnmatch import fnmatchcase
 
 # For each reason, the sections and the patterns of the options' names in them.
 _RETIRED = {
-    "the server has its own HTTP stack; for more throughput, run replicas": {
-        "api": "api_workers api_paste_config",
+    # Installers set it to the number of cores, for a Cyborg that needed many more processes.
+    "one process is enough for most fleets; for more, set [api] workers": {"api": "api_workers"},
+    "the server has its own HTTP stack": {
+        "api": "api_paste_config",
         "DEFAULT": "api_paste_config wsgi_* tcp_keepidle max_header_line client_socket_timeout "
         "*thread_pool_size graceful_shutdown_timeout backdoor_* run_external_periodic_tasks",
         "oslo_middleware": "max_request_body_size secure_proxy_ssl_header http_basic_auth_*",

@@ -85,6 +85,7 @@ class ServerSettings:
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
     # True if the operator has said that there is a proxy, but has not given its address.
     trust_any_proxy: bool
+    workers: int
     max_connections: int
     header_timeout: int
     max_metric_cards: int
@@ -126,6 +127,7 @@ class ServerSettings:
             certificate_names=_certificate_names(config),
             trusted_proxies=tuple(map(_network, default_proxies if proxies is None else proxies)),
             trust_any_proxy=bool(parse_proxy_headers) and proxies is None,
+            workers=config.number("api", "workers"),
             max_connections=config.number("api", "max_connections"),
             header_timeout=config.number("api", "header_timeout"),
             max_metric_cards=config.number("metrics", "max_cards"),

@@ -1,6 +1,6 @@
 """What all the dashboard's requests share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from accelyard.auth.attempts import Attempts
 from accelyard.auth.gate import Gate
@@ -21,4 +21,4 @@ class DashboardContext:
     passwords: Passwords | None
     # Only a demo has one.
     simulator: Simulator | None
-    attempts: Attempts = field(default_factory=Attempts)
+    attempts: Attempts

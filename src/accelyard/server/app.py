@@ -44,6 +44,7 @@ from accelyard.server import receivers
 from accelyard.server.jobs import notification_jobs, periodic_jobs, use_job
 from accelyard.server.simulator import DemoSimulator
 from accelyard.server.tls import Transport, prepare
+from accelyard.server.workers import Shared
 from accelyard.store import users
 
 if TYPE_CHECKING:
@@ -67,7 +68,9 @@ class Service:
         transport: Transport | None = None,
         simulated: bool = False,
         more_clusters: Sequence[Source] = (),
+        shared: Shared | None = None,
     ) -> None:
+        shared = shared or Shared.new(settings)
         # Every mistake in the configuration is raised before the database is touched.
         policy = Policy(config)
         health = read_health(config)
@@ -107,6 +110,8 @@ class Service:
             stuck_timeout=settings.stuck_timeout,
             host_grace_period=settings.host_grace_period,
             reservation_lapse=timedelta(hours=settings.reservation_lapse_hours),
+            bind_times=shared.bind_times,
+            lease_owner=shared.lease_owner,
             cyborg_agents=bridge is not None,
             receivers=notified,
         )
@@ -133,6 +138,7 @@ class Service:
             authority=self.authority,
             simulator=self.simulator,
         )
+        self.conductor.queue.on_change = context.claim_polls.poke
         self.ready = context.ready
         self.end_waits = context.end_waits
         self._api = Api(context)
@@ -151,6 +157,7 @@ class Service:
             logins=logins,
             sessions=Sessions(self.db),
             passwords=passwords,
+            attempts=shared.attempts,
             simulator=self.simulator,
         )
         self.dashboard: Dashboard = Dashboard(pages, api)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import signal
 import sys
 import threading
@@ -32,6 +33,9 @@ from accelyard.server import http, tls
 from accelyard.server.app import Service
 from accelyard.server.embedded_agents import EmbeddedAgents
 from accelyard.server.local_socket import InProcess
+from accelyard.server.workers import Shared, connect, have_host_report
+from accelyard.workers.parent import Parent, Worker
+from accelyard.workers.ports import SharedPort
 
 if TYPE_CHECKING:
     from accelyard.agent.lending.lender import Lender
@@ -70,24 +74,51 @@ class Urls(NamedTuple):
 class ServerProcess:
     """A server that has checked its database and bound its sockets, and is ready to run."""
 
-    def __init__(self, config: Config, folder: Path, port: int | None, *, demo: bool) -> None:
+    def __init__(
+        self, config: Config, folder: Path, port: int | None, workers: int | None, *, demo: bool
+    ) -> None:
         self.settings = ServerSettings.read(config)
         self._report_interval = report_interval(config)
         self._config = config
         self._folder = folder
         self._demo = demo
+        self._workers = workers or self.settings.workers
+        self._shared = Shared.new(self.settings, self._workers)
+        # None unless this process is one of several workers.
+        self._worker: Worker | None = None
         server_database.check(config, folder, demo=demo)
         make_private_folder(folder)
         address = self.settings.address
-        self._api_socket = http.listen(address, self.settings.port if port is None else port)
-        bound_address, bound_port = self._api_socket.getsockname()[:2]
+        api = http.listen(address, self.settings.port if port is None else port)
+        bound_address, bound_port = api.getsockname()[:2]
         self._transport = tls.choose(config, self.settings, bound_address, folder)
-        self._dashboard_socket = _listen_for_dashboard(address, own_port(config, bound_port))
-        self._sockets = [sock for sock in (self._api_socket, self._dashboard_socket) if sock]
+        dashboard = _listen_for_dashboard(address, own_port(config, bound_port))
+        # The API's comes first, and then the dashboard's if it has one.
+        self._sockets = [api, dashboard] if dashboard else [api]
+        self._ports = list(map(SharedPort, self._sockets)) if self._workers > 1 else []
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the process that does what a server does only once."""
+        return self._worker is None or self._worker.is_first
 
     def close(self) -> None:
+        for port in self._ports:
+            port.close()
         for sock in self._sockets:
             sock.close()
+
+    def in_each_worker(self, serve: Callable[[], None]) -> None:
+        """Call `serve`, which calls `run`: in this process, or else in each that is forked."""
+
+        def work(worker: Worker) -> None:
+            self._worker, self._shared.memory.worker = worker, worker.number
+            serve()
+
+        if self._workers > 1:
+            Parent(self._workers, work).run()
+        else:
+            serve()
 
     def run(
         self,
@@ -97,7 +128,8 @@ class ServerProcess:
     ) -> None:
         """Serve until SIGINT or SIGTERM, with an embedded agent for each of `hosts`.
 
-        `on_ready` is called once, after the first round of those agents' reports.
+        `on_ready` is called once, after the first round of those agents' reports, and when all the
+        workers have started. Only the first worker has the agents and acts out the scenario.
         """
         service = Service(
             self._config,
@@ -106,9 +138,10 @@ class ServerProcess:
             transport=self._transport,
             simulated=self._demo,
             more_clusters=scenario.clusters if scenario else (),
+            shared=self._shared,
         )
         with closing(service):
-            self._serve(service, hosts, scenario, on_ready)
+            self._serve(service, hosts, scenario if self.is_first else None, on_ready)
 
     def _serve(
         self,
@@ -117,31 +150,40 @@ class ServerProcess:
         scenario: Scenario | None,
         on_ready: Callable[[Service, Urls], None],
     ) -> None:
-        if self._dashboard_socket:
-            service.dashboard.own_port = self._dashboard_socket.getsockname()[1]
+        worker = self._worker
+        self._sockets = [port.listen() for port in self._ports] or self._sockets
+        for dashboard in self._sockets[1:]:
+            service.dashboard.own_port = dashboard.getsockname()[1]
+        connections = math.ceil(self.settings.max_connections / self._workers)
         server = http.http_server(
             service.app,
             service.tls,
             service.end_waits,
-            max_connections=http.raise_file_limit(self.settings.max_connections),
+            max_connections=http.raise_file_limit(connections),
             header_timeout=self.settings.header_timeout,
         )
         urls = Urls(
-            api=http.url_of(self._api_socket, service.tls),
-            dashboard=http.url_of(self._dashboard_socket or self._api_socket, service.tls),
+            api=http.url_of(self._sockets[0], service.tls),
+            dashboard=http.url_of(self._sockets[-1], service.tls),
         )
         stop = threading.Event()
+        roots = {name: discovery.context.root for name, discovery in hosts.items()}
+        hosts = hosts if self.is_first else {}
         lenders = dict(self._real_lenders(hosts))
         stand_ins = scenario.lenders if scenario else {}
         agents = EmbeddedAgents(
             service.conductor, hosts, self._folder, stop, {**stand_ins, **lenders}
         )
+        report_host: Callable[[str], None] = agents.report_host
+        if worker:
+            connect(worker, service.conductor, agents.report_host)
+            report_host = report_host if worker.is_first else partial(have_host_report, worker)
         if service.simulator:
-            roots = {name: discovery.context.root for name, discovery in hosts.items()}
             # With --with-agent, one of the hosts is this real machine.
             simulated = {name: root for name, root in roots.items() if root != Path("/")}
-            service.simulator.connect(simulated, agents.report_host)
-        write_secret(self._folder / URL_FILE, urls.api)
+            service.simulator.connect(simulated, report_host)
+        if self.is_first:
+            write_secret(self._folder / URL_FILE, urls.api)
 
         def report_all() -> bool:
             if scenario:
@@ -151,8 +193,10 @@ class ServerProcess:
                 if scenario:
                     scenario.begin(service.conductor, agents.report)
                     service.conductor.periodic_jobs.start()
+                are_all_up = not worker or worker.wait_for_others()
                 service.ready.set()
-                on_ready(service, urls)
+                if are_all_up and self.is_first and not (worker and worker.is_replacement):
+                    on_ready(service, urls)
             if failure:
                 raise failure
             return False
@@ -196,7 +240,7 @@ class ServerProcess:
         real = (name for name, discovery in hosts.items() if discovery.context.root == Path("/"))
         if not ((host := next(real, None)) and AgentSettings.read(self._config).local_socket):
             return nullcontext()
-        is_private = is_loopback(self._api_socket.getsockname()[0])
+        is_private = is_loopback(self._sockets[0].getsockname()[0])
         url = urls.api if is_private else urls.api.replace("127.0.0.1", own_fqdn() or host)
         api = InProcess(service.app, server, url, host)
         return local_socket.serving(socket_path(), api.forward)

@@ -24,6 +24,7 @@ def run(
     port: int | None,
     state_dir: Path | None,
     *,
+    workers: int | None,
     with_agent: bool,
     demo: bool,
     hosts: int | None,
@@ -34,21 +35,23 @@ def run(
     logs.set_up(config, "serve")
     # By default, made-up hosts stay out of the database that a real fleet would use.
     folder = state_folder(config, state_dir, "accelyard-demo" if demo else "accelyard")
-    with ExitStack() as stack:
-        server = stack.enter_context(closing(ServerProcess(config, folder, port, demo=demo)))
+    with closing(ServerProcess(config, folder, port, workers, demo=demo)) as server:
         simulated = demo_fleet(folder / "simulation", hosts) if demo else {}
-        local_hosts = simulated | (this_host(config, folder) if with_agent else {})
-        scenario = sample_image = None
-        if demo and hosts is None:
-            scenario = _demo(config, server.settings, folder, simulated, with_agent, pace, stack)
-            sample_image = folder / "simulation" / SAMPLE_IMAGE
+        is_mixed = demo and hosts is None
         welcome = Welcome(
             folder=folder,
             keystone=server.settings.keystone,
             simulated_hosts=len(simulated),
-            sample_image=sample_image,
+            sample_image=folder / "simulation" / SAMPLE_IMAGE if is_mixed else None,
         )
-        server.run(local_hosts, scenario, on_ready=welcome.show)
+
+        def serve() -> None:
+            real = this_host(config, folder) if with_agent and server.is_first else {}
+            with ExitStack() as stack:
+                args = (config, server.settings, folder, simulated, with_agent, pace, stack)
+                server.run(simulated | real, _demo(*args) if is_mixed else None, welcome.show)
+
+        server.in_each_worker(serve)
 
 
 def _demo(

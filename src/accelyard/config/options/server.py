@@ -46,12 +46,22 @@ SECTIONS = [
                 "`Forwarded` headers are believed. If it is not set, only loopback is trusted.",
             ),
             cfg.IntOpt(
+                "workers",
+                default=1,
+                min=1,
+                max=64,
+                help="How many processes answer calls on the port. One uses about one core at "
+                "most. Each has its own memory, and up to 24 connections to the database. "
+                "`--workers` overrides it.",
+            ),
+            cfg.IntOpt(
                 "max_connections",
                 default=MAX_CONNECTIONS,
                 min=1,
                 max=10**6,
                 help="How many connections may be open at once. Each agent keeps two open. The "
-                "number is lowered if it does not fit the process's limit on open files.",
+                "workers have equal shares, which are lowered if they do not fit a process's "
+                "limit on open files.",
             ),
             cfg.IntOpt(
                 "header_timeout",

@@ -1,0 +1,1 @@
+"""Run a server as several processes: their parent, their messages and the memory they share."""
