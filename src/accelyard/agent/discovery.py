@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -51,6 +50,7 @@ from accelyard.model.health.observations import MAX_OBSERVATIONS, Observation, O
 from accelyard.model.names import check_host_name
 from accelyard.model.protocol import MAX_DEVICES, DriverResult, Inventory
 from accelyard.model.readings import Readings
+from accelyard.model.upgrades.versions import own_version
 from accelyard.model.work import WorkKind
 
 LOG = logging.getLogger(__name__)
@@ -259,7 +259,7 @@ class Discovery:
             provider_name=settings.provider_name,
             drivers_named=named,
             nova_version=self._nova_version.major(),
-            agent_version=agent_version(),
+            agent_version=own_version(),
             work_kinds=tuple(kind.value for kind in WorkKind),
             check_if_new=tuple(
                 device.address
@@ -300,12 +300,6 @@ class Discovery:
         if device.is_shared:  # The steps are for this host's own cards of that class.
             return device
         return replace(device, deployables=tuple(map(with_steps, device.deployables)))
-
-
-@cache
-def agent_version() -> str:
-    """Return the version that was installed when the agent first asked."""
-    return version("accelyard")
 
 
 def own_fqdn() -> str | None:

@@ -15,7 +15,7 @@ from tenacity import RetryCallState, TryAgain, retry_if_exception_type
 from accelyard.agent import backoff, reshaping
 from accelyard.agent.attempt import Attempt, Cancelled, WorkContext, WorkLink
 from accelyard.agent.cleaning import clean
-from accelyard.agent.discovery import Discovery, agent_version
+from accelyard.agent.discovery import Discovery
 from accelyard.agent.health.recovery import recover
 from accelyard.agent.image_cache import ImageCache
 from accelyard.agent.journal import Journal
@@ -23,6 +23,7 @@ from accelyard.agent.programming import begun_write, program
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, NotFound, Unavailable, quoted
 from accelyard.model.programs import WATCH
+from accelyard.model.upgrades.versions import own_version
 from accelyard.model.work import (
     CHECK,
     MAX_ATTEMPTS,
@@ -113,7 +114,7 @@ class Worker:
 
     def _refuse(self, uuid: str, kind: str, *, begun: bool) -> None:
         """Fail work of an unknown kind, without touching the device or the journal."""
-        reason = f"the host's agent, version {agent_version()}, cannot do {quoted(kind)} work"
+        reason = f"the host's agent, version {own_version()}, cannot do {quoted(kind)} work"
         LOG.warning("Refused the work %s: %s.", uuid, reason)
         result = Result(failure=reason, region="unknown" if begun else "untouched")
         with suppress(NotFound):

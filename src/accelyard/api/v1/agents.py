@@ -3,17 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Iterator
+from typing import TypeVar
 
 from starlette.responses import Response, StreamingResponse
 
 from accelyard.api.request import ApiRequest, json_response
 from accelyard.conductor.use import access as card_access
 from accelyard.conductor.work import lifecycle as work_lifecycle
-from accelyard.model.errors import AccelyardError
+from accelyard.model.errors import AccelyardError, Invalid
 from accelyard.model.protocol import Enrolment, Report
+from accelyard.model.upgrades import newer_agents
 from accelyard.model.work import Poll, Progress, Result
 
 LOG = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 def enrol(request: ApiRequest) -> Response:
@@ -25,7 +28,7 @@ def enrol(request: ApiRequest) -> Response:
 
 def report(request: ApiRequest) -> Response:
     """Report a host's devices."""
-    return json_response(request.conductor.receive(request.agent, request.json(Report)))
+    return json_response(request.conductor.receive(request.agent, _message(request, Report)))
 
 
 def access(request: ApiRequest) -> Response:
@@ -59,7 +62,7 @@ def progress(request: ApiRequest) -> Response:
 
 def result(request: ApiRequest) -> Response:
     """Deliver the result of device work."""
-    request.conductor.finish_work(request.agent.id, request.path["uuid"], request.json(Result))
+    request.conductor.finish_work(request.agent.id, request.path["uuid"], _message(request, Result))
     return Response(status_code=204)
 
 
@@ -78,3 +81,13 @@ def image(request: ApiRequest) -> Awaitable[Response]:
         return StreamingResponse(content, media_type="application/octet-stream")
 
     return request.run_upstream(start)
+
+
+def _message(request: ApiRequest, kind: type[T]) -> T:
+    """Decode the body, which may be a newer agent's."""
+    try:
+        return request.json(kind)
+    except Invalid:
+        if (message := newer_agents.reread(request.body, kind)) is None:
+            raise
+        return message

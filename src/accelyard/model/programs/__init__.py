@@ -15,7 +15,7 @@ MAX_WATCHED = 4096
 BootId = Annotated[str, Meta(pattern=r"\A[0-9a-f-]{36}\Z")]
 
 
-class Process(Struct, frozen=True, forbid_unknown_fields=True):
+class Process(Struct, frozen=True):
     pid: Annotated[int, Meta(ge=1, lt=2**31)]
     # In clock ticks since the boot. With it, a later process that gets the same id is told apart.
     started: Annotated[int, Meta(ge=0, lt=2**53)]

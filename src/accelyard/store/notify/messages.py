@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.names import new_uuid
-from accelyard.model.notices import Digest, Message, MessageState, Recipient
+from accelyard.model.notices import Digest, Message, MessageState, NoticeKind, Recipient
 from accelyard.store.tables import messages, receivers
 
+_KINDS = frozenset(NoticeKind)
 _SENDING = messages.c.state == MessageState.SENDING
 _FAILED = messages.c.state == MessageState.FAILED
 _DUE = (
@@ -58,7 +59,10 @@ def due(conn: Connection, receiver: str, now: datetime, limit: int) -> list[int]
 def begin_attempt(
     conn: Connection, message_id: int, now: datetime, until: datetime
 ) -> Message | None:
-    """Keep a message from other replicas until that time. Return None if it is no longer due."""
+    """Keep a message from other replicas until that time.
+
+    Return None if it is no longer due, or if only a newer replica can word it.
+    """
     is_due = (messages.c.attempts == 0) | (messages.c.due_at <= now)
     statement = messages.update().where(messages.c.id == message_id, _SENDING, is_due)
     if not conn.execute(statement.values(attempts=messages.c.attempts + 1, due_at=until)).rowcount:
@@ -118,13 +122,20 @@ def page(
         )
     if state:
         statement = statement.filter_by(state=state)
-    return list(map(_message, conn.execute(statement)))
+    rows = conn.execute(statement).all()
+    known = [message for row in rows if (message := _message(row))]
+    if len(known) < len(rows) == limit:
+        known += page(conn, project_id, state, rows[-1].id, limit - len(known))
+    return known
 
 
 def prune(conn: Connection, before: datetime) -> None:
     conn.execute(messages.delete().where(messages.c.created_at < before))
 
 
-def _message(row: sa.Row[*tuple[Any, ...]]) -> Message:
+def _message(row: sa.Row[*tuple[Any, ...]]) -> Message | None:
+    """Return None for a message with a kind of notice that only a newer release knows."""
+    if not _KINDS.issuperset(row.digest["counts"]):
+        return None
     stored = {name: getattr(row, name, None) for name in Message.__struct_fields__}
     return msgspec.convert(stored | {"recipient": (row.project_id, row.user_id)}, Message)

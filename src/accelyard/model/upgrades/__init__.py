@@ -1,0 +1,1 @@
+"""What lets two releases work together."""
