@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from tenacity import RetryCallState, Retrying, retry_base, wait_exponential
 
+from accelyard.model.errors import TooManyCalls
+
 
 class Stopping(Exception):
     """The agent was told to stop while it waited to try again."""
@@ -24,13 +26,20 @@ def retrying(
 
     Each wait is cut by a random share of at most `jitter`, so that agents that lost their server
     together do not come back together. Setting `stop` ends a wait at once, with `Stopping`.
+    No wait is shorter than the server's Retry-After.
     """
 
     def sleep(seconds: float) -> None:
-        if stop.wait(jittered(seconds, jitter)):
+        if stop.wait(seconds):
             raise Stopping
 
-    wait = wait_exponential(multiplier=first_s, max=max_s)
+    doubling = wait_exponential(multiplier=first_s, max=max_s)
+
+    def wait(state: RetryCallState) -> float:
+        error = last_error(state)
+        asked_s = error.retry_after_s if isinstance(error, TooManyCalls) else 0
+        return asked_s + jittered(doubling(state), jitter)
+
     return Retrying(retry=retry, wait=wait, sleep=sleep, before_sleep=before_sleep)
 
 

@@ -21,8 +21,10 @@ from accelyard.model.errors import (
     CredentialRetired,
     Forbidden,
     NotFound,
+    TooManyCalls,
     Unauthenticated,
     Unavailable,
+    seconds_to_wait,
 )
 from accelyard.model.people.local_calls import HEADER, UnixUser
 from accelyard.model.protocol import ENROL_PATH, REPORT_PATH, Enrolment, Inventory, Receipt, Report
@@ -219,6 +221,9 @@ class HttpLink:
 
 
 def _refusal(answer: requests.Response, url: str, path: str) -> AccelyardError:
+    if answer.status_code == 429:
+        wait_s = seconds_to_wait(answer.headers.get("Retry-After", ""))
+        return TooManyCalls(f"{url} has had too many calls from this agent.", wait_s)
     try:
         problem = msgspec.json.decode(answer.content, type=_Refusal).error
     except msgspec.DecodeError:

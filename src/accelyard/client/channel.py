@@ -91,10 +91,10 @@ class Channel:
         headers: dict[str, str],
         data: bytes | None,
         timeout: tuple[float, float],
-    ) -> tuple[int, bytes]:
-        """Send a request, and return the answer's status and body."""
+    ) -> tuple[int, bytes, str]:
+        """Send a request, and return the answer's status, body and Retry-After."""
         answer = self.request(method, path, headers=headers, data=data, timeout=timeout)
-        return answer.status_code, answer.content
+        return answer.status_code, answer.content, answer.headers.get("Retry-After", "")
 
     def unreachable(self, error: BaseException) -> Unavailable:
         """Turn a failure to connect into an error that says what to try."""

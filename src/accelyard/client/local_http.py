@@ -39,8 +39,8 @@ class LocalHttp:
         headers: dict[str, str],
         data: bytes | None,
         timeout: tuple[float, float],
-    ) -> tuple[int, bytes]:
-        """Send a request, and return the answer's status and body. The path must be quoted."""
+    ) -> tuple[int, bytes, str]:
+        """Send a request to a quoted path, and return the answer's status, body and Retry-After."""
         if isinstance(self._address, str):
             family, host = socket.AF_UNIX, "localhost"
         else:
@@ -70,17 +70,21 @@ class LocalHttp:
         return Unavailable(f"Cannot reach {self.url}: {error}. {advice}")
 
 
-def _read(connection: socket.socket) -> tuple[int, bytes]:
+def _read(connection: socket.socket) -> tuple[int, bytes, str]:
     received = bytearray()
     while b"\r\n\r\n" not in received and (more := connection.recv(_CHUNK)):
         received += more
     head, ended, content = received.partition(b"\r\n\r\n")
     if not (ended and head.startswith(b"HTTP/1.")):
         raise ConnectionResetError("the connection ended without an answer")
-    stated = head.lower().partition(b"\r\ncontent-length:")[2].partition(b"\r")[0]
+    stated = _header(head, b"content-length")
     length = int(stated) if stated else None
     while (length is None or len(content) < length) and (more := connection.recv(_CHUNK)):
         content += more
     if len(content) < (length or 0):
         raise ConnectionAbortedError("the answer was cut short")
-    return int(head[9:12]), bytes(content)
+    return int(head[9:12]), bytes(content), _header(head, b"retry-after")
+
+
+def _header(head: bytearray, name: bytes) -> str:
+    return head.lower().partition(b"\r\n%s:" % name)[2].partition(b"\r")[0].decode("latin-1")

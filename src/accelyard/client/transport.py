@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import time
 
 from accelyard.client.local_http import LocalHttp
 from accelyard.model.errors import (
@@ -13,6 +15,7 @@ from accelyard.model.errors import (
     NotFound,
     Unauthenticated,
     Unavailable,
+    seconds_to_wait,
 )
 
 TYPE_CHECKING = False
@@ -82,13 +85,7 @@ class Transport:
         headers = {"X-Auth-Token": token} if (token := self._login.token()) else {}
         if body is not None:
             data, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
-        wait = timeout or self._timeout
-        try:
-            status, content = self._channel.exchange(
-                method, f"/api/v1{path}", headers, data, (min(CONNECT_S, wait), wait)
-            )
-        except (OSError, ValueError) as error:
-            raise self._channel.unreachable(error) from None
+        status, content = self._exchange(method, path, headers, data, timeout or self._timeout)
         kind = Unavailable if status >= 500 else _KINDS.get(status, AccelyardError)
         try:
             if status < 300:
@@ -100,6 +97,26 @@ class Transport:
                 f"{self._channel.url} does not answer as Accelyard does ({status})."
             ) from None
         raise kind(message)
+
+    def _exchange(
+        self, method: str, path: str, headers: dict[str, str], data: bytes | None, wait: float
+    ) -> tuple[int, bytes]:
+        """Send a request. While it is refused with 429, repeat it for up to `wait` seconds."""
+        deadline = time.monotonic() + wait
+        while True:
+            try:
+                status, content, retry_after = self._channel.exchange(
+                    method, f"/api/v1{path}", headers, data, (min(CONNECT_S, wait), wait)
+                )
+            except (OSError, ValueError) as error:
+                raise self._channel.unreachable(error) from None
+            if status != 429:
+                return status, content
+            # Up to a quarter more, so that those refused together do not come back together.
+            pause = seconds_to_wait(retry_after) * (1 + os.urandom(1)[0] / 1024)
+            if time.monotonic() + pause > deadline:
+                return status, content
+            time.sleep(pause)
 
 
 def _channel_to(login: Login) -> Channel:

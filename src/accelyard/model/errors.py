@@ -54,6 +54,22 @@ class Unavailable(AccelyardError):
     code = "unavailable"
 
 
+class TooManyCalls(Unavailable):
+    """The caller is over their rate. Nothing was done, so the call may be repeated."""
+
+    code = "too_many_calls"
+
+    def __init__(self, message: str, retry_after_s: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+def seconds_to_wait(retry_after: str) -> int:
+    """Read the header Retry-After. A proxy's may be missing, a date, or far too long."""
+    text = retry_after.strip()
+    return min(max(int(text), 1), 300) if text.isdecimal() and len(text) < 10 else 1
+
+
 def quoted(text: object) -> str:
     """Return a user's value as it may appear in a message or a log: escaped, and short."""
     shown = repr(text)

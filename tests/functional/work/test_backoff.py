@@ -7,7 +7,7 @@ import pytest
 
 from accelyard.agent.loop import keep_reporting
 from accelyard.agent.worker import Worker, keep_polling
-from accelyard.model.errors import Unavailable
+from accelyard.model.errors import TooManyCalls, Unavailable
 
 
 class Stop(threading.Event):
@@ -65,3 +65,9 @@ def test_polls_back_off_after_a_failure_or_an_empty_answer_at_once(cloud, failur
     worker = Worker(host.discovery, host.link, host.agent.report, host.folder, stop)
     keep_polling(worker, outcomes(*[failure] * 6), stop)
     assert_jittered(stop.waits, [0.5, 1, 2, 4, 5, 5], 0.5)
+
+
+def test_the_wait_after_too_many_calls_is_at_least_what_the_server_asked_for():
+    stop = Stop(after=1)
+    keep_reporting(outcomes(TooManyCalls("slow down", 20)), 2, stop)
+    assert 20 < stop.waits[0] <= 21
