@@ -1,4 +1,4 @@
-"""The API's ASGI application: admit the caller, read the body, and run the handler in a thread."""
+"""The API's ASGI application: admit the caller, read the body, and run the handler."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -14,12 +14,15 @@ from accelyard.auth.identity import Credentials
 from accelyard.conductor.inventory import enrolment
 from accelyard.model.errors import AccelyardError, Forbidden, Invalid, Unauthenticated, quoted
 from accelyard.model.people import local_calls
+from accelyard.web import event_loop
 from accelyard.web.dispatch import Dispatcher
 from accelyard.web.errors import MethodNotAllowed, NotAcceptable, TooLarge, status_of
 from accelyard.web.thread_pools import Overloaded
 
 SMALL_BODY = 16 << 10
 BODY_S = 120
+# In a scope, this key says that one call of `receive` gives the whole body, without waiting.
+BODY_HAS_ARRIVED = "accelyard.body_has_arrived"
 _JSON_RANGES = ("application/json", "application/*", "*/*")
 
 
@@ -46,7 +49,7 @@ class Api(Dispatcher[ApiRequest, Route]):
         credentials = _credentials(http, route)
         has_body = http.method in ("POST", "PATCH", "PUT")
         size = int(http.headers.get("content-length", route.max_body)) if has_body else 0
-        # Each change of thread costs as much as a query. So admission is a step of its own only
+        # On the event loop, each step is a change of thread. So admission is a step of its own only
         # if it may wait for Keystone, or to avoid reading a large body from an unknown caller.
         admitted = route.access == PUBLIC
         from_agent = route.access == AGENT or local_calls.HEADER in http.headers
@@ -65,6 +68,8 @@ class Api(Dispatcher[ApiRequest, Route]):
             return route.handler(request)
 
         answer = await pool.run(handle)
+        if type(answer) is not Response:  # It is still to be awaited, or is to be streamed.
+            await event_loop.enter()
         return answer if isinstance(answer, Response) else await answer
 
     async def answer_without_route(self, request: ApiRequest, allowed: list[str]) -> Response:
@@ -135,7 +140,10 @@ async def _read_body(request: Request, limit: int) -> bytes:
     body = bytearray()
     size = int(request.headers.get("content-length", 0))
     try:
-        if size <= limit:
+        if request.scope.get(BODY_HAS_ARRIVED):
+            size = len(body := (await request.receive())["body"])
+        elif size <= limit:
+            await event_loop.enter()
             async with asyncio.timeout(BODY_S):
                 async for chunk in request.stream():
                     body += chunk

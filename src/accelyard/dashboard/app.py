@@ -19,6 +19,7 @@ from accelyard.model.errors import (
     NotFound,
     Unauthenticated,
 )
+from accelyard.web import event_loop
 from accelyard.web.dispatch import Dispatcher
 from accelyard.web.thread_pools import BoundedExecutor
 
@@ -62,6 +63,7 @@ class Dashboard(Dispatcher[PageRequest, Route]):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path.startswith(PREFIX):
+            await event_loop.enter()  # Starlette's forms and files need it.
             answer: ASGIApp = super().__call__
         elif path == PREFIX.rstrip("/"):
             answer = RedirectResponse(PREFIX.lstrip("/"))

@@ -5,16 +5,14 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-import uvicorn
 from starlette.types import ASGIApp
 
 from accelyard.config.options.server import HEADER_TIMEOUT_S, MAX_CONNECTIONS
 from accelyard.config.settings import Tls
 from accelyard.model.errors import BadConfiguration
-from accelyard.server.connections import LimitedProtocol, Limits
+from accelyard.server.httpd.limits import Limits
+from accelyard.server.httpd.server import Server
 
 LOG = logging.getLogger(__name__)
 # File descriptors that are kept for the database, the peers and the log.
@@ -67,33 +65,18 @@ def http_server(
     end_waits: Callable[[], None],
     max_connections: int = MAX_CONNECTIONS,
     header_timeout: int = HEADER_TIMEOUT_S,
-) -> uvicorn.Server:
-    class Server(uvicorn.Server):
-        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            end_waits()  # Waiting long polls would hold the shutdown up.
-            await super().shutdown(sockets)
+) -> Server:
+    limits = Limits(max_connections, header_timeout)
+    return Server(app, _tls_context(tls) if tls else None, limits, end_waits)
 
-    protocol: Any = partial(LimitedProtocol, Limits(max_connections, header_timeout))
-    config = uvicorn.Config(
-        app,
-        interface="asgi3",
-        http=protocol,
-        loop="uvloop",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,  # `ApiRequest` reads them, since it needs the host as well.
-        timeout_keep_alive=75,  # Longer than an agent's period, which saves a TLS handshake.
-        timeout_graceful_shutdown=5,
-        ssl_certfile=tls.cert_file if tls else None,
-        ssl_keyfile=tls.key_file if tls else None,
-        ssl_ca_certs=tls.ca_file if tls else None,
-        ssl_cert_reqs=ssl.CERT_REQUIRED if tls and tls.ca_file else ssl.CERT_NONE,
-    )
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        config.load()
+        context.load_cert_chain(tls.cert_file, tls.key_file)
+        if tls.ca_file:
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(tls.ca_file)
     except OSError as error:
         raise BadConfiguration(f"[ssl]: cannot use the certificate and key: {error}") from None
-    return Server(config)
+    return context

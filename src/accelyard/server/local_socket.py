@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 from urllib.parse import unquote, urlsplit
 
-import uvicorn
 from starlette.types import ASGIApp, Message
 
 from accelyard.agent.sharing import hang_ups
@@ -12,13 +11,14 @@ from accelyard.agent.sharing.local_socket import Answer, Call
 from accelyard.api.request import EMBEDDED_AGENT
 from accelyard.model.errors import Unavailable
 from accelyard.model.people.local_calls import HEADER, UnixUser
+from accelyard.server.httpd.server import Server
 
 # How often a call that waits looks whether its client is still there.
 HANG_UP_S = 0.25
 
 
 class InProcess:
-    def __init__(self, app: ASGIApp, server: uvicorn.Server, url: str, host: str) -> None:
+    def __init__(self, app: ASGIApp, server: Server, url: str, host: str) -> None:
         """`url` is where the host's users find the server, for the links that they are given."""
         self._app = app
         self._server = server
@@ -29,7 +29,7 @@ class InProcess:
         if not self._server.started or self._server.should_exit:
             raise Unavailable("The server is starting or stopping. Try again.")
         # Calls that wait are woken on the server's own event loop.
-        loop = self._server.servers[0].get_loop()
+        loop = self._server.loop
         received: asyncio.Queue[Message] = asyncio.Queue()
         received.put_nowait({"type": "http.request", "body": call.body})
         answer = asyncio.run_coroutine_threadsafe(self._call(call, user, received), loop)
