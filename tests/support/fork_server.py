@@ -19,7 +19,7 @@ LIBRARIES = """
     alembic.command alembic.config cryptography.x509 httpx2 jinja2 keystoneauth1.loading
     keystoneauth1.session lightkube oslo_config.cfg oslo_policy.policy prometheus_client requests
     sqlalchemy.dialects.mysql sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
-    starlette.routing tenacity uvicorn uvloop yaml
+    starlette.routing tenacity uvloop yaml
 """
 
 

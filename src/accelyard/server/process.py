@@ -13,8 +13,6 @@ from pathlib import Path
 from socket import socket
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import uvicorn
-
 from accelyard.agent.discovery import Discovery, own_fqdn
 from accelyard.agent.lending.extra import make_lender
 from accelyard.agent.loop import Lends, keep_reporting
@@ -32,6 +30,7 @@ from accelyard.server import database as server_database
 from accelyard.server import http, tls
 from accelyard.server.app import Service
 from accelyard.server.embedded_agents import EmbeddedAgents
+from accelyard.server.httpd.server import Server
 from accelyard.server.local_socket import InProcess
 from accelyard.server.workers import Shared, connect, have_host_report
 from accelyard.workers.parent import Parent, Worker
@@ -234,7 +233,7 @@ class ServerProcess:
                 yield name, make_lender(settings, discovery, self._folder)
 
     def _local_socket(
-        self, service: Service, server: uvicorn.Server, urls: Urls, hosts: Mapping[str, Discovery]
+        self, service: Service, server: Server, urls: Urls, hosts: Mapping[str, Discovery]
     ) -> AbstractContextManager[None]:
         """Vouch for this machine's Unix users, if it is one of the hosts."""
         real = (name for name, discovery in hosts.items() if discovery.context.root == Path("/"))
@@ -255,11 +254,8 @@ def _listen_for_dashboard(address: str, port: int | None) -> socket | None:
         return None
 
 
-def _exit_on_signals(server: uvicorn.Server) -> None:
-    """Make SIGINT and SIGTERM stop the HTTP server, and not the process.
-
-    uvicorn raises the signal again once it has stopped, and there is still more to close by then.
-    """
+def _exit_on_signals(server: Server) -> None:
+    """Make SIGINT and SIGTERM stop the HTTP server, and not the process: there is more to close."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
 

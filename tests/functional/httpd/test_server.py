@@ -19,7 +19,6 @@ from accelyard.web import event_loop
 from accelyard.web.thread_pools import BoundedExecutor
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.only_on("sqlite")
 LARGE = bytes(range(256)) * 40_000
 
 
