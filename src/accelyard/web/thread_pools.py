@@ -38,17 +38,25 @@ class BoundedExecutor:
 
     async def run(self, work: Callable[[*Args], T], *args: *Args) -> T:
         """Run `work` in this thread, or in one of the pool's if this is the event loop's."""
+
+        def in_turn() -> T:
+            self._turns.get()
+            try:
+                if self._is_closed:
+                    raise Overloaded("The server is stopping; try again.")
+                return work(*args)
+            finally:
+                self._turns.put(None)
+
         with self._counting:
             if self._pending >= self._max_pending:
                 raise Overloaded("The server has too many requests waiting; try again.")
             self._pending += 1
         try:
             if not event_loop.is_here():
-                return self._in_turn(work, *args)
+                return in_turn()
             loop, context = asyncio.get_running_loop(), copy_context()
-            return await loop.run_in_executor(
-                self._pool, lambda: context.run(self._in_turn, work, *args)
-            )
+            return await loop.run_in_executor(self._pool, lambda: context.run(in_turn))
         finally:
             with self._counting:
                 self._pending -= 1
@@ -59,12 +67,3 @@ class BoundedExecutor:
         self._pool.shutdown(cancel_futures=True)
         for turn in [self._turns.get() for _ in range(self.threads)]:
             self._turns.put(turn)
-
-    def _in_turn(self, work: Callable[[*Args], T], *args: *Args) -> T:
-        self._turns.get()
-        try:
-            if self._is_closed:
-                raise Overloaded("The server is stopping; try again.")
-            return work(*args)
-        finally:
-            self._turns.put(None)
