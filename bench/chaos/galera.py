@@ -36,13 +36,13 @@ def run_races(folder: Path, port_base: int) -> dict[str, Any]:
     if not PROVIDER.exists():
         raise LabError("install Debian's galera-4 first")
     with new_lab(folder, port_base, len(PORTS) * len(NODES)) as lab:
-        nodes = [_start_node(lab, number) for number in NODES]
+        nodes = [start_node(lab, number) for number in NODES]
         nodes[0].run("CREATE DATABASE accelyard")
         urls = [_start_replica(lab, number, node) for number, node in enumerate(nodes)]
         client = Alternating(urls, (lab.data / "state/admin-token").read_text().strip())
         races = [race.run(client, "", mode, BINDS) for mode in race.MODES]
         double_binds = _bind_on_two_hosts(client)
-        status = [_status(node) for node in nodes]
+        status = [status_of(node) for node in nodes]
     conflicts = ("wsrep_local_cert_failures", "wsrep_local_bf_aborts")
     errors = sum(
         count
@@ -80,31 +80,31 @@ def _bind_on_two_hosts(client: Client) -> int:
     return twice
 
 
-def _port(lab: Lab, name: str, number: int) -> int:
+def port_of(lab: Lab, name: str, number: int) -> int:
     return lab.port_base + number * len(PORTS) + PORTS.index(name)
 
 
-def _start_node(lab: Lab, number: int) -> Mariadb:
-    group, incremental, snapshot = (f"{ADDRESS}:{_port(lab, name, number)}" for name in PORTS[2:])
-    first = f"{ADDRESS}:{_port(lab, 'group', 0)}" if number else ""
+def start_node(lab: Lab, number: int) -> Mariadb:
+    group, incremental, snapshot = (f"{ADDRESS}:{port_of(lab, name, number)}" for name in PORTS[2:])
+    first = f"{ADDRESS}:{port_of(lab, 'group', 0)}" if number else ""
     provider = f"gmcast.listen_addr=tcp://{group};ist.recv_addr={incremental};gcache.size=16M"
-    node = Mariadb(lab, f"node{number}", _port(lab, "mariadb", number), [
+    node = Mariadb(lab, f"node{number}", port_of(lab, "mariadb", number), [
         "--wsrep-on=ON", f"--wsrep-provider={PROVIDER}", f"--wsrep-provider-options={provider}",
         f"--wsrep-cluster-address=gcomm://{first}", f"--wsrep-node-address={group}",
         "--binlog-format=ROW", "--innodb-autoinc-lock-mode=2",
         "--wsrep-sst-method=rsync", f"--wsrep-sst-receive-address={snapshot}",
     ])  # fmt: skip
-    processes.wait(lab, node.name, lambda: _status(node)["wsrep_local_state_comment"] == "Synced")
+    processes.wait(lab, node.name, lambda: status_of(node)["wsrep_local_state_comment"] == "Synced")
     return node
 
 
-def _status(node: Mariadb) -> dict[str, str]:
+def status_of(node: Mariadb) -> dict[str, str]:
     return {str(name): str(value) for name, value in node.run("SHOW STATUS")}
 
 
 def _start_replica(lab: Lab, number: int, node: Mariadb) -> str:
     """Each is also the agent of a host with one fake card of 16 handles."""
-    name, port = f"replica{number}", _port(lab, "replica", number)
+    name, port = f"replica{number}", port_of(lab, "replica", number)
     (config := lab.etc / f"{name}.conf").write_text(
         f"[DEFAULT]\nhost = host{number}\n[agent]\nenabled_drivers = fake_driver\n"
         f"[database]\nconnection = {node.url('accelyard')}\n"
