@@ -19,7 +19,8 @@ def listening(heard: dict[str, float]) -> Iterator[str]:
         wbufsize = -1
 
         def do_GET(self) -> None:
-            self._answer({"server": {"status": "ACTIVE", "OS-EXT-STS:task_state": None}})
+            instance = {"status": "ACTIVE", "OS-EXT-STS:task_state": None}
+            self._answer({"servers": []} if "/servers?" in self.path else {"server": instance})
 
         def do_POST(self) -> None:
             events = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["events"]

@@ -153,7 +153,7 @@ def _inspect(admin: Client, cyborg: Client, targets: list[api.Target], record: R
     for event in _listed(admin, "events"):
         record.restores += event["action"] == "database.restore"
         if event["action"] == "host.withdraw":
-            record.withdrawn_hosts.append(event["target"])
+            record.withdrawn_hosts.append(event["subject"])
 
 
 def _listed(admin: Client, name: str) -> Iterator[Any]:
