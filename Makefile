@@ -18,7 +18,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
-.PHONY: test-machine test-machine-quick test-nova-guest test-lending
+.PHONY: test-machine test-machine-quick test-nova-guest test-lending failover
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -125,6 +125,10 @@ test-fuzz: $(READY)
 ## Three replicas under faults, on PostgreSQL and then MariaDB: make chaos [ARGS="--seed 7"]
 chaos: $(READY)
 	PYTHONPATH=lab:bench $(BIN)/python -m chaos run $(ARGS)
+
+## Real failovers of the database under load: make failover [ARGS="--scenarios galera-kill"]
+failover: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m failover $(ARGS)
 
 ## Accelyard beside upstream Cyborg: make bench [ARGS="--systems mariadb --rows cycle"]
 bench: $(READY)
