@@ -60,6 +60,7 @@ class JobName(StrEnum):
     READINGS = "readings"
     RECOVERY = "recovery"
     REMINDERS = "reminders"
+    REPLICA = "replica"
     RESERVATIONS = "reservations"
     RETIREMENT = "retirement"
     SAMPLES = "samples"

@@ -307,7 +307,7 @@ class Conductor:
             )
             if report.checks:  # Binds may have waited for it.
                 self._after_work()
-        elif report.digest != host.digest:
+        elif reports.as_stored(report.digest) != host.digest:
             return Receipt(send_inventory=True)
         elif report.health is not None:
             self.health.observe(host.id, report.health)
@@ -332,7 +332,7 @@ class Conductor:
         host = self.db.read(hosts.by_cyborg_name, name)
         if host and not host.takes_cyborg_reports:
             return
-        if changed := host is None or host.digest != digest:
+        if changed := host is None or host.digest != reports.as_stored(digest):
             host = self.db.write(reports.apply_cyborg_report, name, seen, digest)
         if host and (self.liveness.note_heartbeat(host) or changed):
             self.periodic_jobs.wake(JobName.PLACEMENT)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
@@ -42,10 +43,12 @@ from accelyard.openstack.web import Web
 from accelyard.server import database as server_database
 from accelyard.server import receivers
 from accelyard.server.jobs import notification_jobs, periodic_jobs, use_job
+from accelyard.server.replica import Presence
 from accelyard.server.simulator import DemoSimulator
 from accelyard.server.tls import Transport, prepare
 from accelyard.server.workers import Shared
 from accelyard.store import users
+from accelyard.store.database import Damaged
 
 if TYPE_CHECKING:
     from accelyard.cyborg_rpc.wiring import Bridge
@@ -93,9 +96,12 @@ class Service:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
 
         self.db = server_database.open_for_serving(config, state_dir)
+        self.presence = Presence(self.db)
         try:
             self.tls, self.authority = prepare(transport or Transport(), self.db, state_dir)
             first_tokens.ensure_files(self.db, state_dir, self.authority, admin=keystone is None)
+            with suppress(Damaged):  # /healthz and the doctor report the damage.
+                self.presence.announce()
         except BaseException:
             self.db.close()
             raise
@@ -118,6 +124,7 @@ class Service:
         self.conductor.periodic_jobs.add(
             *periodic_jobs(self.conductor, settings, placement, nova, clusters),
             use_job(self.db, idle),
+            self.presence.job,
             *notification_jobs(self.conductor, notify),
         )
         server_database.watch_for_restores(self.conductor, config, state_dir)

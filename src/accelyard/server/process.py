@@ -141,6 +141,7 @@ class ServerProcess:
         )
         with closing(service):
             self._serve(service, hosts, scenario if self.is_first else None, on_ready)
+        service.presence.raise_if_outdated()
 
     def _serve(
         self,
@@ -201,6 +202,7 @@ class ServerProcess:
             return False
 
         _exit_on_signals(server)
+        service.presence.stop_serving = partial(setattr, server, "should_exit", True)
         threads = [
             threading.Thread(target=keep_reporting, args=(report_all, self._report_interval, stop)),
             threading.Thread(target=agents.keep_working),

@@ -17,8 +17,8 @@ from accelyard.model.names import new_uuid
 from accelyard.workers.memory import SharedMemory
 from accelyard.workers.parent import Worker
 
-# These jobs look after a process's own memory, so every worker runs them.
-_OF_EACH_WORKER = (JobName.HEARTBEATS, JobName.READINGS, JobName.FLEET_CACHE)
+# These jobs look after a process's own memory and presence, so every worker runs them.
+_OF_EACH_WORKER = (JobName.HEARTBEATS, JobName.READINGS, JobName.FLEET_CACHE, JobName.REPLICA)
 REPORT_S = 30
 
 

@@ -35,9 +35,9 @@ def lock(conn: Connection, name: str) -> None:
 
 def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:
     """Take or renew the lease. Return False if another owner's is still running."""
-    now = _now(conn)
-    values = {"owner": owner, "expires_at": now + timedelta(seconds=seconds)}
-    free = (leases.c.owner == owner) | (leases.c.expires_at < now)
+    moment = now(conn)
+    values = {"owner": owner, "expires_at": moment + timedelta(seconds=seconds)}
+    free = (leases.c.owner == owner) | (leases.c.expires_at < moment)
     if conn.execute(leases.update().where(leases.c.name == name, free).values(values)).rowcount:
         return True
     if conn.scalar(sa.select(leases.c.id).where(leases.c.name == name)):
@@ -51,19 +51,27 @@ def renew(conn: Connection, name: str, owner: str, seconds: float) -> bool:
 
     Return False if another owner has had it since, even if it is free again.
     """
-    values = {"lease": name, "by": owner, "expires_at": _now(conn) + timedelta(seconds=seconds)}
+    values = {"lease": name, "by": owner, "expires_at": now(conn) + timedelta(seconds=seconds)}
     return bool(conn.execute(_RENEW, values).rowcount)
 
 
 def running(conn: Connection) -> set[str]:
     """Return the names of the leases that have not expired."""
-    return set(conn.scalars(sa.select(leases.c.name).where(leases.c.expires_at >= _now(conn))))
+    return set(conn.scalars(sa.select(leases.c.name).where(leases.c.expires_at >= now(conn))))
 
 
 def give_up(conn: Connection, name: str, owner: str) -> None:
     conn.execute(leases.delete().where(leases.c.name == name, leases.c.owner == owner))
 
 
-def _now(conn: Connection) -> datetime:
-    now: datetime = conn.execute(_NOW[conn.dialect.name]).scalar_one()
-    return now
+def last_expiry(conn: Connection) -> datetime | None:
+    """Return when the last of the running leases ends, or None if none is running."""
+    last = sa.select(sa.func.max(leases.c.expires_at)).where(leases.c.expires_at >= now(conn))
+    expiry: datetime | None = conn.scalar(last)
+    return expiry
+
+
+def now(conn: Connection) -> datetime:
+    """Return the time on the database's clock, which all replicas share."""
+    moment: datetime = conn.execute(_NOW[conn.dialect.name]).scalar_one()
+    return moment

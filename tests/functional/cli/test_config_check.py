@@ -230,7 +230,9 @@ def test_the_schema_is_told_and_left_as_it_is(check, database_url):
         run(f"UPDATE {VERSION_TABLE} SET version_num = '0002'")
         assert "has schema 0002, which the server will upgrade" in said()
         run(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
-        assert said().startswith("error: The database has schema 9999, from a newer Accelyard")
+        assert "from a newer release. This one can still use it" in said()
+        run("UPDATE accelyard_compatibility SET oldest_revision = '9999'")
+        assert said().startswith("error: The database has been contracted by a newer Accelyard")
 
 
 def test_the_command_prints_a_table_and_nothing_of_the_libraries(commands, tmp_path, down):

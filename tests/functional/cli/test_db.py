@@ -17,6 +17,8 @@ from tests.support.fixtures import migrate
 from tests.support.kubernetes_objects import gpu_node
 from tests.support.waiting import wait_for
 
+CONTRACT = "UPDATE accelyard_compatibility SET oldest_revision = '9999'"
+
 
 @pytest.fixture
 def db(tmp_path):
@@ -67,11 +69,14 @@ def test_upgrade_says_what_it_did_and_refuses_a_newer_schema(db, database_url, t
         )
         assert "already" in db("upgrade", "--config-file", config)
         raw.write(lambda c: c.exec_driver_sql("UPDATE accelyard_version SET version_num = '9999'"))
-    assert "schema 9999, from a newer Accelyard" in db("upgrade", "--config-file", config)
+        assert "can still use it" in db("upgrade", "--config-file", config)
+        raw.write(lambda c: c.exec_driver_sql(CONTRACT))
+    assert "needs a release with schema 9999 or later" in db("upgrade", "--config-file", config)
 
 
-def test_a_server_does_not_start_on_a_newer_schema(db, file, commands, tmp_path):
+def test_a_server_does_not_start_on_a_contracted_schema(db, file, commands, tmp_path):
     assert db("upgrade").startswith("Created schema")
+    sql(file, CONTRACT)
     sql(file, "UPDATE accelyard_version SET version_num = '9999'")
 
     assert "newer Accelyard" in commands.error("serve", "--port", 0, "--state-dir", tmp_path)
@@ -209,6 +214,7 @@ def test_an_old_backup_replaces_a_database_that_no_server_can_use(db, file, tmp_
         file.write_bytes(b"SQLite format 3\0" + b"\xff" * 9000)
     if fate == "newer":
         db("upgrade")
+        sql(file, CONTRACT)
         sql(file, "UPDATE accelyard_version SET version_num = '9999'")
     before = file.exists() and file.read_bytes()
 
@@ -235,6 +241,7 @@ def test_bad_input_is_named_and_changes_nothing(db, file, tmp_path):
     for name in ("good", "newer"):
         db("backup", tmp_path / name)
     sql(tmp_path / "newer", "UPDATE accelyard_version SET version_num = '9999'")
+    sql(tmp_path / "newer", CONTRACT)
     sql(tmp_path / "foreign", "CREATE TABLE devices (id INTEGER)")
     (tmp_path / "cut").write_bytes((tmp_path / "good").read_bytes()[:20000])
     (tmp_path / "text").write_text("-- A dump in SQL\n" * 20)

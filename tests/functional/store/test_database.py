@@ -53,8 +53,10 @@ def test_another_programs_slow_upgrade_of_sqlite_is_waited_for(tmp_path, caplog)
         opening.result().close()
 
 
-def test_a_newer_schema_is_refused(db, database_url):
+def test_a_newer_schema_is_refused_once_it_is_contracted(db, database_url):
     run(db, f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    open_database(database_url).close()
+    run(db, "UPDATE accelyard_compatibility SET oldest_revision = '9999'")
     with pytest.raises(BadConfiguration, match="newer Accelyard"):
         open_database(database_url)
 

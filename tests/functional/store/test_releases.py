@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
+from accelyard.store.admin import online, revisions
 from accelyard.store.admin.schema import VERSION_TABLE, open_database
 from accelyard.store.database import Database
 from tests.support.cloud import User
@@ -25,12 +26,14 @@ def released(request, database_url):
     released = json.loads(request.param.read_text(encoding="utf-8"))
 
     def restore(conn):
-        migrate(conn, released["revision"])
         assert set(sa.inspect(conn).get_table_names()) == {VERSION_TABLE, *released["tables"]}
         for name, dumped in released["tables"].items():
             load(conn, *undump(name, dumped))
 
     with closing(Database(database_url)) as db:
+        db.write(migrate, min(released["revision"], revisions.BASELINE))
+        if later := [m for m in online.migrations() if m.revision <= released["revision"]]:
+            online.upgrade(db, database_url, later)
         db.write(restore)
     return released
 

@@ -16,14 +16,17 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from accelyard.store import tables
+from accelyard.store.admin import online
 from accelyard.store.admin.schema import VERSION_TABLE, open_database
 from accelyard.store.database import Database
 from tests.support.cloud import User
 from tests.support.fixtures import as_released, load, migrate
+from tests.support.upgrades import rule
 
 pytestmark = pytest.mark.empty_database
 
 RELEASED = json.loads(Path(__file__).with_name("schema-0001.json").read_text(encoding="utf-8"))
+RETIRED = rule.retired(online.migrations())
 
 
 def released_rows():
@@ -56,6 +59,13 @@ def cut_short(conn):
     tables.clusters.create(conn)
 
 
+def is_in_use(item, _name, kind, *_):
+    """What a release has retired stays in the database until a later one drops it."""
+    table = item if kind == "table" else item.table
+    columns = [item] if kind == "column" else [] if kind == "table" else item.columns
+    return not RETIRED & {(table.name, name) for name in (None, *(c.name for c in columns))}
+
+
 @pytest.fixture
 def old_database(database_url):
     with closing(Database(database_url)) as db:
@@ -68,7 +78,8 @@ def test_every_row_is_kept_in_todays_tables(old_database, database_url, crashed)
     def check(conn):
         for table, rows in released_rows():
             assert conn.execute(table.select().order_by(table.c.id)).mappings().all() == rows
-        context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
+        options = {"version_table": VERSION_TABLE, "include_object": is_in_use}
+        context = MigrationContext.configure(conn, opts=options)
         assert compare_metadata(context, tables.metadata) == []
 
     if crashed:

@@ -81,6 +81,8 @@ def _try_database(url: str) -> str:
             )
     if revision == revisions.newest():
         return f"{name} has schema {revision}, the newest."
+    if revision and revision > revisions.newest():
+        return f"{name} has schema {revision}, from a newer release. This one can still use it."
     if revision:
         return f"{name} has schema {revision}, which the server will upgrade."
     return f"{name} has no schema yet, and the server will make it."

@@ -16,7 +16,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 @app.command()
 def upgrade(config_files: ConfigFiles = None, state_dir: StateDir = None) -> None:
-    """Create or upgrade the schema, as a server does when it starts. Stop older servers first."""
+    """Create or upgrade the schema, as a server does when it starts. Servers may be running."""
     from accelyard.store.admin import revisions
     from accelyard.store.admin.schema import open_database
 
@@ -27,6 +27,8 @@ def upgrade(config_files: ConfigFiles = None, state_dir: StateDir = None) -> Non
     name, now = revisions.name_of(url), revisions.newest()
     if before == now:
         print(f"{name} has schema {now} already.")
+    elif before and before > now:
+        print(f"{name} has schema {before}, from a newer release. This one can still use it.")
     elif before:
         print(f"Upgraded {name} from schema {before} to {now}.")
     else:

@@ -1,5 +1,6 @@
 """Apply a host's inventory, in one transaction."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection
@@ -25,10 +26,20 @@ from accelyard.model.inventory.diff import Diff, card_label, diff_host
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.shared_reports import without_shared
 from accelyard.model.protocol import Inventory, Report
+from accelyard.model.upgrades.versions import own_version
 from accelyard.store import current_holds, events, hosts, inventory, observations
+from accelyard.store.admin import revisions
 from accelyard.store.database import utcnow
 
 MAX_PROBLEMS = 100
+
+
+def as_stored(digest: str) -> str:
+    """Return what this release stores for an inventory's digest.
+
+    Each release has its own, so it asks once for the fields that an older one has passed over.
+    """
+    return hashlib.sha256(f"{own_version()} {revisions.newest()} {digest}".encode()).hexdigest()
 
 
 def receive(
@@ -106,7 +117,7 @@ def _apply(
         driver_failures=failures[:MAX_PROBLEMS] or None,
         report_problems=[*problems, *diff.deferred][: max(MAX_PROBLEMS - len(failures), 0)],
         # With no digest to match, the agent sends it all again until all of it can be applied.
-        digest=None if diff.deferred else digest,
+        digest=None if diff.deferred else as_stored(digest),
     )
     before = (host.fqdn, host.provider_name, host.drivers_named, host.nova_version)
     after = (seen.fqdn, seen.provider_name, seen.drivers_named, seen.nova_version)

@@ -16,6 +16,7 @@ from accelyard.model.errors import BadConfiguration, Conflict, Invalid, Unavaila
 from accelyard.store import imports, leases, tables
 from accelyard.store.admin import after_restore, carry_over, revisions
 from accelyard.store.admin.backups import Unusable, back_up, checked_copy, put_in_place
+from accelyard.store.admin.replicas import Outdated
 from accelyard.store.admin.revisions import connect_to_file
 from accelyard.store.admin.schema import open_database
 from accelyard.store.database import Damaged, Database, utcnow
@@ -67,14 +68,20 @@ def restore(
         raise Invalid(f"{backup} is the database itself.")
     kept = database.with_name(f"{database.name}.replaced-{utcnow():%Y%m%dT%H%M%S.%f}")
     with checked_copy(backup, beside=database) as (copy, revision):
-        if revision not in revisions.known():
-            raise Invalid(f"{backup} has schema {revision}, from a newer Accelyard.")
-        _refuse_to_replace_others(database, copy)
-        open_database(_url(copy)).close()
+        try:
+            with revisions.looking_at(_url(copy)) as conn:
+                assert conn
+                revisions.usable(conn)
+        except Outdated:
+            raise Invalid(f"{backup} has schema {revision}, from a newer Accelyard.") from None
+        # Rows are copied by this release's tables, which would leave out what a newer one added.
+        by_rows = revision <= revisions.newest() and _is_sound_and_current(database)
+        _refuse_to_replace_others(database, copy, by_rows=by_rows)
+        _open_copy(copy).close()
         existed = os.path.lexists(database)
         name = ascii(backup.name)[1:-1]
         prepare = partial(_prepare_copy, copy, database, by, name, force, unchanged)
-        if existed and _is_sound_and_current(database):
+        if by_rows:
             with closing(Database(_url(database))) as db:
                 notes = db.write(_replace_rows, copy, database, kept, prepare)
         else:
@@ -89,7 +96,15 @@ def _url(path: Path) -> str:
     return sa.URL.create("sqlite", database=str(path)).render_as_string()
 
 
-def _refuse_to_replace_others(database: Path, copy: Path) -> None:
+def _open_copy(copy: Path) -> Database:
+    """Open and upgrade a copy. The servers that it lists use only the original."""
+    with closing(connect_to_file(copy)) as conn, conn:
+        for table in _table_names(copy) & {tables.leases.name, tables.replicas.name}:
+            conn.execute(f"DELETE FROM {table}")
+    return open_database(_url(copy))
+
+
+def _refuse_to_replace_others(database: Path, copy: Path, *, by_rows: bool) -> None:
     """Raise if the file in the database's place is not our database, whole or damaged."""
     if not database.exists() or _is_empty(database):
         return
@@ -105,7 +120,7 @@ def _refuse_to_replace_others(database: Path, copy: Path) -> None:
         others = present - _table_names(copy)
         others = {name for name in others if not name.startswith(("accelyard_", "sqlite_"))}
         # Where only our rows are replaced, the other tables stay.
-        if not others or _is_sound_and_current(database):
+        if not others or by_rows:
             return
         what = f"has another program's tables, such as {min(others)}"
     raise Conflict(
@@ -130,7 +145,7 @@ def _starts_as_sqlite(path: Path) -> bool:
 
 
 def _is_sound_and_current(database: Path) -> bool:
-    if _is_empty(database):
+    if not database.is_file() or _is_empty(database):
         return False
     try:
         with checked_copy(database, beside=database) as (copy, revision):
@@ -172,7 +187,7 @@ def _readable_copy(database: Path) -> Iterator[Database | None]:
         if database.is_file() and not _is_empty(database):
             with suppress(Unusable, BadConfiguration, Damaged):
                 copy, _ = stack.enter_context(checked_copy(database, beside=database))
-                opened = stack.enter_context(closing(open_database(_url(copy))))
+                opened = stack.enter_context(closing(_open_copy(copy)))
                 opened.ping()
                 readable = opened
         yield readable
@@ -191,10 +206,12 @@ def _replace_rows(
     host = tables.hosts.c
     changes = conn.scalar(sa.select(sa.func.max(host.generation + host.revision))) or 0
     is_served = imports.get(conn) and leases.running(conn)
-    for table in reversed(tables.metadata.sorted_tables):
+    # The servers that run now still do.
+    replaced = [table for table in tables.metadata.sorted_tables if table is not tables.replicas]
+    for table in reversed(replaced):
         conn.execute(table.delete())
     with closing(connect_to_file(copy)) as source:
-        for table in tables.metadata.sorted_tables:
+        for table in replaced:
             names = ", ".join(f'"{column.name}"' for column in table.columns)
             insert = f"INSERT INTO {table.name} ({names}) VALUES ({','.join('?' * len(table.c))})"
             rows = source.execute(f"SELECT {names} FROM {table.name}")

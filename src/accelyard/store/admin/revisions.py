@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.errors import BadConfiguration
+from accelyard.store.admin import replicas
 from accelyard.store.database import parse_url, shown
 from accelyard.store.engines import TIMEOUT_S, connect_args
 from accelyard.store.watchdog import Watchdog, watched
@@ -18,16 +19,24 @@ from accelyard.store.watchdog import Watchdog, watched
 VERSION_TABLE = "accelyard_version"
 _VERSION = sa.table(VERSION_TABLE, sa.column("version_num", sa.String))
 SCRIPTS = Path(__file__).parent.with_name("migrations")
+# The last migration that needs every server stopped. Its release is the first to be upgraded live.
+BASELINE = "0028"
 
 
 @cache
-def known() -> list[str]:
-    """Return the revisions that this release has, the newest first.
+def files() -> dict[str, Path]:
+    """Return this release's migrations, by revision.
 
     They are read from the files' names, so that a server with nothing to upgrade does not spend
     memory on Alembic.
     """
-    return sorted((path.name[1:5] for path in SCRIPTS.glob("versions/v*.py")), reverse=True)
+    return {path.name[1:5]: path for path in SCRIPTS.glob("versions/v*.py")}
+
+
+@cache
+def known() -> list[str]:
+    """Return the revisions that this release has, the newest first."""
+    return sorted(files(), reverse=True)
 
 
 def newest() -> str:
@@ -41,12 +50,16 @@ def current(conn: Connection) -> str | None:
     return revision
 
 
+def stamp(conn: Connection, revision: str) -> None:
+    conn.execute(_VERSION.update().values(version_num=revision))
+
+
 def usable(conn: Connection) -> str | None:
-    """Return the database's revision. Raise BadConfiguration if it is from a newer release."""
+    """Return the database's revision. Raise Outdated if it is contracted past this release."""
     if (revision := current(conn)) and revision not in known():
-        raise BadConfiguration(
-            f"The database has schema {revision}, from a newer Accelyard. Upgrade this one."
-        )
+        if not (revision.isdecimal() and revision > newest()):
+            raise BadConfiguration(f"The database has schema {revision}, which no release has had.")
+        replicas.require_usable(conn, newest())
     return revision
 
 

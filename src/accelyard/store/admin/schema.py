@@ -4,18 +4,21 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.errors import BadConfiguration, Unavailable
-from accelyard.store import cyborg, engines, imports
+from accelyard.store import cyborg, engines, imports, leases
 from accelyard.store.admin import revisions
 from accelyard.store.database import Database
 
 VERSION_TABLE = revisions.VERSION_TABLE  # The migrations look for it here.
 _LOCK = "accelyard.schema"
 _WAIT_S = 600
+# A running server renews its lease within this time.
+_LEASE_S = 10
 
 
 def open_database(url: str, *, to_import: bool = False) -> Database:
@@ -24,7 +27,7 @@ def open_database(url: str, *, to_import: bool = False) -> Database:
         if file := revisions.sqlite_file(url):
             engines.make_private(file)
         with db.time_limit(math.inf):
-            _prepare(db, to_import=to_import)
+            _prepare(db, url, to_import=to_import)
     except (Unavailable, TypeError, OSError) as error:
         # The last two are how the drivers refuse an option in the URL, or a file that it names.
         db.close()
@@ -47,7 +50,7 @@ def _refuse_cyborg_data(conn: Connection, name: str) -> None:
         )
 
 
-def _prepare(db: Database, *, to_import: bool) -> None:
+def _prepare(db: Database, url: str, *, to_import: bool) -> None:
     """Check and upgrade the database, and try again for as long as SQLite finds it locked.
 
     SQLite gives up on a lock after seconds, and another program's upgrade may take minutes.
@@ -57,8 +60,7 @@ def _prepare(db: Database, *, to_import: bool) -> None:
         try:
             if not to_import:
                 db.read(_refuse_cyborg_data, db.name)
-            if db.write(_upgrade):
-                db.read(_wipe_freed_space)
+            _upgrade(db, url)
             return
         except Unavailable as error:
             locked = getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")
@@ -67,16 +69,45 @@ def _prepare(db: Database, *, to_import: bool) -> None:
         time.sleep(0.1)
 
 
-def _upgrade(conn: Connection) -> bool:
-    """Upgrade the schema. Return False if it was up to date."""
+def _upgrade(db: Database, url: str) -> None:
+    """Upgrade the schema. A server that needs no upgrade does not wait for another's."""
+    if (db.read(revisions.usable) or "") < revisions.BASELINE:
+        _require_stopped(db)
+        if db.write(_upgrade_to_baseline):
+            db.read(_wipe_freed_space)
+    if (db.read(revisions.usable) or "") < revisions.newest():
+        from accelyard.store.admin import online
+
+        online.upgrade(db, url, online.migrations())
+
+
+def _require_stopped(db: Database) -> None:
+    """Raise if a server runs on a schema before the baseline. Only its leases show that it does."""
+
+    def last_expiry(conn: Connection) -> datetime | None:
+        is_old = "" < (revisions.current(conn) or "") < revisions.BASELINE
+        return leases.last_expiry(conn) if is_old else None
+
+    first, deadline = db.read(last_expiry), time.monotonic() + _LEASE_S
+    while first and time.monotonic() < deadline and (last := db.read(last_expiry)):
+        if last > first:
+            raise BadConfiguration(
+                f"A server of an older release is using {db.name}, and cannot run through the "
+                f"upgrade to schema {revisions.BASELINE}. Nothing was changed. Stop every server."
+            )
+        time.sleep(0.2)
+
+
+def _upgrade_to_baseline(conn: Connection) -> bool:
+    """Return False if another program has done it meanwhile."""
     with _schema_lock(conn):
-        if outdated := revisions.usable(conn) != revisions.newest():
+        if outdated := (revisions.current(conn) or "") < revisions.BASELINE:
             from alembic import command  # It is large, and most starts do not need it.
             from alembic.config import Config
 
             config = Config(attributes={"connection": conn})
             config.set_main_option("script_location", str(revisions.SCRIPTS).replace("%", "%%"))
-            command.upgrade(config, "head")
+            command.upgrade(config, revisions.BASELINE)
     return outdated
 
 

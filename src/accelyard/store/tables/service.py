@@ -148,3 +148,23 @@ leases = table(
 
 # One row: for how many seconds some server has been up to take agents' reports.
 uptime = table("uptime", required("seconds", sa.Double))
+
+# The processes of the running servers. `Replica` describes the columns.
+replicas = table(
+    "replicas",
+    required("uuid", Uuid, unique=True),
+    required("host_name", Name),
+    required("pid", sa.Integer),
+    required("version", Name),
+    required("revision", sa.String(32)),
+    required("started_at", Time),
+    required("seen_at", Time),
+)
+
+# One row: the schema that a release must have, at least, to use the database.
+compatibility = table(
+    "compatibility",
+    required("oldest_revision", sa.String(32)),
+    # Raised by a replica that joins and by an upgrade, so that they run one at a time.
+    required("generation", sa.BigInteger),
+)
