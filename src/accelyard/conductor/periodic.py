@@ -24,6 +24,7 @@ T = TypeVar("T")
 LEASE = "background"
 LEASE_S = 10
 RENEW_S = 3
+LEASE_RETRY_S = 1
 MIN_DELAY_S = 0.5
 MAX_DELAY_S = 8
 
@@ -226,8 +227,10 @@ class PeriodicJobs:
         def pause(seconds: float) -> None:
             self._stopping.wait(seconds)
 
+        # After an outage of the database, most jobs cannot go on until the lease is taken again.
+        longest = LEASE_RETRY_S if job.name is JobName.LEASE else MAX_DELAY_S
         retrying = tenacity.Retrying(
-            wait=tenacity.wait_exponential(multiplier=MIN_DELAY_S, max=MAX_DELAY_S), sleep=pause
+            wait=tenacity.wait_exponential(multiplier=MIN_DELAY_S, max=longest), sleep=pause
         )
         while not self._stopping.is_set():
             more = retrying(step)
