@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(config, items):
 
     def applies(item):
         if marker := item.get_closest_marker("only_on"):
-            return kind in marker.args
+            return kind.replace("mysqlclient", "mariadb") in marker.args
         if config.getoption("--share") and item.path.parent.name not in ON_EVERY_SERVER:
             # Starting real processes costs most, and tells least about the database.
             turns = 12 if "commands" in item.fixturenames else 4

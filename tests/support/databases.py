@@ -21,7 +21,7 @@ from kubelab.services import install
 from oslab.database import own_folder
 from tests.support.waiting import free_port, wait_for
 
-KINDS = ("sqlite", "postgresql", "mariadb", "mysql", "pgbouncer")
+KINDS = ("sqlite", "postgresql", "mariadb", "mysql", "pgbouncer", "mysqlclient")
 
 
 class Sqlite:
@@ -108,13 +108,22 @@ class Mariadb(Server):
 
 @contextmanager
 def server(kind):
-    """With `pgbouncer`, its databases are PostgreSQL's, behind PgBouncer in transaction mode."""
+    """With `pgbouncer`, its databases are PostgreSQL's, behind PgBouncer in transaction mode.
+
+    With `mysqlclient` they are MariaDB's, through that driver.
+    """
     if kind == "sqlite":
         with tempfile.TemporaryDirectory() as scratch:
             yield Sqlite(Path(scratch))
     elif kind == "pgbouncer":
         with running(postgresql) as database, running(pgbouncer, database.url.port) as pooler:
             database.url = pooler.url
+            yield database
+    elif kind == "mysqlclient":
+        import MySQLdb  # noqa: F401  Without it the server would use PyMySQL, and test nothing new.
+
+        with running(mariadb) as database:
+            database.url = database.url.set(drivername="mysql+mysqldb")
             yield database
     else:
         with running(

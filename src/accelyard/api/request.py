@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from accelyard.api.claim_polls import ClaimPolls
+from accelyard.api.last_lists import LastLists
 from accelyard.api.long_poll import LongPolls
 from accelyard.auth.gate import Gate
 from accelyard.auth.logins import Logins
@@ -84,6 +85,7 @@ class ApiContext:
     # Only a demo has one.
     simulator: Simulator | None = None
     ready: threading.Event = field(default_factory=threading.Event)
+    last_lists: LastLists = field(default_factory=LastLists)
     pools: ThreadPools = field(default_factory=ThreadPools.new)
 
     @cached_property

@@ -83,7 +83,8 @@ def periodic_jobs(
     if placement:
         yield from _placement_jobs(conductor, placement, settings.placement_audit_interval)
     if nova:
-        yield Job(name=JobName.NOVA, step=partial(nova_events.deliver, db, nova), interval=POLL_S)
+        events = nova_events.Deliverer(db, nova)
+        yield Job(name=JobName.NOVA, step=events.step, interval=POLL_S, close=events.close)
         departed = departed_vms.DepartedVms(db, nova)
         yield Job(name=JobName.DEPARTED_VMS, step=departed.step, interval=departed_vms.INTERVAL_S)
     yield Job(

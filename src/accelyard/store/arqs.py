@@ -14,8 +14,10 @@ from accelyard.model.allocation.arqs import Arq, ArqState, Binding
 from accelyard.model.allocation.holds import Hold
 from accelyard.model.allocation.profiles import Group
 from accelyard.store import current_holds
+from accelyard.store.batches.compiled import Rows
+from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import Replay
-from accelyard.store.rows import Lookup, select_record
+from accelyard.store.rows import select_record
 from accelyard.store.tables import arqs, deployables, devices, handles, holds, profiles
 
 
@@ -63,53 +65,59 @@ _ROWS = (
     .order_by(arqs.c.id)
 )
 _OF_INSTANCE = arqs.c.instance_uuid == bindparam("instance")
-_VIEWS_OF_INSTANCE = _VIEWS.where(_OF_INSTANCE)
-_VIEW_BY_UUID = _VIEWS.where(arqs.c.uuid == bindparam("uuid"))
-_ROWS_OF_INSTANCE = _ROWS.where(_OF_INSTANCE)
+_VIEWS_OF_INSTANCE = Prepared(_VIEWS.where(_OF_INSTANCE))
+_VIEW_BY_UUID = Prepared(_VIEWS.where(arqs.c.uuid == bindparam("uuid")))
+_ROWS_OF_INSTANCE = Prepared(_ROWS.where(_OF_INSTANCE))
 _ROWS_BY_UUID = Lookup(_ROWS, arqs.c.uuid)
-_ANY_OF_INSTANCE = sa.select(arqs.c.uuid).where(_OF_INSTANCE).limit(1)
+_ANY_OF_INSTANCE = Prepared(sa.select(arqs.c.id).where(_OF_INSTANCE))
 _AS_READ = (arqs.c.id == bindparam("row")) & (arqs.c.generation == bindparam("read_at"))
-_UPDATE = arqs.update().where(_AS_READ).values(generation=arqs.c.generation + 1)
-_DELETE = arqs.delete().where(_AS_READ)
-_INSERT = arqs.insert().inline()
+_UPDATE = Prepared(arqs.update().where(_AS_READ).values(generation=arqs.c.generation + 1))
+_DELETE = Prepared(arqs.delete().where(_AS_READ))
+_INSERT = Prepared(arqs.insert().inline())
 
 
 def get(conn: Connection, uuid: str) -> Arq | None:
-    return next(iter(_views(conn.execute(_VIEW_BY_UUID, {"uuid": uuid}))), None)
+    return next(iter(_views(_VIEW_BY_UUID.rows(conn, {"uuid": uuid}))), None)
 
 
 def of_instance(conn: Connection, instance_uuid: str) -> list[Arq]:
-    return _views(conn.execute(_VIEWS_OF_INSTANCE, {"instance": instance_uuid}))
+    return _views(_VIEWS_OF_INSTANCE.rows(conn, {"instance": instance_uuid}))
 
 
 def of_project(conn: Connection, project_id: str) -> list[Arq]:
-    return _views(conn.execute(_VIEWS.where(arqs.c.project_id == project_id)))
+    return _views(conn.execute(_VIEWS.where(arqs.c.project_id == project_id)).all())
 
 
 def every(conn: Connection) -> list[Arq]:
-    return _views(conn.execute(_VIEWS))
+    return _views(conn.execute(_VIEWS).all())
 
 
 def instance_has_any(conn: Connection, instance_uuid: str) -> bool:
-    return conn.scalar(_ANY_OF_INSTANCE, {"instance": instance_uuid}) is not None
+    return bool(_ANY_OF_INSTANCE.rows(conn, {"instance": instance_uuid}))
 
 
 def rows(conn: Connection, uuids: Collection[str]) -> list[ArqRow]:
-    return _rows(_ROWS_BY_UUID.run(conn, uuids))
+    return _rows(_ROWS_BY_UUID.rows(conn, uuids))
+
+
+def read_ahead(conn: Connection, uuids: Collection[str]) -> None:
+    """Spare `rows` a round trip of its own."""
+    _ROWS_BY_UUID.read_ahead(conn, uuids)
 
 
 def rows_of_instance(conn: Connection, instance_uuid: str) -> list[ArqRow]:
-    return _rows(conn.execute(_ROWS_OF_INSTANCE, {"instance": instance_uuid}))
+    return _rows(_ROWS_OF_INSTANCE.rows(conn, {"instance": instance_uuid}))
 
 
 def every_row(conn: Connection) -> list[ArqRow]:
-    return _rows(conn.execute(_ROWS))
+    return _rows(conn.execute(_ROWS).all())
 
 
 def add(conn: Connection, profile_id: int, new: Sequence[Arq]) -> None:
     names = ("uuid", "state", "group_index", "project_id", "created_at")
-    values = [{name: getattr(arq, name) for name in names} for arq in new]
-    conn.execute(_INSERT, [{**row, "profile_id": profile_id} for row in values])
+    for arq in new:
+        values = {name: getattr(arq, name) for name in names}
+        _INSERT.defer(conn, {**values, "profile_id": profile_id})
 
 
 def move(
@@ -139,20 +147,18 @@ def move(
 
 
 def update(conn: Connection, row: ArqRow, **values: Any) -> None:
-    if not conn.execute(_UPDATE, {"row": row.id, "read_at": row.generation, **values}).rowcount:
-        raise Replay
+    _UPDATE.defer(conn, {"row": row.id, "read_at": row.generation, **values}, if_no_row=Replay)
 
 
 def delete(conn: Connection, row: ArqRow) -> None:
-    if not conn.execute(_DELETE, {"row": row.id, "read_at": row.generation}).rowcount:
-        raise Replay
+    _DELETE.defer(conn, {"row": row.id, "read_at": row.generation}, if_no_row=Replay)
 
 
-def _views(result: sa.Result[*tuple[Any, ...]]) -> list[Arq]:
+def _views(result: Rows) -> list[Arq]:
     return [Arq(*row) for row in result]
 
 
-def _rows(result: sa.Result[*tuple[Any, ...]]) -> list[ArqRow]:
+def _rows(result: Rows) -> list[ArqRow]:
     hold_at = len(_ROW_COLUMNS)
     return [
         ArqRow._make(

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from accelyard.store.batches.connection import BatchingConnection
 from accelyard.store.watchdog import watched
 
 T = TypeVar("T")
@@ -23,15 +24,16 @@ class Connections:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         # Each with the time at which it is due back, the last used on the right.
-        self._kept: deque[tuple[sa.Connection, float]] = deque()
+        self._kept: deque[tuple[BatchingConnection, float]] = deque()
 
-    def run(self, work: Callable[[sa.Connection], T]) -> T:
+    def run(self, work: Callable[[BatchingConnection], T]) -> T:
         """Call `work` with a connection that no other thread has. It must leave no transaction."""
         conn, due_back = self._take()
         try:
             with watched(conn):
                 return work(conn)
         finally:
+            conn.forget()
             if conn.invalidated:
                 conn.close()
                 self.give_back()  # The pool has dropped its own, and these lead the same way.
@@ -45,15 +47,15 @@ class Connections:
         while kept := self._pop():
             kept[0].close()
 
-    def _take(self) -> tuple[sa.Connection, float]:
+    def _take(self) -> tuple[BatchingConnection, float]:
         now = time.monotonic()
         while kept := self._pop():
             if now < kept[1]:
                 return kept
             kept[0].close()
-        return self._engine.connect(), now + KEPT_S
+        return BatchingConnection(self._engine), now + KEPT_S
 
-    def _pop(self) -> tuple[sa.Connection, float] | None:
+    def _pop(self) -> tuple[BatchingConnection, float] | None:
         try:
             return self._kept.pop()
         except IndexError:  # To look first would race with other threads.

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ from sqlalchemy import Connection
 from accelyard.model.errors import BadConfiguration, Unavailable
 from accelyard.model.peer_calls import THREAD
 from accelyard.store import engines, integrity
+from accelyard.store.batches.connection import BatchingConnection, Step
 from accelyard.store.connections import Connections
 from accelyard.store.failures import Failure, Silent, TooSlow, classify
 from accelyard.store.watchdog import Watchdog
@@ -70,7 +72,6 @@ class Database:
         self._watchdog = Watchdog(self._engine)
         self._connections = Connections(self._engine)
         single = parsed.get_backend_name() == "sqlite"
-        self._begin = engines.BEGIN[parsed.get_backend_name()]
         self._failing_until: dict[Failure, float] = {}
         # SQLite takes one writer at a time, and a lock hands over faster than its own polling.
         self._writer_lock: AbstractContextManager[Any] = (
@@ -81,17 +82,21 @@ class Database:
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `work` with no transaction: each statement sees what was committed when it began."""
-        return self._run_with_replays(
-            lambda: self._connections.run(lambda conn: work(conn, *args, **kwargs))
-        )
+
+        def look(conn: BatchingConnection) -> T:
+            result = work(conn, *args, **kwargs)
+            conn.flush()
+            return result
+
+        return self._run_with_replays(lambda: self._connections.run(look))
 
     def write(
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `work` in one transaction, and replay it if it loses a race."""
 
-        def transact(conn: Connection) -> T:
-            conn.exec_driver_sql(self._begin)
+        def transact(conn: BatchingConnection) -> T:
+            conn.defer(Step(engines.begin(conn), []))
             try:
                 result = work(conn, *args, **kwargs)
                 _commit(conn)
@@ -201,9 +206,12 @@ class _ReplayRule:
         )
 
 
-def _commit(conn: Connection) -> None:
+def _commit(conn: BatchingConnection) -> None:
+    # COMMIT goes alone, so that a connection that is lost before it leaves no doubt.
+    conn.flush()
     try:
-        conn.exec_driver_sql("COMMIT")
+        conn.defer(Step("COMMIT", []))
+        conn.flush()
     except sa.exc.DBAPIError as error:
         refused = classify(error.orig or error) is Failure.NOT_PRIMARY
         if error.connection_invalidated and not refused:
@@ -212,9 +220,10 @@ def _commit(conn: Connection) -> None:
         raise
 
 
-def _roll_back(conn: Connection) -> None:
-    if conn.invalidated:  # It is closed, which has ended the transaction.
+def _roll_back(conn: BatchingConnection) -> None:
+    if conn.invalidated or not conn.has_sent:  # The transaction has ended, or has not begun.
         return
+    conn.forget()
     try:
         conn.exec_driver_sql("ROLLBACK")
     except sa.exc.SQLAlchemyError:
@@ -227,10 +236,17 @@ def shown(url: sa.URL) -> str:
     return url.set(query={}).render_as_string(hide_password=True)
 
 
+def _driver(url: sa.URL) -> str:
+    """Use mysqlclient only where it is asked for, since it reads some options differently."""
+    usual = _DRIVERS[url.get_backend_name().lower()]
+    asked = usual.startswith("mysql") and url.drivername.lower().endswith("+mysqldb")
+    return "mysql+mysqldb" if asked and find_spec("MySQLdb") else usual
+
+
 def parse_url(url: str, option: str = "[database] connection") -> sa.URL:
     try:
         parsed = sa.make_url(url)
-        parsed = parsed.set(drivername=_DRIVERS[parsed.get_backend_name().lower()])
+        parsed = parsed.set(drivername=_driver(parsed))
     except (sa.exc.ArgumentError, KeyError, ValueError):
         raise BadConfiguration(
             f"{option} must be a sqlite://, postgresql:// or mysql:// URL."

@@ -14,8 +14,9 @@ from accelyard.model.hardware.parts import Part
 from accelyard.model.inventory.records import DeployableStatus, Presence
 from accelyard.model.links.sets import CardLinks
 from accelyard.model.work import ACTIVE, WorkKind
+from accelyard.store.batches.prepared import Lookup
 from accelyard.store.database import utcnow
-from accelyard.store.rows import Lookup, select_record
+from accelyard.store.rows import select_record
 from accelyard.store.tables import (
     attributes,
     deployables,
@@ -92,9 +93,6 @@ _STATUSES = (
     .order_by(deployables.c.id)
 )
 _BY_PROVIDER = Lookup(_STATUSES, deployables.c.provider_uuid)
-_HOSTS_OF = Lookup(
-    sa.select(devices.c.host_id).join_from(deployables, devices), deployables.c.provider_uuid
-)
 _HANDLE_COUNTS = Lookup(
     sa.select(deployables.c.device_id, sa.func.count())
     .join_from(handles, deployables)
@@ -116,13 +114,13 @@ _STANDS_FOR_CARD = (devices.c.presence != Presence.PRESENT) & sa.exists().where(
 )
 
 
-def hosts_of(conn: Connection, provider_uuids: Collection[str]) -> list[int]:
-    """Return the host id of each deployable that has one of these providers."""
-    return list(_HOSTS_OF.run(conn, provider_uuids).scalars())
+def read_ahead(conn: Connection, provider_uuids: Collection[str]) -> None:
+    """Spare `by_provider` a round trip of its own."""
+    _BY_PROVIDER.read_ahead(conn, provider_uuids)
 
 
 def by_provider(conn: Connection, provider_uuids: Collection[str]) -> dict[str, DeployableStatus]:
-    offers = (DeployableStatus(*row) for row in _BY_PROVIDER.run(conn, provider_uuids))
+    offers = (DeployableStatus(*row) for row in _BY_PROVIDER.rows(conn, provider_uuids))
     return {offer.provider_uuid: offer for offer in offers}
 
 
@@ -159,7 +157,12 @@ def every(conn: Connection, host_id: int | None = None) -> list[DeployableStatus
 
 def count_handles(conn: Connection, device_ids: Collection[int]) -> dict[int, int]:
     """Count each device's handles, leaving out those of missing deployables."""
-    return dict(_HANDLE_COUNTS.run(conn, device_ids).all())
+    return {row[0]: row[1] for row in _HANDLE_COUNTS.rows(conn, device_ids)}
+
+
+def count_handles_ahead(conn: Connection, device_ids: Collection[int]) -> None:
+    """Spare `count_handles` a round trip of its own."""
+    _HANDLE_COUNTS.read_ahead(conn, device_ids)
 
 
 def of_devices(conn: Connection, device_ids: Collection[int]) -> list[DeployableStatus]:

@@ -15,6 +15,7 @@ from accelyard.model.inventory.records import (
     ListQuery,
 )
 from accelyard.model.names import new_uuid
+from accelyard.store.checksums import Checksum
 from accelyard.store.database import utcnow
 from accelyard.store.hosts import HAS_AGENT
 from accelyard.store.rows import MANY, apply_query, select_record
@@ -45,6 +46,8 @@ _PAIRS_BETWEEN = _PAIRS.where(
     attributes.c.deployable_id.between(sa.bindparam("first"), sa.bindparam("last"))
 )
 _CHUNK = 2000
+DEVICES_CHECKSUM = Checksum(_DEVICES)
+DEPLOYABLES_CHECKSUM = Checksum(_DEPLOYABLES, _PAIRS.add_columns(attributes.c.id))
 
 _COMMON = ("id", "uuid", "created_at", "updated_at")
 _DEVICE_COLUMNS = {

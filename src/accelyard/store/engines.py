@@ -16,21 +16,31 @@ TIMEOUT_S = 5
 # host locked.
 IDLE_TRANSACTION_S = 30
 SORT_BUFFER_BYTES = 32 * 2**20
+# The protocol's CLIENT_MULTI_STATEMENTS, which batches need.
+_SEVERAL_STATEMENTS = 1 << 16
 
-BEGIN = {
+_BEGIN = {
     "sqlite": "BEGIN IMMEDIATE",
-    # Behind a pooler, a setting that outlived the transaction would reach other clients.
-    "postgresql": (
-        f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{TIMEOUT_S}s'; "
-        f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_S}s'"
-    ),
+    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED",
     "mysql": "BEGIN",
 }
+_POSTGRESQL_LIMITS = (
+    f"lock_timeout = '{TIMEOUT_S}s'",
+    f"idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_S}s'",
+)
+
+
+def begin(conn: sa.Connection) -> str:
+    """Return the SQL that begins a transaction on this connection."""
+    return str(conn.info.get("begin", _BEGIN[conn.dialect.name]))
 
 
 def pooled(url: sa.URL) -> sa.Engine:
     """Make the engine of a `Database`. It does not connect yet."""
     dialect = url.get_backend_name()
+    if dialect == "mysql":
+        flags = int(str(url.query.get("client_flag", 0))) | _SEVERAL_STATEMENTS
+        url = url.update_query_dict({"client_flag": str(flags)})
     engine = sa.create_engine(
         url,
         # We say BEGIN ourselves: SQLite needs its own kind, and reads need none.
@@ -86,12 +96,15 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _prepare_postgresql(connection: Any, _record: object) -> None:
+def _prepare_postgresql(connection: Any, record: sa.pool.ConnectionPoolEntry) -> None:
     # A pooler announces a process id of its own making. Its sessions are not ours to change.
     (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
     if process_id == connection.info.backend_pid:
         connection.prepare_threshold = 5
-        connection.execute(f"SET lock_timeout = '{TIMEOUT_S}s'")
+        connection.execute("; ".join(f"SET {limit}" for limit in _POSTGRESQL_LIMITS))
+    else:  # A setting that outlived the transaction would reach other clients.
+        limits = (f"SET LOCAL {limit}" for limit in _POSTGRESQL_LIMITS)
+        record.info["begin"] = "; ".join([_BEGIN["postgresql"], *limits])
 
 
 def _prepare_mariadb(connection: Any, _record: object) -> None:

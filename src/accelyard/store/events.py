@@ -10,12 +10,14 @@ from sqlalchemy import Connection
 from accelyard.model.caller import Caller
 from accelyard.model.events import HARDWARE, Action, Subject
 from accelyard.model.inventory.card_history import CardSubject, Stay
+from accelyard.store.batches.prepared import Prepared
 from accelyard.store.database import utcnow
 from accelyard.store.tables import claims, devices, event_devices, history, holds, hosts
 
 Row = sa.Row[*tuple[Any, ...]]
 
 _INSERT = history.insert()
+_ADD = Prepared(_INSERT.inline())
 _INSERT_DEVICES = event_devices.insert()
 
 
@@ -35,12 +37,13 @@ def record(
     its devices that the event is about.
     """
     actor = {"user_id": by and by.user_id, "project_id": owner or (by and by.project_id)}
-    result = conn.execute(
-        _INSERT, {**actor, "at": utcnow(), "action": action, "subject": subject, "detail": detail}
-    )
+    values = {**actor, "at": utcnow(), "action": action, "subject": subject, "detail": detail}
     if local_ids:
-        assert result.inserted_primary_key is not None
-        link_devices(conn, result.inserted_primary_key[0], local_ids)
+        key = conn.execute(_INSERT, values).inserted_primary_key
+        assert key is not None
+        link_devices(conn, key[0], local_ids)
+    else:
+        _ADD.defer(conn, values)
 
 
 def link_devices(conn: Connection, event_id: int, local_ids: Collection[str]) -> None:

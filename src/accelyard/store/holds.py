@@ -10,22 +10,26 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.holds import HandleRequest, Hold, Holder
 from accelyard.model.inventory.handle_availability import HandleState
 from accelyard.model.kubernetes.clusters import Share
+from accelyard.store.batches.prepared import Prepared
 from accelyard.store.database import Replay
 from accelyard.store.tables import holds
 
 _INSERT = holds.insert().inline()
+_BEGIN = Prepared(_INSERT)
 _BY_ID = holds.update().where(holds.c.id == bindparam("row"))
 _AS_READ = _BY_ID.where(holds.c.generation == bindparam("read_at"))
 _NEXT_GENERATION = holds.c.generation + 1
-_END = _AS_READ.values(
-    generation=_NEXT_GENERATION,
-    handle_id=None,
-    verify_at=None,
-    waiting=False,
-    profile_group=sa.null(),
+_END = Prepared(
+    _AS_READ.values(
+        generation=_NEXT_GENERATION,
+        handle_id=None,
+        verify_at=None,
+        waiting=False,
+        profile_group=sa.null(),
+    )
 )
-_MARK_READY = _AS_READ.values(generation=_NEXT_GENERATION, waiting=False)
-_OUTDATE = (
+_MARK_READY = Prepared(_AS_READ.values(generation=_NEXT_GENERATION, waiting=False))
+_OUTDATE = Prepared(
     holds.update()
     .where(holds.c.handle_id == bindparam("handle"))
     .values(generation=_NEXT_GENERATION)
@@ -46,8 +50,8 @@ def begin(
     """Add a hold on one of our handles. The database refuses it if the handle has another."""
     offer = request.offer
     copied = ("host_name", "device_uuid", "address", "vendor", "resource_class")
-    conn.execute(
-        _INSERT,
+    _BEGIN.defer(
+        conn,
         {
             **{name: getattr(offer, name) for name in copied},
             "model": offer.model_name or offer.model,
@@ -69,12 +73,12 @@ def begin(
 
 
 def mark_ready(conn: Connection, hold: Hold) -> None:
-    """Note that the hold no longer waits. Raise Replay if it has changed since it was read."""
+    """Note that the hold no longer waits. Replay if it has changed since it was read."""
     _write_or_replay(conn, _MARK_READY, row=hold.id, read_at=hold.generation)
 
 
 def end(conn: Connection, hold: Hold, now: datetime) -> None:
-    """End the hold. Raise Replay if it has changed since it was read."""
+    """End the hold. The transaction is replayed if it has changed since it was read."""
     _write_or_replay(conn, _END, row=hold.id, read_at=hold.generation, ended_at=now)
 
 
@@ -181,9 +185,8 @@ def set_project(conn: Connection, instance_uuid: str, project_id: str) -> None:
     conn.execute(holds.update().where(_OF_INSTANCE), values)
 
 
-def _write_or_replay(conn: Connection, statement: sa.Update, **values: object) -> None:
-    if not conn.execute(statement, values).rowcount:
-        raise Replay
+def _write_or_replay(conn: Connection, statement: Prepared, **values: object) -> None:
+    statement.defer(conn, values, if_no_row=Replay)
 
 
 def _update_by_id(conn: Connection, changes: Mapping[int, Mapping[str, Any]]) -> None:

@@ -11,18 +11,27 @@ from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.selector import Selector
 from accelyard.model.names import SHARED_HOST
+from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
-from accelyard.store.tables import Time, hosts, uptime
+from accelyard.store.tables import Time, deployables, devices, hosts, uptime
 
 # The other rows are Kubernetes nodes, which neither enrol, report nor reach Placement.
 HAS_AGENT = hosts.c.cluster_id.is_(None)
 
 _ALL = select_record(Host, hosts, cyborg_name=hosts.c.stock_name).where(HAS_AGENT)
-_BY_ID = _ALL.where(hosts.c.id == bindparam("host"))
-_BY_CREDENTIAL = _ALL.where(hosts.c.credential_hash == bindparam("hash"))
+_BY_ID = Prepared(_ALL.where(hosts.c.id == bindparam("host")))
+_BY_CREDENTIAL = Prepared(_ALL.where(hosts.c.credential_hash == bindparam("hash")))
 _UPDATE = hosts.update().where(hosts.c.id == bindparam("host"))
-_LOCK = _UPDATE.values(generation=hosts.c.generation + 1)
+_RAISE_GENERATION = hosts.update().values(generation=hosts.c.generation + 1)
+_SET = _RAISE_GENERATION.where(hosts.c.id == bindparam("host"))
+_LOCK = Prepared(_SET)
+_HOST_OF_DEPLOYABLE = sa.select(devices.c.host_id).join_from(deployables, devices)
+_HOSTS_OF_PROVIDERS = Lookup(_HOST_OF_DEPLOYABLE, deployables.c.provider_uuid)
+_HOST_OF_PROVIDER = _HOST_OF_DEPLOYABLE.where(deployables.c.provider_uuid == bindparam("provider"))
+_LOCK_BY_PROVIDER = Prepared(
+    _RAISE_GENERATION.where(hosts.c.id == _HOST_OF_PROVIDER.scalar_subquery())
+)
 _SINCE = sa.func.coalesce(hosts.c.unpublished_since, bindparam("now", type_=Time))
 _CHANGED = _UPDATE.values(revision=hosts.c.revision + 1, unpublished=True, unpublished_since=_SINCE)
 _UNPUBLISHED = (
@@ -35,7 +44,8 @@ _UPTIME = sa.select(uptime.c.seconds)
 
 
 def get(conn: Connection, host_id: int) -> Host:
-    return Host(*conn.execute(_BY_ID, {"host": host_id}).one())
+    (row,) = _BY_ID.rows(conn, {"host": host_id})
+    return Host(*row)
 
 
 def with_ids(conn: Connection, host_ids: Collection[int]) -> list[Host]:
@@ -54,8 +64,7 @@ def node_ids(conn: Connection, name: str) -> list[int]:
 
 
 def by_credential(conn: Connection, credential_hash: str) -> Host | None:
-    row = conn.execute(_BY_CREDENTIAL, {"hash": credential_hash}).first()
-    return Host(*row) if row else None
+    return next((Host(*row) for row in _BY_CREDENTIAL.rows(conn, {"hash": credential_hash})), None)
 
 
 def drains(conn: Connection, names: Collection[str]) -> dict[str, Drain]:
@@ -114,7 +123,7 @@ def add(conn: Connection, name: str, **more: Any) -> None:
 
 def update(conn: Connection, host_id: int, **values: Any) -> None:
     """Set a host's columns. This also locks the host."""
-    conn.execute(_LOCK, {"host": host_id, **values})
+    conn.execute(_SET, {"host": host_id, **values})
 
 
 def lock(conn: Connection, *host_ids: int) -> None:
@@ -124,7 +133,21 @@ def lock(conn: Connection, *host_ids: int) -> None:
     does fail one of two transactions that wrote the same row.
     """
     for host_id in sorted(set(host_ids)):
-        conn.execute(_LOCK, {"host": host_id})
+        _LOCK.run(conn, {"host": host_id})
+
+
+def of_providers(conn: Connection, provider_uuids: Collection[str]) -> list[int]:
+    """Return the host id of each deployable that has one of these providers."""
+    return [host_id for (host_id,) in _HOSTS_OF_PROVIDERS.rows(conn, provider_uuids)]
+
+
+def lock_by_provider(conn: Connection, provider_uuids: Collection[str]) -> None:
+    """Lock the hosts of these providers' deployables, before anything more is read or written."""
+    match list(provider_uuids):
+        case [only]:
+            _LOCK_BY_PROVIDER.defer(conn, {"provider": only})
+        case [_, *_] as several:  # They are locked in the order of their ids, to avoid deadlocks.
+            lock(conn, *of_providers(conn, several))
 
 
 def mark_changed(conn: Connection, *host_ids: int) -> None:

@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 from accelyard.model.hardware.layouts import CardLayouts
 from accelyard.model.hardware.mig import MigProfile
 from accelyard.model.work import WorkKind, WorkState
-from accelyard.store.rows import MANY, Lookup, in_chunks
+from accelyard.store.batches.prepared import Lookup
+from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import holds, layouts, work
 
 _OF_HOSTS = Lookup(
@@ -33,8 +34,8 @@ def profiles(
     conn: Connection, host_ids: Collection[int]
 ) -> dict[tuple[int, str], tuple[MigProfile, ...]]:
     """Return what each such card of these hosts may be cut into, by its host's id and address."""
-    rows = _OF_HOSTS.run(conn, host_ids) if host_ids else ()
-    cards = {(row.host_id, row.address): msgspec.convert(row.card, CardLayouts) for row in rows}
+    rows = _OF_HOSTS.rows(conn, host_ids) if host_ids else ()
+    cards = {(host, address): msgspec.convert(card, CardLayouts) for host, address, card in rows}
     return {place: card.mig_profiles for place, card in cards.items() if card.is_whole_or_mig}
 
 

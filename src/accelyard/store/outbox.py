@@ -7,6 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
+from accelyard.store.batches.prepared import Prepared
 from accelyard.store.rows import MANY
 from accelyard.store.tables import outbox
 
@@ -20,9 +21,9 @@ class OutboxMessage(NamedTuple):
     created_at: datetime
 
 
-_INSERT = outbox.insert().inline()
+_INSERT = Prepared(outbox.insert().inline())
 _DELETE = outbox.delete().where(outbox.c.id.in_(MANY))
-_DUE = (
+_DUE = Prepared(
     sa.select(*(outbox.c[name] for name in OutboxMessage._fields))
     # A new message is due at once, whatever the clock of the replica that wrote it said.
     .where((outbox.c.attempts == 0) | (outbox.c.due_at <= bindparam("now")))
@@ -32,11 +33,11 @@ _DUE = (
 
 
 def add(conn: Connection, events: list[dict[str, str]], now: datetime) -> None:
-    conn.execute(_INSERT, {"events": events, "due_at": now, "created_at": now})
+    _INSERT.defer(conn, {"events": events, "due_at": now, "created_at": now})
 
 
 def due(conn: Connection, now: datetime, limit: int) -> list[OutboxMessage]:
-    return [OutboxMessage(*row) for row in conn.execute(_DUE, {"now": now, "limit": limit})]
+    return [OutboxMessage(*row) for row in _DUE.rows(conn, {"now": now, "limit": limit})]
 
 
 def postpone(conn: Connection, message_ids: Collection[int], until: datetime) -> None:

@@ -4,13 +4,14 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.profiles import Group, Profile
+from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import utcnow
-from accelyard.store.rows import Lookup, select_record
+from accelyard.store.rows import select_record
 from accelyard.store.tables import arqs, claims, profiles
 
 _ALL = select_record(Profile, profiles).order_by(profiles.c.id)
 _BY_NAMES = Lookup(_ALL, profiles.c.name)
-_BY_KEY = _ALL.where(profiles.c.name_key == bindparam("key"))
+_BY_KEY = Prepared(_ALL.where(profiles.c.name_key == bindparam("key")))
 
 
 def every(conn: Connection) -> list[Profile]:
@@ -18,12 +19,11 @@ def every(conn: Connection) -> list[Profile]:
 
 
 def spelt_exactly(conn: Connection, names: list[str]) -> list[Profile]:
-    return [Profile(*row) for row in _BY_NAMES.run(conn, names)]
+    return [Profile(*row) for row in _BY_NAMES.rows(conn, names)]
 
 
 def by_name(conn: Connection, name: str) -> Profile | None:
-    row = conn.execute(_BY_KEY, {"key": name.lower()}).first()
-    return Profile(*row) if row else None
+    return next((Profile(*row) for row in _BY_KEY.rows(conn, {"key": name.lower()})), None)
 
 
 def by_uuid(conn: Connection, uuid: str) -> Profile | None:
@@ -36,7 +36,8 @@ def add(
 ) -> Profile:
     values = {"uuid": uuid, "name": name, "description": description, "groups": groups}
     conn.execute(profiles.insert(), {**values, "name_key": name.lower(), "created_at": utcnow()})
-    return Profile(*conn.execute(_BY_KEY, {"key": name.lower()}).one())
+    (row,) = _BY_KEY.rows(conn, {"key": name.lower()})
+    return Profile(*row)
 
 
 def count_users(conn: Connection, profile: Profile) -> tuple[int, int, int]:

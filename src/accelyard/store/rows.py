@@ -26,32 +26,6 @@ def one_of(column: sa.Column[Any], values: Iterable[object]) -> sa.ColumnElement
     return column.in_([sa.literal(value, column.type) for value in values])
 
 
-class Lookup:
-    """A query for the rows whose column has one of some values.
-
-    SQLAlchemy writes out the text of `in_(MANY)` again at each execution. Nearly every call of
-    Nova's has one or two values, so those lengths have statements of their own.
-    """
-
-    def __init__(self, statement: sa.Select[*tuple[Any, ...]], column: sa.Column[Any]) -> None:
-        first, second = (
-            sa.bindparam("first", type_=column.type),
-            sa.bindparam("second", type_=column.type),
-        )
-        self._one = statement.where(column == first)
-        self._two = statement.where(column.in_([first, second]))
-        self._many = statement.where(column.in_(MANY))
-
-    def run(self, conn: sa.Connection, values: Iterable[object]) -> sa.Result[*tuple[Any, ...]]:
-        match list(values):
-            case [first]:
-                return conn.execute(self._one, {"first": first})
-            case [first, second]:
-                return conn.execute(self._two, {"first": first, "second": second})
-            case many:
-                return conn.execute(self._many, {"many": many})
-
-
 class _Decoded(sa.TypeDecorator[Any]):
     impl = sa.JSON
     cache_ok = True

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from accelyard.store.batches.prepared import Lookup
 from accelyard.store.database import utcnow
-from accelyard.store.rows import Lookup, select_record
+from accelyard.store.rows import select_record
 from accelyard.store.tables import tokens
 
 
@@ -45,7 +46,7 @@ def active_named(conn: Connection, name: str) -> list[Token]:
 
 
 def by_hash(conn: Connection, *hashes: str) -> dict[str, Token]:
-    matching = (Token(*row) for row in _BY_HASH.run(conn, hashes))
+    matching = (Token(*row) for row in _BY_HASH.rows(conn, hashes))
     return {token.secret_hash: token for token in matching}
 
 

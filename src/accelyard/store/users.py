@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 
 from accelyard.model.allocation.claims import OPEN
 from accelyard.model.people.users import User
+from accelyard.store.batches.prepared import Lookup
 from accelyard.store.database import utcnow
-from accelyard.store.rows import MANY, Lookup, in_chunks, select_record
+from accelyard.store.rows import MANY, in_chunks, select_record
 from accelyard.store.tables import claims, tokens, users
 
 _ALL = select_record(User, users).order_by(users.c.id)
@@ -19,8 +20,7 @@ _NAMED = _ALL.where(users.c.name.in_(MANY))
 
 def get(conn: Connection, name: str) -> User | None:
     """Return the user of that name, even one who has been removed."""
-    row = _BY_NAME.run(conn, [name]).first()
-    return User(*row) if row else None
+    return next((User(*row) for row in _BY_NAME.rows(conn, [name])), None)
 
 
 def by_name(conn: Connection, names: Collection[str]) -> dict[str, User]:

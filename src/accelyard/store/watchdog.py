@@ -5,6 +5,7 @@ plain time limit cannot tell that from a long migration. So while a connection w
 whether the same server still answers. If it does not, its sockets are shut, and the driver fails.
 """
 
+import errno
 import os
 import re
 import socket
@@ -29,8 +30,8 @@ _IDENTITY = {
     "postgresql": "SELECT pg_postmaster_start_time()",
     "mysql": "SELECT @@hostname, @@port",
 }
-# psycopg gives no code for a failure to connect.
-_TIMED_OUT = re.compile("timed out|timeout expired")
+# psycopg gives no code for a failure to connect. mysqlclient gives the system's, in its text.
+_TIMED_OUT = re.compile(rf"timed out|timeout expired|(error: |\(){errno.ETIMEDOUT}\b")
 _FULL = re.compile("too many|max_user_connections|connection slots", re.IGNORECASE)
 _UNWATCHED = nullcontext()
 

@@ -31,9 +31,10 @@ from accelyard.model.work import (
     supported_kinds,
 )
 from accelyard.store import programs
+from accelyard.store.batches.prepared import Lookup
 from accelyard.store.database import utcnow
 from accelyard.store.lending import lenders
-from accelyard.store.rows import MANY, Lookup, one_of, select_record
+from accelyard.store.rows import MANY, one_of, select_record
 from accelyard.store.tables import deployables, devices, handles, holds, hosts, work
 
 # Databases limit the parameters of one statement.
@@ -143,10 +144,11 @@ def handle_availability(
     busy = {offer.deployable_id for offer in offers if offer.is_one_piece}
     ids = list(by_deployable)
     for start in range(0, len(ids), _CHUNK):
-        for row in _HANDLES.run(conn, ids[start : start + _CHUNK]):
-            by_deployable[row.deployable_id].handles.append(HandleState(*row))
-            if row.dirty:
-                busy.add(row.deployable_id)
+        for row in _HANDLES.rows(conn, ids[start : start + _CHUNK]):
+            handle = HandleState(*row)
+            by_deployable[handle.deployable_id].handles.append(handle)
+            if handle.dirty:
+                busy.add(handle.deployable_id)
     busy_offers = [
         offer for offer in offers if offer.deployable_id in busy or offer.has_whole_device_work
     ]

@@ -1,6 +1,6 @@
 """Conventions that all of Cyborg's collections share."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -83,19 +83,28 @@ def listed(
     name: str,
     read: Callable[[], Sequence[T]],
     render: Callable[[ApiRequest, T], object],
+    checksum: Callable[[], Hashable] | None = None,
 ) -> Awaitable[Response]:
     """Read and render a list, in the pool for lists of the whole fleet.
 
-    It is encoded in batches, so that other threads get their turns.
+    It is encoded in batches, so that other threads get their turns. With a checksum of all that
+    `read` reads, the answer to a call with no filter is kept for the next.
     """
 
-    def answer() -> Response:
+    def encode() -> bytes:
         records = read()
         batches = (records[start : start + BATCH] for start in range(0, len(records), BATCH))
         parts = (
             msgspec.json.encode([render(request, record) for record in batch]) for batch in batches
         )
-        body = b'{"%b":[%b]}' % (name.encode(), b",".join(part[1:-1] for part in parts))
+        return b'{"%b":[%b]}' % (name.encode(), b",".join(part[1:-1] for part in parts))
+
+    def answer() -> Response:
+        if checksum and not request.http.query_params:
+            variant = (request.base_url, request.version, request.caller.is_admin)
+            body = request.context.last_lists.body(name, variant, checksum, encode)
+        else:
+            body = encode()
         return Response(body, media_type="application/json")
 
     return request.run_bulk(answer)

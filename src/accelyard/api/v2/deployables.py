@@ -31,7 +31,8 @@ def index(request: ApiRequest) -> Awaitable[Response]:
     request.query(*FILTER_ARGUMENTS)
     query = list_query(request, {}, searchable=("name",))
     read = partial(request.db.read, devices.list_deployables, query)
-    return listed(request, "deployables", read, _render)
+    checksum = partial(request.db.read, devices.deployables_checksum)
+    return listed(request, "deployables", read, _render, checksum)
 
 
 def show(request: ApiRequest) -> Response:

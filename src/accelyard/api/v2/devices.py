@@ -18,7 +18,8 @@ def index(request: ApiRequest) -> Awaitable[Response]:
     query = request.query(*_SEARCHABLE, *FILTER_ARGUMENTS)
     equal = {name: query[name] for name in _SEARCHABLE if query.get(name)}
     read = partial(request.db.read, devices.list_devices, list_query(request, equal))
-    return listed(request, "devices", read, _render)
+    checksum = partial(request.db.read, devices.devices_checksum)
+    return listed(request, "devices", read, _render, checksum)
 
 
 def show(request: ApiRequest) -> Response:

@@ -44,7 +44,10 @@ def allocate(
     targets = {request.offer.deployable_id: request.offer for request in requests}
     for request in requests:
         _check_usable(holder.kind, request, rules)
+    device_ids = {offer.device_id for offer in targets.values()}
+    deployables.count_handles_ahead(conn, device_ids)
     availability = work.handle_availability(conn, targets.values())
+    handle_counts = deployables.count_handles(conn, device_ids)
     selections = {
         deployable_id: HandleSelection(offer, availability[deployable_id], holder.project_id)
         for deployable_id, offer in targets.items()
@@ -65,7 +68,7 @@ def allocate(
         waiting = _ask_to_open(
             conn, [(request.offer.host_id, handle.id) for request, handle in taken]
         )
-    fractions = _fractions(conn, requests, targets)
+    fractions = _fractions(requests, targets, handle_counts)
     for request, handle in taken:
         fraction = fractions[request.offer.deployable_id]
         holds.begin(conn, holder, request, handle, now, waiting=waiting, fraction=fraction)
@@ -143,10 +146,11 @@ def _check_usable(kind: HolderKind, request: HandleRequest, rules: BindRules) ->
 
 
 def _fractions(
-    conn: Connection, requests: Sequence[HandleRequest], targets: Mapping[int, DeployableStatus]
+    requests: Sequence[HandleRequest],
+    targets: Mapping[int, DeployableStatus],
+    sizes: Mapping[int, int],
 ) -> dict[int, float]:
     """Return, by deployable id, the part of its device that one hold counts for in usage."""
-    sizes = deployables.count_handles(conn, {offer.device_id for offer in targets.values()})
     taken = Counter(request.offer.deployable_id for request in requests)
 
     def fraction(offer: DeployableStatus) -> float:

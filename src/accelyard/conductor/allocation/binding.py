@@ -60,9 +60,12 @@ def apply_patch(
     """
     require_service(caller, "Binding or unbinding")
     bindings = _bindings(patch)
-    if bindings:
-        hosts.lock(conn, *deployables.hosts_of(conn, {b.provider_uuid for b in bindings.values()}))
-    _require_first_bind(conn, bindings)
+    providers = {binding.provider_uuid for binding in bindings.values()}
+    hosts.lock_by_provider(conn, providers)
+    instances = _lock_instances(conn, bindings)
+    arqs.read_ahead(conn, patch)
+    deployables.read_ahead(conn, providers)
+    _require_first_bind(conn, instances)
     rows = {row.uuid: row for row in arqs.rows(conn, patch) if caller.sees(row.project_id)}
     if unknown := [uuid for uuid in patch if uuid not in rows]:
         raise NotFound(f"There is no accelerator request {unknown[0]}.")
@@ -90,9 +93,9 @@ def record_failure(
     bindings, now = _bindings(patch), utcnow()
     # Nova thought that there was room, so Placement may be wrong.
     hosts.mark_changed(
-        conn, *deployables.hosts_of(conn, {b.provider_uuid for b in bindings.values()})
+        conn, *hosts.of_providers(conn, {b.provider_uuid for b in bindings.values()})
     )
-    _require_first_bind(conn, bindings)
+    _require_first_bind(conn, _lock_instances(conn, bindings))
     rows = [
         row
         for row in arqs.rows(conn, bindings)
@@ -110,13 +113,17 @@ def _bindings(patch: Patch) -> dict[str, Binding]:
     return {uuid: binding for uuid, binding in patch.items() if binding}
 
 
-def _require_first_bind(conn: Connection, bindings: Mapping[str, Binding]) -> None:
-    """Refuse to bind for an instance that already has ARQs.
-
-    Each instance is locked, because another call may be binding it on a host that is not.
-    """
-    for instance_uuid in sorted({binding.instance_uuid for binding in bindings.values()}):
+def _lock_instances(conn: Connection, bindings: Mapping[str, Binding]) -> list[str]:
+    """Lock and return the instances, since another call may be binding one on another host."""
+    instances = sorted({binding.instance_uuid for binding in bindings.values()})
+    for instance_uuid in instances:
         leases.lock(conn, f"instance {instance_uuid}")
+    return instances
+
+
+def _require_first_bind(conn: Connection, instances: list[str]) -> None:
+    """Refuse to bind for an instance that already has ARQs."""
+    for instance_uuid in instances:
         if arqs.instance_has_any(conn, instance_uuid):
             raise Invalid(
                 f"Instance {instance_uuid} already has accelerator requests: "

@@ -1,5 +1,7 @@
 """Read devices and deployables, and read and change their attributes."""
 
+from collections.abc import Hashable
+
 from sqlalchemy import Connection
 
 from accelyard.model import hardware, names
@@ -22,6 +24,11 @@ def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     return devices.list_devices(conn, query)
 
 
+def devices_checksum(conn: Connection) -> Hashable:
+    """Return a value that changes with anything that `list_devices` returns."""
+    return devices.DEVICES_CHECKSUM.read(conn)
+
+
 def get_device(conn: Connection, uuid: str) -> DeviceRecord:
     for device in devices.list_devices(conn, _with_uuid(uuid)):
         return device
@@ -32,6 +39,11 @@ def list_deployables(conn: Connection, query: ListQuery) -> list[DeployableView]
     records = devices.list_deployables(conn, query)
     attributes = devices.attributes_of(conn, [deployable.id for deployable in records])
     return [(deployable, attributes[deployable.id]) for deployable in records]
+
+
+def deployables_checksum(conn: Connection) -> Hashable:
+    """Return a value that changes with anything that `list_deployables` returns."""
+    return devices.DEPLOYABLES_CHECKSUM.read(conn)
 
 
 def get_deployable(conn: Connection, uuid: str) -> DeployableView:

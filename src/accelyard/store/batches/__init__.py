@@ -1,0 +1,1 @@
+"""Run the busiest statements with little work for each, and several in one round trip."""

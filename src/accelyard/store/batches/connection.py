@@ -1,0 +1,126 @@
+"""A connection that holds statements back until an answer is needed, and then sends them all."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from accelyard.store.batches.compiled import Compiled, Rows
+
+# A batch must stay far below the largest packet that MariaDB takes.
+MAX_BATCH = 32
+
+
+@dataclass(slots=True)
+class Step:
+    """A statement on its way to the database, and then its answer."""
+
+    sql: str
+    values: list[Any]
+    query: Compiled | None = None
+    # What to raise if this write finds no row.
+    if_no_row: type[Exception] | None = None
+    rows: Rows | None = None
+
+    def take_answer(self, cursor: Any) -> None:
+        if self.query:
+            self.rows = self.query.fetch(cursor)
+        elif self.if_no_row and not cursor.rowcount:
+            raise self.if_no_row
+
+
+class BatchingConnection(sa.Connection):
+    """The database sees every statement in the order in which it was given, however it was given.
+
+    Only the moment differs, so the error of a write that was held back comes from a later call.
+    """
+
+    def __init__(self, engine: sa.Engine) -> None:
+        super().__init__(engine)
+        self._waiting: list[Step] = []
+        self._read_ahead: list[Step] = []
+        # Whether anything has gone to the database since `forget`.
+        self.has_sent = False
+
+    def defer(self, step: Step) -> None:
+        """Hold a write back."""
+        self._read_ahead.clear()
+        self._add(step)
+
+    def read_ahead(self, step: Step) -> None:
+        """Send a query with the next batch. Its rows are kept until the next write."""
+        self._read_ahead.append(step)
+        self._add(step)
+
+    def read(self, step: Step) -> Rows:
+        for place, early in enumerate(self._read_ahead):
+            if early.query is step.query and early.values == step.values:
+                step = self._read_ahead.pop(place)
+                break
+        else:
+            self._add(step)
+        if step.rows is None:
+            self.flush()
+        assert step.rows is not None
+        return step.rows
+
+    def flush(self) -> None:
+        """Send whatever was held back."""
+        if not self._waiting:
+            return
+        steps, self._waiting, self.has_sent = self._waiting, [], True
+        try:
+            if self.dialect.name == "mysql":
+                self._send_together(steps)
+            else:
+                self._send_in_turn(steps)
+        except BaseException as error:
+            self._read_ahead.clear()
+            if isinstance(error, Exception) and not isinstance(
+                error, self.dialect.loaded_dbapi.Error
+            ):
+                raise
+            # This wraps the error, and closes the connections that it shows to be useless.
+            self._handle_dbapi_exception(error, None, None, None, None)
+
+    def forget(self) -> None:
+        """Drop whatever was held back or read ahead."""
+        self._waiting, self._read_ahead, self.has_sent = [], [], False
+
+    def _add(self, step: Step) -> None:
+        if len(self._waiting) == MAX_BATCH:
+            self.flush()
+        self._waiting.append(step)
+
+    def _send_together(self, steps: list[Step]) -> None:
+        """MariaDB runs them in order, and stops at the first that fails."""
+        sql = "; ".join([step.sql for step in steps])
+        # Closing the cursor reads the answers that are left.
+        with closing(self.connection.cursor()) as cursor:
+            self._send(cursor, sql, [value for step in steps for value in step.values])
+            for step in steps:
+                step.take_answer(cursor)
+                cursor.nextset()
+
+    def _send_in_turn(self, steps: list[Step]) -> None:
+        """SQLite has no round trips, and psycopg's pipeline costs more CPU than it saves."""
+        # psycopg's cursor keeps its converters for as long as it runs the same statement.
+        cursors = self.info.setdefault(Step, {})
+        for step in steps:
+            if (cursor := cursors.get(step.sql)) is None:
+                cursor = cursors[step.sql] = self.connection.cursor()
+            self._send(cursor, step.sql, step.values)
+            step.take_answer(cursor)
+
+    def _send(self, cursor: Any, sql: str, values: list[Any]) -> None:
+        for listener in self.dispatch.before_cursor_execute:
+            listener(self, cursor, sql, values, None, False)
+        cursor.execute(sql, values)
+
+    def _execute_context(self, *args: Any, **kwargs: Any) -> Any:
+        """Every statement that SQLAlchemy runs comes through here, and may be a write."""
+        self.flush()
+        self._read_ahead.clear()
+        self.has_sent = True
+        return super()._execute_context(*args, **kwargs)
