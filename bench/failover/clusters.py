@@ -104,14 +104,15 @@ class Galera(Cluster):
     def __init__(self, lab: Lab, *, closes_sessions: bool = True) -> None:
         super().__init__(lab)
         garbd = _program("garbd", "galera-arbitrator-4")
-        self.active, self.survivor = (galera.start_node(lab, number) for number in galera.NODES)
+        first, second = (galera.start_node(lab, number) for number in galera.NODES)
+        self.active, self.survivor = first, second
         nodes = ",".join(f"{ADDRESS}:{galera.port_of(lab, 'group', n)}" for n in galera.NODES)
         processes.start(lab, "arbiter", [
             garbd, "--group=my_wsrep_cluster", f"--address=gcomm://{nodes}",
             f"--options=gmcast.listen_addr=tcp://{ADDRESS}:{lab.port_base + ARBITER}",
         ])  # fmt: skip
         processes.wait(
-            lab, "arbiter", lambda: galera.status_of(self.survivor)["wsrep_cluster_size"] == "3"
+            lab, "arbiter", lambda: galera.status_of(second)["wsrep_cluster_size"] == "3"
         )
         self._create_database()
         self.url = self._behind_haproxy("mysql-check user haproxy", closes_sessions=closes_sessions)

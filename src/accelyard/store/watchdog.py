@@ -94,6 +94,7 @@ class Watchdog:
         self._heard: dict[object, int] = {}
         self._watcher = self._asker = threading.Thread()
         self._timed_out = False
+        self._opened = 0
         self._trying = threading.Lock()
         if engine.name in _IDENTITY:
             sa.event.listen(engine, "do_connect", self._on_connect)
@@ -118,16 +119,18 @@ class Watchdog:
 
     def _connect(self) -> tuple[Any, _Watch]:
         """Open a connection. After a time-out only one thread tries, so calls do not pile up."""
-        alone = self._timed_out
+        alone, opened_before = self._timed_out, self._opened
         if alone and not self._trying.acquire(blocking=False):
             raise self._no_answer()
         try:
             opened = self._open()
-            self._timed_out = False
+            self._timed_out, self._opened = False, self._opened + 1
             return opened
         except self._dialect.loaded_dbapi.Error as error:
-            self._timed_out = bool(_TIMED_OUT.search(str(error)))
-            if self._timed_out:
+            timed_out = bool(_TIMED_OUT.search(str(error)))
+            # If another has succeeded meanwhile, the address now leads to a server that answers.
+            self._timed_out = timed_out and self._opened == opened_before
+            if timed_out:
                 raise self._no_answer(f"\n{error}") from None
             raise
         finally:
@@ -166,12 +169,10 @@ class Watchdog:
         """Return a new connection of the driver's, and its socket's descriptor."""
         options = self._options
         if self._dialect.driver == "pymysql":
-            # Its `connect_timeout` does not cover the server's greeting. It has no public way to
-            # lift the limit that does, or to get at its socket.
-            connection: Any = self._dialect.connect(**options | {"read_timeout": self._timeout_s})
-            connection._read_timeout = options.get("read_timeout")
-            return connection, connection._sock.fileno()
-        connection = self._dialect.connect(**options)
+            from accelyard.store import pymysql_connection  # Other databases need no PyMySQL.
+
+            return pymysql_connection.connect(options, self._timeout_s)
+        connection: Any = self._dialect.connect(**options)
         if self._dialect.name == "postgresql":
             self._options = _trying_first(options, connection.info.host, connection.info.port)
         return connection, connection.fileno()

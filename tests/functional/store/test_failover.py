@@ -1,11 +1,14 @@
 """A load balancer moves to another database server, and leaves the old connections open."""
 
+import ssl
 from contextlib import closing, contextmanager
 
 import pytest
 import sqlalchemy as sa
+import trustme
 
 from accelyard.store.admin.schema import open_database
+from accelyard.store.database import Database
 from tests.support import databases
 from tests.support.cloud import Cloud
 from tests.support.relay import Relay
@@ -104,3 +107,18 @@ def test_a_postgresql_standby_is_left_for_the_primary(database_url, tmp_path):
         both = f"host=127.0.0.1:{standby.url.port}&host=127.0.0.1:{primary.port}"
         with closing(open_database(f"postgresql://test@/{primary.database}?{both}")) as db:
             db.ping()
+
+
+@pytest.mark.only_on("mariadb")
+def test_connecting_again_loads_no_authorities_and_still_uses_tls(tmp_path, monkeypatch):
+    """After a failover every thread connects at once, so a connection must be cheap."""
+    trustme.CA().issue_cert("db").private_key_and_cert_chain_pem.write_to_path(tmp_path / "db.pem")
+    tls = (f"--ssl-cert={tmp_path / 'db.pem'}", f"--ssl-key={tmp_path / 'db.pem'}")
+    with databases.running(databases.mariadb, "--skip-grant-tables", *tls) as server:
+        monkeypatch.delattr(ssl.SSLContext, "load_default_certs")
+        with closing(Database(server.url.render_as_string())) as db:
+            status = db.read(
+                lambda conn: conn.exec_driver_sql("SHOW STATUS LIKE 'Ssl_version'").one()
+            )
+
+    assert status[1].startswith("TLS")
