@@ -160,7 +160,11 @@ class Cloud:
             for name, peer in {"placement": placement, "nova": nova}.items()
             if peer
         )
-        self.config_file.write_text(f"[database]\nconnection = {database_url}\n{peers}{config}")
+        # A test's loop must not be refused on a machine that is fast enough.
+        rate = "" if "calls_per_second" in config else "[api]\ncalls_per_second = 1000000\n"
+        self.config_file.write_text(
+            f"{rate}[database]\nconnection = {database_url}\n{peers}{config}"
+        )
         self._port = 0
         self.closing = threading.Event()
         self.hosts = {}

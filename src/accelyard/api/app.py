@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from accelyard.api import errors, routes
+from accelyard.api import errors, rates, routes
 from accelyard.api.request import EMBEDDED_AGENT, ApiContext, ApiRequest, json_response
 from accelyard.api.route import AGENT, PUBLIC, Route
 from accelyard.api.v2 import versions
@@ -17,6 +17,7 @@ from accelyard.model.people import local_calls
 from accelyard.web import event_loop
 from accelyard.web.dispatch import Dispatcher
 from accelyard.web.errors import MethodNotAllowed, NotAcceptable, TooLarge, status_of
+from accelyard.web.rates import Visit
 from accelyard.web.thread_pools import Overloaded
 
 SMALL_BODY = 16 << 10
@@ -40,13 +41,17 @@ class Api(Dispatcher[ApiRequest, Route]):
     def new_request(self, request: Request) -> ApiRequest:
         return ApiRequest(self._context, request)
 
+    def new_visit(self, request: ApiRequest, route: Route | None) -> Visit:
+        request.credentials = _credentials(request.http)
+        return rates.new_visit(request, route)
+
     async def answer(self, request: ApiRequest, route: Route) -> Response:
         if route.path.startswith("/v2"):
             _negotiate(request)
         http, pools, gate = request.http, self._context.pools, self._context.gate
         pool = pools.read if http.method == "GET" else pools.write
         pool = pools.agent if route.access == AGENT else pool
-        credentials = _credentials(http, route)
+        credentials, visit = request.credentials, request.visit
         has_body = http.method in ("POST", "PATCH", "PUT")
         size = int(http.headers.get("content-length", route.max_body)) if has_body else 0
         # On the event loop, each step is a change of thread. So admission is a step of its own only
@@ -55,8 +60,8 @@ class Api(Dispatcher[ApiRequest, Route]):
         from_agent = route.access == AGENT or local_calls.HEADER in http.headers
         asks_keystone = not admitted and not from_agent and gate.may_wait(credentials)
         if asks_keystone or (not admitted and size > SMALL_BODY):
-            await (pools.auth if asks_keystone else pool).run(
-                self._admit, request, route, credentials
+            await visit.run(
+                pools.auth if asks_keystone else pool, self._admit, request, route, credentials
             )
             admitted = True
         if has_body:
@@ -67,7 +72,7 @@ class Api(Dispatcher[ApiRequest, Route]):
                 self._admit(request, route, credentials)
             return route.handler(request)
 
-        answer = await pool.run(handle)
+        answer = await visit.run(pool, handle)
         if type(answer) is not Response:  # It is still to be awaited, or is to be streamed.
             await event_loop.enter()
         return answer if isinstance(answer, Response) else await answer
@@ -94,9 +99,11 @@ class Api(Dispatcher[ApiRequest, Route]):
             self._admit_unix_user(request, route, credentials)
         elif route.access == AGENT:
             request.agent = request.db.read(enrolment.identify, credentials.token)
+            request.visit.note_agent(request.agent.name)
         else:
             request.caller = self._context.gate.admit(credentials, route.access)
             request.token = credentials.token
+            request.visit.note_caller(request.caller)
 
     def _admit_unix_user(self, request: ApiRequest, route: Route, credentials: Credentials) -> None:
         """Admit a call that an agent has passed on from its local socket."""
@@ -109,6 +116,7 @@ class Api(Dispatcher[ApiRequest, Route]):
         account = local_calls.unix_user_in(request.http.headers[local_calls.HEADER])
         request.caller = self._context.gate.admit_unix_user(host.name, account, route.access)
         request.token = ""
+        request.visit.note_caller(request.caller)
 
 
 def _negotiate(request: ApiRequest) -> None:
@@ -122,13 +130,13 @@ def _negotiate(request: ApiRequest) -> None:
         raise NotAcceptable("This API answers only in application/json.")
 
 
-def _credentials(request: Request, route: Route) -> Credentials:
+def _credentials(request: Request) -> Credentials:
     headers = request.headers
     if not (token := headers.get("x-auth-token")):
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         token = bearer if scheme.lower() == "bearer" else ""
     service_token = headers.get("x-service-token", "")
-    return Credentials(token.strip(), service_token.strip(), route.method, request.scope["path"])
+    return Credentials(token.strip(), service_token.strip(), request.method, request.scope["path"])
 
 
 async def _read_body(request: Request, limit: int) -> bytes:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
 from accelyard.api import card_metrics, loan_metrics, use_metrics
@@ -50,6 +50,7 @@ def show(request: ApiRequest) -> Response:
         *loan_metrics.families(request),
         *_of_queue(request.db.read(queue_listing.metrics)),
         request.conductor.bind_times.collect(),
+        _of_rates(request.context.rates.limited_calls()),
     ]
     return Response(generate_latest(_Scrape(families)), media_type=_MEDIA_TYPE)
 
@@ -143,6 +144,14 @@ def _of_queue(queue: queue_listing.QueueMetrics) -> Iterator[Metric]:
     yield _gauge("waiters", "Claims in the queue, by why they wait.", "cause", rows)
     text = "For how long the oldest claim in the queue has waited."
     yield _gauge("longest_wait_seconds", text, "", {(): queue.longest_wait_s})
+
+
+def _of_rates(counts: dict[str, float]) -> Metric:
+    text = "Calls that were over their caller's limits, on this replica."
+    counter = CounterMetricFamily("accelyard_limited_calls", text, labels=["result"])
+    for result, count in counts.items():
+        counter.add_metric([result], count)
+    return counter
 
 
 def _gauge(name: str, text: str, labels: str, rows: _Rows) -> Metric:

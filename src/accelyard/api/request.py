@@ -15,6 +15,7 @@ from accelyard.api.claim_polls import ClaimPolls
 from accelyard.api.last_lists import LastLists
 from accelyard.api.long_poll import LongPolls
 from accelyard.auth.gate import Gate
+from accelyard.auth.identity import Credentials
 from accelyard.auth.logins import Logins
 from accelyard.auth.proxies import Proxies
 from accelyard.conductor.claims import waiting
@@ -25,6 +26,7 @@ from accelyard.model.errors import Invalid, quoted
 from accelyard.model.health.demo_faults import Simulator
 from accelyard.model.inventory.records import Host
 from accelyard.web.errors import UnsupportedMediaType
+from accelyard.web.rates import Rates
 from accelyard.web.request import WebRequest
 from accelyard.web.thread_pools import BoundedExecutor
 
@@ -74,6 +76,7 @@ class ApiContext:
     conductor: Conductor
     gate: Gate
     logins: Logins
+    rates: Rates
     # Gives the dashboard's second port, if it has one.
     dashboard_port: Callable[[], int | None]
     # How many cards may have series of their own in /metrics.
@@ -104,6 +107,7 @@ class ApiContext:
 
 class ApiRequest(WebRequest):
     # Set by the dispatcher, according to what the route requires.
+    credentials: Credentials
     caller: Caller
     agent: Host
     # The caller's own token, for asking Glance what that user may read.
@@ -131,11 +135,11 @@ class ApiRequest(WebRequest):
 
     def run_upstream(self, work: Callable[[], T]) -> Awaitable[T]:
         """Run work that may wait for another service, in the pool that is kept for that."""
-        return self.context.pools.upstream.run(work)
+        return self.visit.run(self.context.pools.upstream, work)
 
     def run_bulk(self, work: Callable[[], T]) -> Awaitable[T]:
         """Run work that reads the whole fleet, in the pool that is kept for that."""
-        return self.context.pools.bulk.run(work)
+        return self.visit.run(self.context.pools.bulk, work)
 
     def query(self, *known: str) -> dict[str, str]:
         """Return the query's parameters, refusing any that is not `known`.

@@ -86,6 +86,8 @@ class ServerSettings:
     # True if the operator has said that there is a proxy, but has not given its address.
     trust_any_proxy: bool
     workers: int
+    # With 0, no caller is limited.
+    calls_per_second: int
     max_connections: int
     header_timeout: int
     max_metric_cards: int
@@ -128,6 +130,7 @@ class ServerSettings:
             trusted_proxies=tuple(map(_network, default_proxies if proxies is None else proxies)),
             trust_any_proxy=bool(parse_proxy_headers) and proxies is None,
             workers=config.number("api", "workers"),
+            calls_per_second=config.number("api", "calls_per_second"),
             max_connections=config.number("api", "max_connections"),
             header_timeout=config.number("api", "header_timeout"),
             max_metric_cards=config.number("metrics", "max_cards"),

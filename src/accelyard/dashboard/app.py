@@ -21,6 +21,7 @@ from accelyard.model.errors import (
 )
 from accelyard.web import event_loop
 from accelyard.web.dispatch import Dispatcher
+from accelyard.web.rates import Kind, Visit
 from accelyard.web.thread_pools import BoundedExecutor
 
 MAX_FORM = 64 << 10
@@ -78,6 +79,11 @@ class Dashboard(Dispatcher[PageRequest, Route]):
         page_request.response_headers.update(_HEADERS)
         return page_request
 
+    def new_visit(self, request: PageRequest, route: Route | None) -> Visit:
+        kind = Kind.PUBLIC if route and route.access == PUBLIC else Kind.ORDINARY
+        address = request.http.scope["client"][0]
+        return Visit(self._context.rates, kind, request.cookie, "", lambda: address)
+
     async def answer(self, request: PageRequest, route: Route) -> Response:
         try:
             return await self._run_handler(request, route)
@@ -85,7 +91,7 @@ class Dashboard(Dispatcher[PageRequest, Route]):
             await request.http.close()  # This deletes an uploaded file.
 
     async def answer_without_route(self, request: PageRequest, allowed: list[str]) -> Response:
-        await self._pools[Pool.PAGES].run(request.admit, None)
+        await request.visit.run(self._pools[Pool.PAGES], _admit, request, None)
         raise NotFound("There is no such page.")
 
     def refuse(self, request: PageRequest, error: AccelyardError) -> Response:
@@ -95,7 +101,7 @@ class Dashboard(Dispatcher[PageRequest, Route]):
 
     async def _run_handler(self, request: PageRequest, route: Route) -> Response:
         if route.access != PUBLIC:
-            await self._pools[Pool.PAGES].run(request.admit, route.access)
+            await request.visit.run(self._pools[Pool.PAGES], _admit, request, route.access)
         if request.is_post:
             await self._read_form(request, route)
         request.check()
@@ -106,7 +112,7 @@ class Dashboard(Dispatcher[PageRequest, Route]):
             request.error = Conflict(
                 "Nothing was done: this form is from before you last signed in. Send it again."
             )
-        return await self._pools[route.pool].run(route.handler, request)
+        return await request.visit.run(self._pools[route.pool], route.handler, request)
 
     async def _read_form(self, request: PageRequest, route: Route) -> None:
         limit = MAX_FORM + (self._context.conductor.images.max_size if route.takes_image else 0)
@@ -116,3 +122,8 @@ class Dashboard(Dispatcher[PageRequest, Route]):
             request.form = await request.http.form(max_files=1, max_fields=100)
         except (MultiPartException, FormParserError, ClientDisconnect):
             raise Invalid("The form did not arrive whole.") from None
+
+
+def _admit(request: PageRequest, rule: str | None) -> None:
+    request.admit(rule)
+    request.visit.note_caller(request.caller)

@@ -9,6 +9,7 @@ from accelyard.auth.passwords import Passwords
 from accelyard.auth.sessions import Sessions
 from accelyard.conductor.service import Conductor
 from accelyard.model.health.demo_faults import Simulator
+from accelyard.web.rates import Rates
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,4 @@ class DashboardContext:
     # Only a demo has one.
     simulator: Simulator | None
     attempts: Attempts
+    rates: Rates

@@ -138,6 +138,7 @@ class Service:
             conductor=self.conductor,
             gate=gate,
             logins=logins,
+            rates=shared.rates,
             dashboard_port=lambda: self.dashboard.own_port,
             max_metric_cards=settings.max_metric_cards,
             public_endpoint=settings.public_endpoint,
@@ -165,6 +166,7 @@ class Service:
             sessions=Sessions(self.db),
             passwords=passwords,
             attempts=shared.attempts,
+            rates=shared.rates,
             simulator=self.simulator,
         )
         self.dashboard: Dashboard = Dashboard(pages, api)

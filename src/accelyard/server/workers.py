@@ -14,6 +14,7 @@ from accelyard.conductor.reporting.bind_times import BindTimes
 from accelyard.conductor.service import Conductor
 from accelyard.config.settings import ServerSettings
 from accelyard.model.names import new_uuid
+from accelyard.web.rates import Rates
 from accelyard.workers.memory import SharedMemory
 from accelyard.workers.parent import Worker
 
@@ -29,13 +30,15 @@ class Shared:
     memory: SharedMemory
     bind_times: BindTimes
     attempts: Attempts
+    rates: Rates
     # With the same name, a replacement need not wait for a dead worker's lease to run out.
     lease_owner: str
 
     @classmethod
     def new(cls, settings: ServerSettings, workers: int = 1) -> Self:
         memory = SharedMemory(workers)
-        return cls(memory, BindTimes(memory), Attempts(memory), new_uuid())
+        rates = Rates(memory, settings.calls_per_second)
+        return cls(memory, BindTimes(memory), Attempts(memory), rates, new_uuid())
 
 
 def connect(worker: Worker, conductor: Conductor, report_host: Callable[[str], object]) -> None:

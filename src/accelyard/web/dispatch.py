@@ -12,7 +12,8 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from accelyard.model.errors import AccelyardError
+from accelyard.model.errors import AccelyardError, TooManyCalls
+from accelyard.web.rates import Visit
 from accelyard.web.request import WebRequest
 from accelyard.web.request_id import REQUEST_ID
 
@@ -41,6 +42,10 @@ class Dispatcher(ABC, Generic[RequestT, RouteT]):
         """Wrap Starlette's request in the object that handlers are given."""
 
     @abstractmethod
+    def new_visit(self, request: RequestT, route: RouteT | None, /) -> Visit:
+        """Say what the limits on each caller need to know of a request."""
+
+    @abstractmethod
     async def answer(self, request: RequestT, route: RouteT, /) -> Response:
         """Admit the caller, read the body and run the route's handler."""
 
@@ -57,13 +62,17 @@ class Dispatcher(ABC, Generic[RequestT, RouteT]):
         request = self.new_request(Request(scope, receive))
         REQUEST_ID.set(request.id)
         by_method, request.path = self._find(request.routing_path)
+        route = by_method.get(scope["method"])
+        request.visit = self.new_visit(request, route)
         try:
-            if route := by_method.get(scope["method"]):
+            request.visit.check()
+            if route:
                 response = await self.answer(request, route)
             else:
                 response = await self.answer_without_route(request, sorted(by_method))
         except Exception as error:
             response = self._render_error(request, error)
+        await request.visit.end()
         _add_missing_headers(response, request.response_headers)
         await response(scope, receive, send)
         LOG.log(
@@ -91,6 +100,8 @@ class Dispatcher(ABC, Generic[RequestT, RouteT]):
         if not isinstance(error, AccelyardError):
             LOG.error("%s failed unexpectedly.", request.id, exc_info=error)
             error = AccelyardError(f"Something went wrong; see {request.id} in the server's log.")
+        if isinstance(error, TooManyCalls):
+            request.response_headers["Retry-After"] = str(error.retry_after_s)
         return self.refuse(request, error)
 
 

@@ -41,6 +41,7 @@ _STATUSES: dict[type, int] = {
     UnsupportedMediaType: 415,
     Unresolved: 423,
     TooManyFailures: 429,
+    errors.TooManyCalls: 429,
     errors.Unavailable: 503,
     AccelyardError: 500,
 }

@@ -4,10 +4,14 @@ from starlette.requests import Request
 
 from accelyard.model.errors import AccelyardError
 from accelyard.model.names import new_uuid
+from accelyard.web.rates import Visit
 
 
 class WebRequest:
     """One HTTP request, from its arrival until its line in the log."""
+
+    # Set as soon as the route has been looked up.
+    visit: Visit
 
     def __init__(self, request: Request) -> None:
         self.http = request

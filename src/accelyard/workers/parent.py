@@ -145,7 +145,9 @@ class Parent:
         how = f"was ended by signal {-code}" if code < 0 else f"ended with the exit code {code}"
         ending = f"Worker {number + 1} {how}."
         self._failed_starts += number == 0 and not child.has_started
-        if not self._is_up or self._failed_starts == MAX_FAILED_STARTS:
+        # One that stops itself, as when the schema has become too new, speaks for them all.
+        has_given_up = child.has_started and child.error
+        if has_given_up or not self._is_up or self._failed_starts == MAX_FAILED_STARTS:
             raise AccelyardError(child.error or ending)
         now = time.monotonic()
         last_pause = self._pauses.get(number, 0) if now < child.forked_at + STEADY_S else 0

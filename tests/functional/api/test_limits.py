@@ -32,10 +32,12 @@ def test_past_its_limit_a_kind_of_request_is_refused_and_others_go_on(cloud):
     )
     writer.start()
     locked.wait()
+    token = cloud.admin.headers["X-Auth-Token"]
     request = (
         "DELETE /v2/device_profiles/none HTTP/1.1\r\nHost: x\r\n"
-        f"X-Auth-Token: {cloud.admin.headers['X-Auth-Token']}\r\n\r\n"
+        f"X-Auth-Token: {token}\r\nX-Service-Token: {token}\r\n\r\n"
     )
+    cloud.admin.get(PROFILES)  # From now on it is known as Nova, which may fill the whole queue.
     with ExitStack() as stack:
         stack.callback(writer.join)
         stack.callback(unlock.set)

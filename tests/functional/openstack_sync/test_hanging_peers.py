@@ -23,6 +23,9 @@ from tests.support.pages import Visitor
 from tests.support.synced_cluster import SyncedCluster
 from tests.support.waiting import wait_for
 
+# With this, one caller can fill a whole pool of threads.
+NO_RATE = "[api]\ncalls_per_second = 0\n"
+
 
 @contextmanager
 def hanging(peer, senders):
@@ -91,7 +94,7 @@ def test_one_clusters_prometheus_does_not_hold_up_anothers(make_cloud, tmp_path)
 @pytest.mark.only_on("sqlite")
 def test_keystone_does_not_hold_up_an_agents_large_report(make_cloud):
     with closing(FakeKeystone()) as keystone:
-        cloud = make_cloud(f"{keystone.config}http_connect_timeout = 120\n", alone=True)
+        cloud = make_cloud(f"{NO_RATE}{keystone.config}http_connect_timeout = 120\n", alone=True)
         host = cloud.add_host()
         host.send(card("a"))
         users = [
@@ -110,7 +113,7 @@ def test_placement_does_not_hold_up_the_pages_that_do_not_need_it(make_cloud):
     with closing(StreamingServer()) as placement:
         placement.answer = lambda *_: (503, b"")
         login = f"auth_type = none\nendpoint_override = {placement.url}\ntimeout = 120"
-        cloud = make_cloud(f"[placement]\n{login}", alone=True)
+        cloud = make_cloud(f"{NO_RATE}[placement]\n{login}", alone=True)
         host = cloud.add_host(gpus=1)
         admin = Visitor(cloud.url, token=cloud.token("admin"))
         check_now = partial(admin.send, "doctor", to="doctor/check")

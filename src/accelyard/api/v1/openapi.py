@@ -28,6 +28,15 @@ _SIGN_IN = {
     "token": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},
     "bearer": {"type": "http", "scheme": "bearer"},
 }
+_TOO_MANY_CALLS = {
+    "description": "The caller is over their rate. Nothing was done.",
+    "headers": {
+        "Retry-After": {
+            "description": "After how many seconds the call may be repeated.",
+            "schema": {"type": "integer", "minimum": 1},
+        }
+    },
+}
 
 
 def document(routes: Iterable[Route]) -> dict[str, object]:
@@ -90,6 +99,7 @@ def _operation(route: Route, known: dict[Any, Any], components: dict[str, Any]) 
         ],
         "responses": {
             str(route.status): {"description": "Done.", **_content(answer, route.gives)},
+            "429": {**_TOO_MANY_CALLS, **_content(known[Error], Error)},
             "default": {"description": "Refused, with the cause.", **_content(known[Error], Error)},
         },
     }

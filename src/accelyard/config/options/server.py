@@ -14,6 +14,7 @@ SECTIONS = [
         name="api",
         help="Where the server listens, and how it treats connections.",
         pages={
+            "The rate for each caller": "reference/api.md#the-rate-for-each-caller",
             "Set up TLS": "how-to/access.md#set-up-tls",
             "Run behind a proxy": "how-to/access.md#run-behind-a-proxy",
         },
@@ -53,6 +54,15 @@ SECTIONS = [
                 help="How many processes answer calls on the port. One uses about one core at "
                 "most. Each has its own memory, and up to 24 connections to the database. "
                 "`--workers` overrides it.",
+            ),
+            cfg.IntOpt(
+                "calls_per_second",
+                default=200,
+                min=0,
+                max=10**6,
+                help="How often each user and each agent may call, where a costly call counts once "
+                "for each millisecond of CPU time. Admins have ten times as much, and Nova has no "
+                "limit. With 0, nobody has one.",
             ),
             cfg.IntOpt(
                 "max_connections",

@@ -61,10 +61,10 @@ def wait(request: ApiRequest) -> Response | Awaitable[Response]:
             for task in tasks:
                 task.cancel()
         if cut not in done:
-            return await pool.run(answer)
+            return await request.visit.run(pool, answer)
         # On a host's word, the connection is its agent's, whose restart says nothing of the client.
         if poll and request.caller.host is None:
-            await pool.run(queue.hang_up, claim, poll)
+            await request.visit.run(pool, queue.hang_up, claim, poll)
         return json_response(view)
 
     return wait_for_change()
