@@ -24,6 +24,8 @@ _FACTS = ("user_domain_id", "project_domain_id", "is_admin_project")
 class _Checked(NamedTuple):
     caller: Caller
     until: float
+    # An application credential's access rules allow only some methods and paths.
+    has_rules: bool
 
 
 class KeystoneIdentity:
@@ -44,35 +46,36 @@ class KeystoneIdentity:
             self._cache_s = min(CACHE_S, options.token_cache_time)
             uri = options.www_authenticate_uri or config.text(login, "auth_url")
         self.challenge = f'Keystone uri="{uri}"'
-        self._cache: TLRUCache[Credentials, _Checked] = TLRUCache(
+        self._cache: TLRUCache[tuple[str, ...], _Checked] = TLRUCache(
             4096, lambda _key, checked, _now: checked.until, timer=time.time
         )
         self._lock = threading.Lock()
 
     def may_wait(self, credentials: Credentials) -> bool:
-        with self._lock:
-            return credentials not in self._cache
+        return self._cached(credentials) is None
 
     def identify(self, credentials: Credentials) -> Caller:
-        with self._lock:
-            checked = self._cache.get(credentials)
-        if checked is None:
+        if (checked := self._cached(credentials)) is None:
             checked = self._check(credentials)
             with self._lock:
-                self._cache[credentials] = checked
+                self._cache[credentials if checked.has_rules else _tokens(credentials)] = checked
         return checked.caller
 
+    def _cached(self, credentials: Credentials) -> _Checked | None:
+        with self._lock:
+            return self._cache.get(_tokens(credentials)) or self._cache.get(credentials)
+
     def _check(self, credentials: Credentials) -> _Checked:
-        auth = self._validate(credentials)
-        if auth is None and credentials.service_token:
+        found = self._validate(credentials)
+        if found is None and credentials.service_token:
             # A good token without the service role vouches for nothing, but is no reason for a
             # 401. A bad one is: that is what makes Nova fetch a new one.
             alone = credentials._replace(service_token="")
             if self._validate(alone._replace(token=credentials.service_token)):
-                auth = self._validate(alone)
-        if auth is None:
+                found = self._validate(alone)
+        if found is None:
             raise Unauthenticated("The request you have made requires authentication.")
-        user, service = auth.user, auth.service
+        user, service = found["keystone.token_auth"].user, found["keystone.token_auth"].service
         if not user.project_id:
             raise Forbidden("This API needs a token that is scoped to a project.")
         service_roles = frozenset(role.lower() for role in (service.role_names if service else ()))
@@ -84,11 +87,13 @@ class KeystoneIdentity:
             service_roles=service_roles,
             facts=tuple((name, getattr(user, name)) for name in _FACTS),
         )
-        expiries = [token.expires.timestamp() for token in (user, service) if token]
-        return _Checked(caller, min(time.time() + self._cache_s, *expiries))
+        tokens = [token for token in (user, service) if token]
+        until = min(time.time() + self._cache_s, *(token.expires.timestamp() for token in tokens))
+        application = found["keystone.token_info"]["token"].get("application_credential") or {}
+        return _Checked(caller, until, has_rules=application.get("access_rules") is not None)
 
     def _validate(self, credentials: Credentials) -> Any:
-        """Return the middleware's record of both tokens, or None if it refused either."""
+        """Return what the middleware has found out about both tokens, or None if it refused either."""
         forbid_in_transaction("Keystone")
         request = webob.Request.blank(quote(credentials.path), method=credentials.method)
         request.headers["X-Auth-Token"] = credentials.token
@@ -100,4 +105,8 @@ class KeystoneIdentity:
             status = 503
         if status not in (200, 401):
             raise Unavailable("Keystone cannot check the token just now.")
-        return request.environ["keystone.token_auth"] if status == 200 else None
+        return request.environ if status == 200 else None
+
+
+def _tokens(credentials: Credentials) -> tuple[str, str]:
+    return credentials.token, credentials.service_token

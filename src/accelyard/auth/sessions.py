@@ -5,14 +5,16 @@ browser has. So any replica can serve a session, and a copy of the database open
 """
 
 from datetime import timedelta
-from typing import NamedTuple
-
-from cryptography.fernet import Fernet
+from secrets import token_urlsafe
+from typing import TYPE_CHECKING, NamedTuple
 
 from accelyard.model.credentials import hash_secret
 from accelyard.model.errors import Unauthenticated
 from accelyard.store import sessions
 from accelyard.store.database import Database, utcnow
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
 
 LIFETIME = timedelta(hours=24)
 LINK_LIFETIME = timedelta(hours=1)
@@ -33,8 +35,8 @@ class Sessions:
 
     def begin(self, session: Session, *, is_link: bool = False) -> str:
         """Store a session and return its secret. A link's secret works once, in `redeem`."""
-        secret = Fernet.generate_key().decode()
-        sealed = Fernet(secret).encrypt(session.token.encode()).decode()
+        secret = f"{token_urlsafe(32)}="  # Fernet's keys are 32 bytes, in padded base64.
+        sealed = _cipher(secret).encrypt(session.token.encode()).decode()
         until = utcnow() + (LINK_LIFETIME if is_link else LIFETIME)
         stored = sessions.Stored(sealed, session.label)
         self._db.write(sessions.add, hash_secret(secret), stored, is_link, until)
@@ -43,7 +45,7 @@ class Sessions:
     def find(self, secret: str, *, is_link: bool = False) -> Session | None:
         key = f"{secret}="
         if stored := self._db.read(sessions.find, hash_secret(key), is_link=is_link):
-            return Session(Fernet(key).decrypt(stored.sealed).decode(), stored.label)
+            return Session(_cipher(key).decrypt(stored.sealed).decode(), stored.label)
         return None
 
     def redeem(self, secret: str) -> Session:
@@ -53,3 +55,9 @@ class Sessions:
 
     def end(self, secret: str) -> bool:
         return self._db.write(sessions.delete, hash_secret(f"{secret}="))
+
+
+def _cipher(key: str) -> "Fernet":
+    from cryptography.fernet import Fernet  # It is large, and many servers see no browser.
+
+    return Fernet(key)

@@ -8,10 +8,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelyard.model.caller import Caller
 from accelyard.model.errors import BadConfiguration
 
 if TYPE_CHECKING:
+    from accelyard.model.caller import Caller
     from accelyard.store.database import Database
     from accelyard.store.dry_run import DryRun
 
@@ -54,8 +54,10 @@ def writer(db: "Database", dry_run: bool) -> "Database | DryRun":
     return DryRun(db) if dry_run else db
 
 
-def operator() -> Caller:
+def operator() -> "Caller":
     """Return the Unix user who runs the command, as an admin."""
+    from accelyard.model.caller import Caller
+
     name = str(os.getuid())
     with suppress(KeyError):  # A container's user may have no name.
         name = pwd.getpwuid(os.getuid()).pw_name

@@ -11,6 +11,7 @@ from keystoneauth1 import discover, exceptions, loading
 from accelyard.config.files import Config, explained
 from accelyard.model.errors import AccelyardError, BadConfiguration, Unavailable
 from accelyard.model.peer_calls import forbid_in_transaction
+from accelyard.openstack.direct import DirectSession
 
 T = TypeVar("T")
 TIMEOUT_S = 15
@@ -62,6 +63,7 @@ class Peer:
             self._session = loading.load_session_from_conf_options(
                 conf, section, auth=auth, timeout=options.timeout or TIMEOUT_S
             )
+            self._session.session = DirectSession(self._session.session)
             self._override: str | None = None if borrowed else options.endpoint_override
             self._filter = {
                 "service_type": (not borrowed and options.service_type) or service_type,
@@ -103,6 +105,7 @@ class Peer:
             headers=headers,
             raise_exc=False,
             log=False,
+            direct=True,
         )
         try:
             answer = send((endpoint := self.url()) + path)

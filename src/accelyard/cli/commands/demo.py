@@ -6,7 +6,7 @@ import typer
 
 from accelyard.cli.options import Format, OutputFormat, ServerState, connect
 from accelyard.cli.output import say, show
-from accelyard.model.health.demo_faults import DEFAULT_RULE, MAX_HOSTS
+from accelyard.model.health.demo_defaults import DEFAULT_RULE, MAX_HOSTS
 
 app = typer.Typer(no_args_is_help=True, help="Make things happen to the simulated fleet.")
 

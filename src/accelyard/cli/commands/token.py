@@ -9,7 +9,6 @@ from accelyard.cli.batch import Batch, DryRun
 from accelyard.cli.local_database import as_row, open_existing, operator, writer
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, StateDir
 from accelyard.model.errors import Invalid
-from accelyard.model.times import duration
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke local tokens.")
 
@@ -94,6 +93,8 @@ def revoke_token(
 
 
 def _lifetime(text: str) -> timedelta:
+    from accelyard.model.times import duration
+
     if not timedelta(0) < (lifetime := duration(text, "--expires-in")) < timedelta(days=100_000):
         raise Invalid("--expires-in must be from 1s to 99999d.")
     return lifetime

@@ -8,11 +8,10 @@ from msgspec import Meta, Struct
 from accelyard.model import names
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid
+from accelyard.model.health.demo_defaults import DEFAULT_RULE as DEFAULT_RULE
+from accelyard.model.health.demo_defaults import MAX_HOSTS
 from accelyard.model.health.faults import Effect
 
-# It withdraws the card, and a reset clears it.
-DEFAULT_RULE = "xid.48"
-MAX_HOSTS = 20
 NOT_A_DEMO = "This server has no simulated cards. To try a fault, run: accelyard serve --demo"
 
 
