@@ -93,7 +93,7 @@ class KeystoneIdentity:
         return _Checked(caller, until, has_rules=application.get("access_rules") is not None)
 
     def _validate(self, credentials: Credentials) -> Any:
-        """Return what the middleware has found out about both tokens, or None if it refused either."""
+        """Return what the middleware says of both tokens, or None if it refused either."""
         forbid_in_transaction("Keystone")
         request = webob.Request.blank(quote(credentials.path), method=credentials.method)
         request.headers["X-Auth-Token"] = credentials.token
