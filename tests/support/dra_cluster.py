@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from accelyard.model.lending.protocol import DRIVER
 from tests.support.fake_cluster import StreamingServer
 from tests.support.loopback import LoopbackServer
+from tests.support.waiting import wait_for
 
 DRA = "/apis/resource.k8s.io/v1"
 
@@ -65,6 +66,17 @@ class DraCluster(StreamingServer):
         self.objects[f"/api/v1/namespaces/{namespace}/pods/{name}"] = pod
         self.objects[f"{DRA}/namespaces/{namespace}/resourceclaims/{name}"] = claim
         return claim
+
+    def allocate_again(self, claim, *devices):
+        """Gives the same claim to a new pod, with these devices."""
+        again = self.allocate(claim["metadata"]["name"], *devices)
+        again["metadata"] = claim["metadata"]
+        return again
+
+    def wait_for_listings(self):
+        """Returns once the driver has read the claims anew, and acted on them."""
+        before = self.listings
+        wait_for(lambda: self.listings > before + 1, 60)
 
     def end(self, claim):
         """Deletes the claim and its pod."""

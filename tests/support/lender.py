@@ -1,11 +1,12 @@
 """A made-up host whose real agent lends its cards, on orders that the test gives."""
 
+import shutil
 import uuid
 
 from msgspec.structs import replace
 
 from accelyard.agent.discovery import Discovery
-from accelyard.agent.lending.lender import Lender
+from accelyard.agent.lending.extra import make_lender
 from accelyard.agent.loop import Agent
 from accelyard.config.files import Config
 from accelyard.config.lending import read_lending
@@ -13,8 +14,8 @@ from accelyard.config.settings import AgentSettings
 from accelyard.model.errors import Unavailable
 from accelyard.model.lending.protocol import CardOrder
 from accelyard.model.protocol import Receipt
-from accelyard.simulation import cards, kernel_drivers, mig
-from accelyard.simulation.machine import H100, Machine
+from accelyard.simulation import cards, kernel_drivers, mig, processes
+from accelyard.simulation.machine import H100, Machine, write
 from accelyard.simulation.tools import Toolbox
 from tests.support.kubelet import Kubelet
 from tests.support.waiting import wait_for
@@ -40,10 +41,10 @@ class LendingHost:
         self.orders = {}
         self.server_is_up = True
         # What the server was last told.
-        self.lending = None
+        self.lending, self.guests, self.uses = None, None, set()
         self._lender, self._config = None, ""
 
-    def start(self, config=None, drivers="nvidia_gpu_driver"):
+    def start(self, config=None, drivers="nvidia_gpu_driver", lends=True):
         """Starts the agent, or starts it again. `config` goes on with its `[lending]`."""
         self.stop()
         self._config = self._config if config is None else config
@@ -54,8 +55,11 @@ class LendingHost:
         )
         loaded, root = Config([file]), self.machine.root
         self.discovery = Discovery(AgentSettings.read(loaded), loaded, root)
-        self._lender = Lender(read_lending(loaded, root), self.discovery, self.folder)
+        settings = read_lending(loaded, root) if lends else None
+        self._lender = make_lender(settings, self.discovery, self.folder)
         self.agent = Agent(self.discovery, self._receive, lender=self._lender)
+        if not lends:
+            return self.agent.report()
         self._lender.start(self.agent.report)
         return self.kubelet.register()
 
@@ -68,6 +72,19 @@ class LendingHost:
         self.stop()
         self.kubelet.close()
 
+    def lose_journal(self, and_copy=False):
+        self.stop()
+        shutil.rmtree(self.folder / "lending-c1")
+        if and_copy:
+            (self.kubelet.folder / "plugins/accelyard.io/loans.json").unlink()
+
+    def run_pod(self, claim):
+        """Starts a process in the cgroup of the claim's pod. It has no card open."""
+        pid, uid = processes.start(self.machine), claim["status"]["reservedFor"][0]["uid"]
+        cgroup = f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/cri-1.scope"
+        write(self.machine.root / f"proc/{pid}/cgroup", cgroup)
+        return pid
+
     def lend(self, address, handle_key=None, **more):
         """Returns the order's UUID."""
         ids = {name: str(uuid.uuid4()) for name in ("uuid", "loan_uuid", "handle_uuid")}
@@ -78,7 +95,8 @@ class LendingHost:
 
     def order(self, card, **changes):
         self.orders[card] = replace(self.orders[card], **changes)
-        self.agent.report()
+        if self._lender:
+            self.agent.report()
 
     def wait(self, card, step, failure=None, check=lambda status: True):
         """Returns the card's status, once the server has been told of that step and failure."""
@@ -103,5 +121,7 @@ class LendingHost:
             raise Unavailable("The server is down.")
         if not report.inventory:
             return Receipt(send_inventory=True)
-        self.lending = report.inventory.lending
+        self.lending, self.guests = report.inventory.lending, report.inventory.guests
+        for card in self.lending.cards if self.lending else ():
+            self.uses.update(card.uses)
         return Receipt(loans=tuple(self.orders.values()))

@@ -28,7 +28,7 @@ class Driver:
         self.host.report()
         return self.orders
 
-    def say(self, step, *buses, pod=None, failure=None):
+    def say(self, step, *buses, pod=None, failure=None, **more):
         """With no bus, it says so of every card that it has an order for."""
         orders, claims = self.hear(), ()
         if pod:
@@ -39,7 +39,9 @@ class Driver:
         for bus in buses or orders:
             known = orders.get(bus) or self.cards[bus]
             same = {n: getattr(known, n) for n in ("uuid", "loan_uuid", "address", "handle_key")}
-            self.cards[bus] = CardStatus(**same, step=Step(step), claims=claims, failure=failure)
+            self.cards[bus] = CardStatus(
+                **same, step=Step(step), claims=claims, failure=failure, **more
+            )
         self.host.report()
 
 

@@ -89,6 +89,7 @@ class Action(StrEnum):
     LOAN_CREATE = "loan.create"
     LOAN_END = "loan.end"
     LOAN_FAILED = "loan.failed"
+    LOAN_LATE = "loan.late"
     LOAN_RECALL = "loan.recall"
     LOAN_REFUSED = "loan.refused"
     LOAN_RETURN = "loan.return"

@@ -231,8 +231,10 @@ class ServerProcess:
     def _real_lenders(self, hosts: Mapping[str, Discovery]) -> Iterator[tuple[str, "Lender"]]:
         for name, discovery in hosts.items():
             root = discovery.context.root
-            if root == Path("/") and (settings := read_lending(self._config, root)):
-                yield name, make_lender(settings, discovery, self._folder)
+            if root == Path("/") and (
+                lender := make_lender(read_lending(self._config, root), discovery, self._folder)
+            ):
+                yield name, lender
 
     def _local_socket(
         self, service: Service, server: Server, urls: Urls, hosts: Mapping[str, Discovery]

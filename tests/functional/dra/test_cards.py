@@ -127,7 +127,22 @@ def test_a_partition_gets_its_own_nodes_or_what_the_vendors_toolkit_lists(host, 
     install(host, "nvidia-ctk", f"echo '{json.dumps(listed)}'")
     host.wait(host.lend(FIRST, right.key), "lent")
     devices = host.kubelet.prepare(cluster.allocate("right", device_name(right.key)))
-    assert host.kubelet.edits(devices) == {"deviceNodes": [{"path": names[2]}], "mounts": [library]}
+    edits = host.kubelet.edits(devices)
+    assert (edits["deviceNodes"], edits["mounts"]) == ([{"path": names[2]}], [library])
+
+
+def test_a_step_that_waits_only_a_little_is_no_news_to_the_server(host, monkeypatch, caplog):
+    monkeypatch.setattr("accelyard.agent.lending.lender.BRIEF_S", 3600)
+    caplog.set_level("INFO")
+    plug_gpu(host.machine, FIRST)
+    processes.start(host.machine, FIRST, name="qemu")
+    host.start()
+    card = host.lend(FIRST)
+
+    host.wait(host.lend(SECOND), "moving", "no driver reports it")
+    wait_for(lambda: "(qemu)" in caplog.text, 60)
+    host.agent.report()
+    assert {each.uuid: each.failure for each in host.lending.cards}[card] is None
 
 
 def test_the_agent_does_not_start_on_a_journal_that_it_cannot_trust(host):

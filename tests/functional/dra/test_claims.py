@@ -19,14 +19,6 @@ def renamed(claim, **metadata):
     return {"metadata": claim["metadata"] | metadata}
 
 
-def run_pod(host, claim):
-    """Starts a process in the cgroup of the claim's pod. It has no card open."""
-    pid, uid = processes.start(host.machine), claim["status"]["reservedFor"][0]["uid"]
-    cgroup = f"0::/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/cri-containerd-1.scope"
-    write(host.machine.root / f"proc/{pid}/cgroup", cgroup)
-    return pid
-
-
 def test_a_card_goes_from_vfio_to_a_pod_and_back(host, cluster):
     plug_gpu(host.machine, FIRST)
     plug_gpu(host.machine, SECOND)
@@ -59,7 +51,7 @@ def test_a_card_goes_from_vfio_to_a_pod_and_back(host, cluster):
     (waited_for,) = host.wait(card, "recalling").claims
     assert (waited_for.namespace, waited_for.prepared) == ("alpha", True)
     assert [pod.name for pod in waited_for.pods] == ["train"]
-    wait_for(lambda: cluster.listings > 1)
+    cluster.wait_for_listings()
     assert (cluster.devices(), cluster.evicted, host.driver_of(SECOND)) == ({}, [], "nvidia")
 
     write(lock := host.machine.root / f"proc/driver/nvidia/gpus/{SECOND}/unbindLock", 0)
@@ -112,7 +104,7 @@ def test_forged_and_repeated_calls_make_no_second_holder(host, cluster):
     assert len(list(host.kubelet.cdi_folder.iterdir())) == 1
 
     # A call that says the pod has gone does not free a card that the pod could still open.
-    pid, heir = run_pod(host, holder), cluster.allocate("heir", ONE)
+    pid, heir = host.run_pod(holder), cluster.allocate("heir", ONE)
     host.kubelet.unprepare(holder)
     host.wait(first, "cleaning", "still has a process")
     with pytest.raises(Refusal, match="yet to be cleaned"):
@@ -142,6 +134,9 @@ def test_pods_keep_their_cards_through_outages_a_restart_and_a_boot(host, cluste
     claim = cluster.allocate("train", ONE)
     devices = host.kubelet.prepare(claim)
 
+    host.kubelet.unprepare(claim)
+    assert host.kubelet.prepare(claim) == devices
+
     cluster.outage = 404
     host.stop()
     kernel_drivers.give_to(host.machine, FIRST, "vfio-pci")
@@ -155,19 +150,24 @@ def test_pods_keep_their_cards_through_outages_a_restart_and_a_boot(host, cluste
     # is silent. Only when the cluster and the host both say so does the card go home.
     host.server_is_up = True
     host.orders.clear()
-    pid = run_pod(host, claim)
+    pid = host.run_pod(claim)
     cluster.end(claim)
     host.agent.report()
     host.wait(card, "recalling", check=lambda _: "answered 404" in (host.lending.failure or ""))
+    (use,) = host.uses
+    assert (use.claim.name, use.began < use.ended) == ("train", True)
+    host.wait(card, "recalling", check=lambda status: not status.uses)
     cluster.outage = None
-    wait_for(lambda: cluster.listings > 1)
+    cluster.wait_for_listings()
     assert host.wait(card, "recalling").claims[0].prepared
     processes.stop(host.machine, pid)
     wait_for(lambda: not host.lending.cards or host.lending.cards[0].step == "returned")
     assert host.driver_of(FIRST) == "vfio-pci"
 
 
-def test_a_recall_honours_what_was_allocated_and_evicts_only_when_told_or_too_late(host, cluster):
+def test_a_recall_honours_what_was_allocated_and_evicts_only_when_told_or_too_late(
+    host, cluster, monkeypatch
+):
     plug_gpu(host.machine, FIRST, "nvidia")
     host.start()
     host.wait(card := host.lend(FIRST), "lent")
@@ -194,3 +194,46 @@ def test_a_recall_honours_what_was_allocated_and_evicts_only_when_told_or_too_la
             host.kubelet.prepare(late)
     assert wait_for(lambda: cluster.evicted) == ["late"]
     assert host.tools.changes() == []
+
+    # No kubelet asks for these, so only the agent's own watch finds them.
+    monkeypatch.setattr("accelyard.agent.lending.late.STUCK_S", 0)
+    cluster.protected.add("guarded")
+    cluster.allocate("guarded", ONE), cluster.allocate("unasked", ONE)
+    wait_for(lambda: len(host.lending.late) == 4, 60)
+    assert cluster.evicted == ["late", "unasked"] and host.lending.failure is None
+    stuck = {each.claim.name: each.stuck for each in host.lending.late}
+    assert "disruption budget" in stuck["guarded"]
+
+
+def test_a_claim_whose_end_was_missed_gets_the_card_that_it_has_now(host, cluster):
+    for address in (FIRST, SECOND):
+        plug_gpu(host.machine, address, "nvidia")
+    host.start()
+    first, second = host.lend(FIRST), host.lend(SECOND)
+    host.wait(first, "lent"), host.wait(second, "lent")
+    host.kubelet.prepare(old := cluster.allocate("train", ONE))
+    pid = host.run_pod(old)  # Its pod is deleted by force, and runs on.
+
+    (given,) = host.kubelet.prepare(new := cluster.allocate_again(old, TWO))
+    assert (given.device_name, host.kubelet.nodes([given])) == (TWO, {"/dev/nvidia1"})
+    host.wait(first, "cleaning", "still has a process")
+    processes.stop(host.machine, pid)
+    host.wait(first, "lent")
+
+    # Here it has the same card again, which both of its pods can then open.
+    pid = host.run_pod(new)
+    last = cluster.allocate_again(new, TWO)
+    assert host.kubelet.prepare(last) == [given]
+    host.kubelet.unprepare(last)
+    host.wait(second, "cleaning", "still has a process")
+
+
+def test_a_recall_does_not_wait_for_a_pod_that_its_faulty_card_would_refuse(host, cluster):
+    plug_gpu(host.machine, FIRST, "nvidia")
+    host.start()
+    host.wait(card := host.lend(FIRST), "lent")
+    cluster.allocate("train", ONE)
+
+    host.order(card, recall=True, fault="Xid 79")
+    host.wait(card, "returned")
+    assert wait_for(lambda: cluster.evicted, 60) == ["train"]

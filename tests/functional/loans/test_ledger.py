@@ -1,12 +1,14 @@
 """What the books say of lent cards, and what they say after a restore."""
 
+import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from accelyard.cli.main import app
-from accelyard.model.lending.protocol import DRIVER
+from accelyard.model.lending.protocol import DRIVER, LateClaim, PodClaim, PodUse
 from tests.support.cloud import Cloud
 from tests.support.kubernetes_objects import node, resource_claim, resource_slice, slice_device
 from tests.support.loans import lend, lending_host, recalled, shown, states
@@ -57,6 +59,40 @@ def test_usage_bills_the_namespace_and_people_hear_of_a_recall(make_cloud, clock
         assert cloud.admin.get("/api/v1/holds")["holds"] == []
         kinds = {notice["kind"] for notice in hook.notices}
         assert kinds >= {"loan.waiting", "loan.trouble", "loan.ended"}
+
+
+def test_pods_that_the_server_missed_are_billed_once_and_a_stuck_one_is_told_of(make_cloud, clock):
+    with closing(WebhookReceiver()) as hook:
+        cloud = make_cloud(f"{PATIENT}[notify]\n{hook.config}", alone=True)
+        a = lending_host(cloud, "a", 1)
+        made(lend(cloud))
+        a.say("lent", pod="vision/train")
+        (known,), start = a.cards[1].claims, time.time()
+        missed = PodClaim(uid="u", namespace="speech", name="tune", prepared=True)
+        uses = (
+            PodUse(claim=known, began=start, ended=start + 3600),
+            PodUse(claim=missed, began=start + 2 * 3600, ended=start + 4 * 3600),
+        )
+        clock.skip(hours=10)
+        for failure in (None, "so that it is a new report"):
+            a.say("lent", pod="maps/fit", uses=uses, prepared_at=start + 7 * 3600, failure=failure)
+
+        rows = cloud.admin.get("/api/v1/usage?by=project")["usage"]
+        hours = {row["name"]: round(row["hours"] + row["lent_idle_hours"], 1) for row in rows}
+        assert hours == {
+            "research/vision": 1,
+            "research/speech": 2,
+            "research/maps": 3,
+            "cluster:research": 4,
+        }
+
+        for name, stuck in (("a", None), ("a", "A budget keeps it."), ("b", "A budget keeps it.")):
+            late = LateClaim(device="pci-0000-09-00-0", claim=missed, stuck=stuck)
+            a.lending = replace(a.lending, node=name, late=(late,))
+            a.hear()
+        clock.advance(hours=1)
+        assert len(cloud.admin.get("/api/v1/events?action=loan.late")["events"]) == 2
+        assert sum("speech/tune" in str(notice) for notice in hook.notices) == 1
 
 
 def test_a_lent_card_counts_once_and_the_doctor_reads_the_cluster(make_cloud, fake_cluster):

@@ -1,14 +1,20 @@
 """Cards that are lent to a cluster, and recalled."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 from msgspec.structs import replace
 
 from accelyard.model.work import Poll
 from accelyard.simulation.machine import H100, NVSWITCH
-from tests.support.cloud import CLAIMS, all_at_once, new_uuid
+from tests.support.cloud import CLAIMS, Cloud, all_at_once, new_uuid
 from tests.support.hardware import address
+from tests.support.health import logged, observe_only
 from tests.support.loans import LOANS, lend, lending_host, recall, recalled, shown, states
 from tests.support.queue import ask, join, member, set_quota
 from tests.support.reservations import PATIENT, claim, made, refusal, reserve
+from tests.support.waiting import wait_for
 
 PROVIDERS = "/resource_providers"
 
@@ -202,6 +208,28 @@ def test_racing_loans_and_claims_never_share_a_card_or_leave_one_behind(cloud):
     assert sum(len(driver.hear()) for driver in drivers) == lent
 
 
+def test_a_loan_of_another_replica_waits_its_turn(cloud, database_url, monkeypatch):
+    monkeypatch.setattr("accelyard.conductor.loans.turns.LEASE_S", 600)
+    lending_host(cloud, "a", 3)
+    reached, resume = threading.Event(), threading.Event()
+
+    def hang_once(call):
+        if call.startswith("PUT /allocations/") and not reached.is_set():
+            reached.set(), resume.wait(60)
+
+    cloud.placement.before_call = hang_once
+    replica = Cloud(cloud.folder, database_url, cloud.placement, cloud.nova, "")
+    with closing(replica), ThreadPoolExecutor(2) as pool:
+        first = pool.submit(lend, cloud, 2)
+        assert reached.wait(60)
+        second = pool.submit(lend, replica, 2)
+        wait_for(lambda: len(cloud.admin.get(f"{LOANS}?all=true")["loans"]) == 2, 60)
+        resume.set()
+        assert made(first.result())["held"] == 2
+        assert "1 can be lent now" in refusal(second.result())
+    assert len(cloud.sql("SELECT id FROM accelyard_claims")) == 2, "the second tried no card"
+
+
 def test_an_nvswitch_host_lends_all_its_cards_or_none(cloud):
     a = lending_host(cloud, "a", 0)
     for bus in range(1, 5):
@@ -217,7 +245,7 @@ def test_an_nvswitch_host_lends_all_its_cards_or_none(cloud):
     assert cloud.placement.inventories(a.host.deployable()) == {"CUSTOM_WHOLE_SET_OF_4": (1, 0)}
 
 
-def test_an_agent_is_told_only_of_checked_cards_and_at_once_of_a_drain(make_cloud):
+def test_an_agent_is_told_only_of_checked_cards_and_a_drain_recalls_them(make_cloud):
     cloud = make_cloud(alone=True)
     a = lending_host(cloud, "a", 3)
     held = made(claim(cloud.admin, 3))
@@ -235,4 +263,33 @@ def test_an_agent_is_told_only_of_checked_cards_and_at_once_of_a_drain(make_clou
     drain = made(cloud.admin.call("POST", "/api/v1/hosts/a/drain", {}))
     assert ("loan", loan["uuid"]) in [(each["kind"], each["uuid"]) for each in drain["left"]]
     cloud.settle(), a.host.work()
-    assert a.orders[2].withheld and not a.orders[2].recall
+    assert a.orders[2].recall and not a.orders[2].evict
+    a.say("returned", 2), a.host.work(), cloud.settle()
+    assert shown(cloud, loan)["state"] == "ended"
+    left = made(cloud.admin.call("POST", "/api/v1/hosts/a/drain", {}))["left"]
+    assert [each["kind"] for each in left] == ["unmanaged"]
+
+
+def test_a_fault_recalls_its_card_and_a_quarantine_only_withholds_one(make_cloud):
+    cloud = make_cloud(alone=True)
+    a = lending_host(cloud, "a", 3)
+    loan = made(lend(cloud, 3))
+    a.say("lent", pod="vision/train")
+    device = cloud.device(a.host, 2)["uuid"]
+    made(cloud.admin.call("POST", f"/api/v1/devices/{device}/quarantine", {"reason": "noisy"}))
+    observe_only(a.host, logged("xid.48"))
+    a.hear(), cloud.settle()
+
+    wanted = [(order.recall, order.evict, order.withheld) for order in a.hear().values()]
+    assert wanted == [(True, False, True), (False, False, True), (False, False, False)]
+    assert all(order.acknowledged for order in a.orders.values())
+    assert shown(cloud, loan)["waiting_for"] == ["vision/train"]
+
+
+def test_refusals_do_not_pile_up(make_cloud):
+    cloud = make_cloud(alone=True)
+    lending_host(cloud, "a", 1)
+    for count in range(2, 25):
+        refusal(lend(cloud, count))
+    kept = cloud.admin.get(f"{LOANS}?all=true")["loans"]
+    assert [loan["need"]["count"] for loan in kept] == list(range(5, 25))

@@ -12,13 +12,13 @@ from accelyard.agent.cleaning import clean
 from accelyard.agent.discovery import Discovery, DiscoveryResult
 from accelyard.agent.image_cache import ImageCache
 from accelyard.agent.journal import Journal
-from accelyard.agent.lending import cdi, rebinding, slices
+from accelyard.agent.lending import cdi, pods, rebinding, slices
 from accelyard.agent.lending.ledger import Entry, Ledger, Offer
 from accelyard.config.lending import LendingSettings
 from accelyard.drivers import DriverError, Job, sysfs
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.model.hardware import Deployable, Device, Handle, device_address
-from accelyard.model.lending.protocol import CardOrder, PodClaim
+from accelyard.model.lending.protocol import MAX_CLAIM_PODS, CardOrder, ClaimPod, PodClaim
 from accelyard.model.work import Order, Progress, ProgressReply, Result, WorkKind
 
 MOVE_S = 120
@@ -70,7 +70,7 @@ class Cards:
         if function := self._function(order):
             found = self._give_to_host(entry, function, found)
         offer = self._describe(order, found)
-        if not entry.offer:
+        if not (entry.offer or entry.exposed):
             self.require_unused(entry, offer)
         return offer
 
@@ -124,15 +124,16 @@ class Cards:
             for name in (handle.partition_id or str(handle.pci_address), entry.order.handle_uuid):
                 if name in users:
                     raise InUse(users[name])
-        for claim in filter(None, (entry.claim, entry.left)):
-            if pod := self._running_pod(claim):
-                raise InUse(f"the pod {claim.namespace}/{pod} still has a process")
+        if pod := pods.one_running(self._host.root, entry.claim, entry.left):
+            raise InUse(f"the pod {pod} still has a process")
 
-    def _running_pod(self, claim: PodClaim) -> str | None:
-        """The kubelet names a pod's cgroup after its UID. Under systemd it writes `_` for `-`."""
-        files = self._host.root.glob("proc/[0-9]*/cgroup")
-        cgroups = "".join(sysfs.read(file) or "" for file in files).replace("_", "-")
-        return next((pod.name for pod in claim.pods if f"pod{pod.uid}" in cgroups), None)
+    def runs(self, claim: PodClaim) -> bool:
+        return bool(pods.running(self._host.root, claim.pods))
+
+    def with_pods(self, known: PodClaim, current: tuple[ClaimPod, ...]) -> PodClaim:
+        """Return the claim with its pods of now, and those that it has lost but that still run."""
+        lost = pods.running(self._host.root, (pod for pod in known.pods if pod not in current))
+        return replace(known, pods=(*lost, *current)[:MAX_CLAIM_PODS])
 
     def _function(self, order: CardOrder) -> PciFunction | None:
         """Return the PCI function that the order's handle is, if it is one."""
@@ -223,7 +224,11 @@ class Cards:
             handle=handle,
             attributes=slices.attributes_of(device, deployable, function),
             memory_mib=deployable.part.memory_mib if deployable.part else device.memory_mib,
-            edits=cdi.edits_for(self._host, device, handle),
+            edits=cdi.for_this_boot(
+                cdi.edits_for(self._host, device, handle),
+                self._settings.cdi_dir,
+                sysfs.boot_id(self._host.root),
+            ),
             needs_cleaning=bool(deployable.cleaning) or has_steps,
             is_alone=len(deployable.handles) == 1,
         )

@@ -1,12 +1,14 @@
 """Tell the container runtime, through CDI files, what a container needs to use a lent card."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, assert_never
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from accelyard.agent import device_nodes
 from accelyard.agent.device_nodes import Node
@@ -67,23 +69,44 @@ def edits_for(host: DriverContext, device: Device, handle: Handle) -> Edits:
     )
 
 
+def for_this_boot(edits: Edits, folder: Path, boot_id: str) -> Edits:
+    """Make a file that outlasts the boot start no container: its numbers may be another card's.
+
+    The kubelet may start a pod again before the agent is up to rewrite the file.
+    """
+    if folder.is_relative_to("/run") or folder.is_relative_to("/var/run"):
+        return edits
+    script = (
+        f'read -r id < /proc/sys/kernel/random/boot_id; [ "$id" = {shlex.quote(boot_id)} ] || '
+        f"{{ echo '{DRIVER} has yet to set the card up after the boot.' >&2; exit 1; }}"
+    )
+    hook = {"hookName": "createRuntime", "path": "/bin/sh", "args": ["sh", "-c", script]}
+    return replace(edits, common=edits.common | {"hooks": [hook, *edits.common.get("hooks", ())]})
+
+
 def device_id(claim_uid: str, entry: Entry) -> str:
     return f"{_KIND}={_name(claim_uid, entry)}"
 
 
-def write(folder: Path, claim_uid: str, entries: Sequence[Entry]) -> None:
-    """Write a file for each of a claim's cards, so that a container gets only those it names."""
-    folder.mkdir(parents=True, exist_ok=True)
+def exists(folder: Path, claim_uid: str, entry: Entry) -> bool:
+    return _file(folder, _name(claim_uid, entry)).exists()
+
+
+def write(folder: Path, entries: Sequence[Entry]) -> None:
+    """Write a file for each prepared card, so that a container gets only those that it names."""
     for entry in entries:
-        assert entry.offer
-        edits, name = entry.offer.edits, _name(claim_uid, entry)
+        assert entry.offer and entry.claim
+        edits, name = entry.offer.edits, _name(entry.claim.uid, entry)
         content = {
             "cdiVersion": edits.version,
             "kind": _KIND,
             "devices": [{"name": name, "containerEdits": edits.of_card}],
             "containerEdits": edits.common,
         }
-        write_secret(_file(folder, name), msgspec.json.encode(content).decode())
+        file, text = _file(folder, name), msgspec.json.encode(content, order="sorted")
+        if not (file.exists() and file.read_bytes().strip() == text):
+            folder.mkdir(parents=True, exist_ok=True)
+            write_secret(file, text.decode())
 
 
 def keep_only(folder: Path, entries: Iterable[Entry]) -> None:

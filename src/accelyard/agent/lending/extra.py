@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelyard.agent.discovery import Discovery
+from accelyard.agent.lending import former
 from accelyard.config.lending import LendingSettings
 from accelyard.model.errors import BadConfiguration
 
@@ -11,7 +12,13 @@ if TYPE_CHECKING:
     from accelyard.agent.lending.lender import Lender
 
 
-def make_lender(settings: LendingSettings, discovery: Discovery, state_dir: Path) -> "Lender":
+def make_lender(
+    settings: LendingSettings | None, discovery: Discovery, state_dir: Path
+) -> "Lender | None":
+    """A host that does not lend has none, but may have lent before."""
+    if settings is None:
+        former.protect_pods(discovery, state_dir)
+        return None
     return require_extra()(settings, discovery, state_dir)
 
 

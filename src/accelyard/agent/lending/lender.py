@@ -6,6 +6,7 @@ and another tells the server, so that none of the three can hold up the others.
 
 import logging
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,11 +18,11 @@ from msgspec.structs import replace
 from accelyard.agent import backoff
 from accelyard.agent.attempt import Cancelled, NotReady
 from accelyard.agent.discovery import Discovery
-from accelyard.agent.lending import cdi, slices
+from accelyard.agent.lending import slices
 from accelyard.agent.lending.cards import Cards
 from accelyard.agent.lending.claims import Claims
 from accelyard.agent.lending.cluster import Cluster
-from accelyard.agent.lending.ledger import Entry, Ledger
+from accelyard.agent.lending.ledger import Entry, Ledger, journal_file
 from accelyard.agent.lending.plugin import Plugin
 from accelyard.agent.lending.recalls import Recalls
 from accelyard.config.lending import LendingSettings
@@ -42,6 +43,8 @@ RECALL_S, LENT_S, IDLE_S = 1, 5, 60
 # A card's step that must wait is tried this often. One that has failed, ever more seldom.
 WAIT_S = 0.5
 MAX_WAIT_S, MAX_RETRY_S = 5, 300
+# Most steps wait a little, as for a pod's last process. The server hears only of a longer wait.
+BRIEF_S = 30
 
 
 class Lender:
@@ -50,16 +53,17 @@ class Lender:
         self._settings = settings
         self._stop, self._woken, self._has_news = (threading.Event() for _ in range(3))
         self._cluster = Cluster(settings)
-        self._ledger = Ledger(state_dir / f"lending-{host}", settings.cluster, settings.node)
+        self._ledger = Ledger(journal_file(state_dir, host), settings)
         work_folder = state_dir / f"work-{host}"
         self._cards = Cards(discovery, settings, self._ledger, work_folder, self._stop)
         self._claims = Claims(settings, self._ledger, self._cluster, self._cards, self._wake)
         self._recalls = Recalls(settings, self._ledger, self._cluster, self._cards, self._claims)
         self._plugin = Plugin(settings, self._ledger, self._claims, self._wake)
         self._syncing: threading.Thread | None = None
-        # These three are by the UUIDs of the cards' orders. The ledger's lock guards the first.
+        # These four are by the UUIDs of the cards' orders. The ledger's lock guards the first.
         self._at_work: set[str] = set()
         self._failures: dict[str, str] = {}
+        self._brief_until: dict[str, float] = {}
         self._published: set[str] = set()
         self._failure: str | None = None
 
@@ -88,21 +92,26 @@ class Lender:
             node=self._settings.node,
             registered=self._plugin.registered,
             failure=self._failure or (rejection and f"The kubelet refuses it: {rejection}") or None,
-            cards=tuple(map(self._status_of, self._ledger.entries())),
+            cards=tuple(self._status_of(e) for e in self._ledger.entries() if not e.forgotten),
+            late=self._recalls.late.found,
         )
 
     def _status_of(self, entry: Entry) -> CardStatus:
         order, own = entry.order, [entry.claim] if entry.claim else []
         allocated = self._recalls.allocated.get(order.uuid, [])
         others = [claim for claim in allocated if claim.uid not in (each.uid for each in own)]
+        is_brief = time.monotonic() < self._brief_until.get(order.uuid, 0)
+        failure = None if is_brief else self._failures.get(order.uuid)
         return CardStatus(
             uuid=order.uuid,
             loan_uuid=order.loan_uuid,
             address=order.address,
             handle_key=order.handle_key,
             step=self._step_of(entry),
-            failure=self._failures.get(order.uuid) or self._recalls.failures.get(order.uuid),
+            failure=failure or self._recalls.failures.get(order.uuid),
             claims=() if entry.closed else (*own, *others)[:MAX_CARD_CLAIMS],
+            prepared_at=entry.prepared_at,
+            uses=entry.uses,
         )
 
     def _step_of(self, entry: Entry) -> Step:
@@ -121,17 +130,26 @@ class Lender:
         self._has_news.set()
 
     def _keep_reporting(self, report: Callable[[], object]) -> None:
-        reported = self.status()
+        reported = replace(self.status(), cards=())
         while self._has_news.wait() and not self._stop.is_set():
             self._has_news.clear()
             if (status := self.status()) != reported:
                 try:
                     report()
                     reported = status
+                    self._forget_uses(status)
                 except Exception:  # The periodic report meets the same failure, and logs it.
                     LOG.debug("Could not report on the loans.", exc_info=True)
                     self._stop.wait(backoff.jittered(LENT_S, 0.5))
                     self._has_news.set()
+
+    def _forget_uses(self, told: Lending) -> None:
+        with self._ledger.changed:
+            self._ledger.save(
+                replace(entry, uses=tuple(use for use in entry.uses if use not in card.uses))
+                for card in told.cards
+                if (entry := self._ledger.get(card.uuid))
+            )
 
     def _keep_syncing(self) -> None:
         while not self._stop.is_set():
@@ -148,7 +166,8 @@ class Lender:
             self._failure = failure
             self._has_news.set()
             lent = [entry for entry in self._ledger.entries() if not entry.closed]
-            pause = LENT_S if lent or failure or self._claims.late else IDLE_S
+            until_watch = min(max(self._recalls.late.due_at - time.monotonic(), LENT_S), IDLE_S)
+            pause = LENT_S if lent or failure or self._claims.met_late else until_watch
             is_recalling = not failure and any(entry.order.recall for entry in lent)
             self._woken.wait(RECALL_S if is_recalling else pause)
         self._plugin.close()
@@ -159,7 +178,7 @@ class Lender:
             offered = [entry for entry in self._ledger.entries() if self._is_offered(entry)]
             offered = sorted(offered[:MAX_LENT_CARDS], key=lambda entry: entry.name)
             self._ledger.save(replace(entry, exposed=True) for entry in offered)
-            cdi.keep_only(self._settings.cdi_dir, self._ledger.entries())
+            self._claims.write_files()
         self._cluster.publish([slices.slice_device(entry) for entry in offered])
         self._published = {entry.order.uuid for entry in offered}
         self._recalls.look(self._published)
@@ -181,6 +200,8 @@ class Lender:
             self._ledger.changed.notify_all()
 
     def _next_step(self, entry: Entry) -> Callable[[Entry], None] | None:
+        if entry.forgotten:
+            return None
         if entry.closed:
             return None if entry.returned else self._put_back
         if self._may_close(entry):
@@ -201,12 +222,12 @@ class Lender:
                 entry = self._ledger.get(uuid)
                 if not (entry and (step := self._next_step(entry))):
                     self._at_work.discard(uuid)
-                    self._failures.pop(uuid, None)
+                    self._forget_failure(uuid)
                     break
             try:
                 with suppress(Cancelled, backoff.Stopping):
                     step(entry)
-                self._failures.pop(uuid, None)
+                self._forget_failure(uuid)
             except Exception as error:
                 self._note_failure(entry, error)
                 most = MAX_WAIT_S if isinstance(error, NotReady) else MAX_RETRY_S
@@ -220,6 +241,10 @@ class Lender:
         entry = self._ledger.get(uuid)
         return not entry or self._next_step(entry) != step
 
+    def _forget_failure(self, uuid: str) -> None:
+        self._failures.pop(uuid, None)
+        self._brief_until.pop(uuid, None)
+
     def _note_failure(self, entry: Entry, error: Exception) -> None:
         is_wait = isinstance(error, NotReady)
         reason = f"waiting: {explain(AccelyardError(str(error)))}" if is_wait else explain(error)
@@ -227,6 +252,10 @@ class Lender:
             unexpected = None if is_wait or isinstance(error, AccelyardError | OSError) else error
             level = logging.INFO if is_wait else logging.WARNING
             LOG.log(level, "The loan of %s: %s.", entry.order.address, reason, exc_info=unexpected)
+            if not is_wait:
+                self._brief_until.pop(entry.order.uuid, None)
+            elif entry.order.uuid not in self._failures:
+                self._brief_until[entry.order.uuid] = time.monotonic() + BRIEF_S
             self._failures[entry.order.uuid] = reason
             self._wake()
 
@@ -234,9 +263,7 @@ class Lender:
         offer, uuid = self._cards.set_up(entry), entry.order.uuid
         with self._ledger.changed:
             self._ledger.amend(uuid, offer=offer)
-            # After a boot the kubelet may start a pod again without asking the driver.
-            if (now := self._ledger.get(uuid)) and now.claim:
-                cdi.write(self._settings.cdi_dir, now.claim.uid, [now])
+            self._claims.write_files()
         LOG.info("%s is lent to %s.", entry.order.address, entry.order.cluster)
 
     def _clean(self, entry: Entry) -> None:

@@ -12,7 +12,8 @@ from accelyard.drivers.sysfs import PciFunction
 
 _GPU_DRIVERS = {"10de": "nvidia", "1002": "amdgpu"}
 _GPU_CLASSES = ("03", "1200")
-_PERSISTENCE_DAEMON = "run/nvidia-persistenced/socket"
+# Through the first process, since an agent in a pod has a /run of its own.
+_PERSISTENCE_DAEMON = "proc/1/root/run/nvidia-persistenced/socket"
 _LOCK_TRIES = 5
 
 
@@ -127,6 +128,6 @@ def _take_unbind_lock(lock: Path, job: Job) -> None:
 
 def _set_persistence(host: DriverContext, address: str, mode: str, job: Job) -> None:
     """The daemon keeps its cards open. If it does not let go, it is found among their users."""
-    if (host.root / _PERSISTENCE_DAEMON).exists():
-        with suppress(DriverError):
+    with suppress(DriverError, PermissionError):
+        if (host.root / _PERSISTENCE_DAEMON).exists():
             job.run("nvidia-smi", "-i", address, "-pm", mode)

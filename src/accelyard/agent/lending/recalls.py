@@ -1,10 +1,8 @@
 """Learn from the cluster which claims still have lent cards, and evict the pods that must go."""
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,13 +10,13 @@ from accelyard.agent.attempt import InUse
 from accelyard.agent.lending.cards import Cards
 from accelyard.agent.lending.claims import Claims
 from accelyard.agent.lending.cluster import Claim, Cluster
+from accelyard.agent.lending.late import LateClaims
 from accelyard.agent.lending.ledger import Entry, Ledger
 from accelyard.config.lending import LendingSettings
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import Unavailable
 from accelyard.model.lending.protocol import PodClaim
 
-LOG = logging.getLogger(__name__)
 # Listing all of a large cluster's claims is costly, so it gets at most this share of the time.
 _LISTING_SHARE = 0.1
 
@@ -38,6 +36,7 @@ class Recalls:
         self._cluster, self._cards, self._claims = cluster, cards, claims
         self._withdrawn_at: dict[str, float] = {}
         self._next_listing = 0.0
+        self.late = LateClaims(ledger, cluster)
         # The claims to which each recalled card is allocated.
         self.allocated: dict[str, list[PodClaim]] = {}
         # The recalled cards that have long been out of the slice, and that no claim has.
@@ -57,11 +56,16 @@ class Recalls:
         }
         if not recalled:
             self.allocated, self.drained, self.failures = {}, set(), {}
-        elif now >= self._next_listing:
-            self._list(recalled)
+        forgotten = any(entry.forgotten for entry in self._ledger.entries())
+        may_be_late = self._claims.met_late or now >= self.late.due_at
+        is_due = recalled or forgotten or (may_be_late and self._ledger.is_complete)
+        if is_due and now >= self._next_listing:
+            self._claims.met_late = False
+            by_name = self._list(recalled)
             self._next_listing = now + (time.monotonic() - now) / _LISTING_SHARE
             self._evict(recalled)
-        self._evict_late()
+            if self._ledger.is_complete:
+                self.late.look(by_name, recalling=bool(recalled))
 
     def _refresh(self, known: PodClaim) -> None:
         """Note a prepared claim's pods, or end it if it is over: the kubelet may never say so."""
@@ -71,28 +75,40 @@ class Recalls:
             entries = self._ledger.prepared_for(known.uid)
             if any(entry.claim != known for entry in entries):
                 return
+            # With other cards now, a pod may yet have got these while the cluster was silent.
+            current = self._cards.with_pods(known, pods)
+            entries = [replace(entry, claim=current) for entry in entries]
             if claim and pods and all(entry.name in self._names_in(claim) for entry in entries):
-                current = replace(known, pods=pods)
-                self._ledger.save(replace(entry, claim=current) for entry in entries)
+                self._ledger.save(entries)
                 return
-            # A pod that was deleted by force may still be running.
-            with suppress(InUse):
+            try:
                 for entry in entries:
                     self._cards.require_unused(entry)
+            except InUse:  # A pod that was deleted by force may still be running.
+                self._ledger.save(entries if current.pods else ())
+            else:
                 self._claims.unprepare(known.uid)
 
-    def _list(self, recalled: list[Entry]) -> None:
+    def _list(self, recalled: list[Entry]) -> dict[str, list[PodClaim]]:
+        """Return the claims to which each of the node's devices is allocated."""
         long_ago = time.monotonic() - self._settings.recall_delay
-        by_name = defaultdict(list)
+        claims = defaultdict(list)
         for claim in self._cluster.claims():
             for name in self._names_in(claim):
-                by_name[name].append(claim.summary())
-        self.allocated = {entry.order.uuid: by_name[entry.name] for entry in recalled}
+                claims[name].append(claim)
+        for entry in self._ledger.entries():
+            if entry.forgotten:
+                self._claims.adopt(entry.order.uuid, claims[entry.name])
+        by_name = {name: [claim.summary() for claim in its] for name, its in claims.items()}
+        self.allocated = {entry.order.uuid: by_name.get(entry.name, []) for entry in recalled}
+        # No claim is prepared on a card with a fault, so waiting for one to run would never end.
         self.drained = {
-            uuid
-            for uuid, claims in self.allocated.items()
-            if not claims and self._withdrawn_at[uuid] <= long_ago
+            order.uuid
+            for order in (entry.order for entry in recalled)
+            if (order.fault or not self.allocated[order.uuid])
+            and self._withdrawn_at[order.uuid] <= long_ago
         }
+        return by_name
 
     def _names_in(self, claim: Claim) -> set[str]:
         devices = claim.devices_on(self._settings.node)
@@ -109,14 +125,3 @@ class Recalls:
                         name = f"{claim.namespace}/{pod.name}"
                         failures[order.uuid] = f"{name} is not evicted. {explain(error)}"[:1000]
         self.failures = failures
-
-    def _evict_late(self) -> None:
-        """Evict the pods of refused claims. Each would otherwise stay on this node for good."""
-        for uid, claim in list(self._claims.late.items()):
-            for pod in claim.pods:
-                # Its card may have been lent again since.
-                is_refused = not self._ledger.prepared_for(uid)
-                if is_refused and self._cluster.has_not_started(claim.namespace, pod):
-                    self._cluster.evict(claim.namespace, pod)
-                    LOG.info("Evicted %s/%s: its card had gone home.", claim.namespace, pod.name)
-            del self._claims.late[uid]

@@ -50,8 +50,7 @@ def run(
         signal.signal(number, lambda *_: stop.set())
     LOG.info("Reporting as %s, every %d s.", settings.host, interval)
     enforcer = start_enforcing(settings, root.absolute(), folder, link.access)
-    lending = read_lending(config, root.absolute())
-    lender = make_lender(lending, discovery, folder) if lending else None
+    lender = make_lender(read_lending(config, root.absolute()), discovery, folder)
     agent = Agent(discovery, link.send, enforcer=enforcer, lender=lender)
     if lender:
         lender.start(agent.report)

@@ -8,12 +8,13 @@ from sqlalchemy import Connection
 from accelyard.conductor.allocation.release import schedule_cleaning
 from accelyard.conductor.loans import pod_holds, recall
 from accelyard.conductor.notify.outbox import tell
+from accelyard.model.events import Action
 from accelyard.model.hardware import Handle
 from accelyard.model.inventory.device_state import DeviceState
-from accelyard.model.lending.protocol import CardOrder, CardStatus, Lending, Step
+from accelyard.model.lending.protocol import CardOrder, CardStatus, LateClaim, Lending, Step
 from accelyard.model.loans.records import LentCard, Loan
 from accelyard.model.notices import NoticeKind
-from accelyard.store import deployables, hosts, observations
+from accelyard.store import deployables, events, hosts, observations
 from accelyard.store.database import utcnow
 from accelyard.store.lending import lenders, lent_cards, loans
 
@@ -40,6 +41,8 @@ def take_report(conn: Connection, host_id: int, seen: Lending | None) -> list[st
     ordered = {card.uuid for card in cards}
     strays = [s for s in seen.cards if s.uuid not in ordered and s.step is not Step.RETURNED]
     lenders.save(conn, host_id, seen, strays)
+    for late in seen.late:
+        _note_late(conn, hosts.get(conn, host_id).name, seen.cluster, late)
     by_uuid = loans.with_uuids(conn, {card.loan_uuid for card in cards})
     ended: dict[str, str] = {}
     for together in recall.together(cards):
@@ -68,6 +71,19 @@ def _clean_strays(conn: Connection, host_id: int, handle_keys: Collection[str]) 
             offer = deployables.get(conn, handle.deployable_id)
             if offer.cleaning and not offer.withheld:
                 schedule_cleaning(conn, offer, handle.id)
+
+
+def _note_late(conn: Connection, host: str, cluster: str, late: LateClaim) -> None:
+    """Record it once, and once more if it gets stuck, which admins are told of."""
+    claim, fate = late.claim, late.stuck or "Its pods that have not started are evicted."
+    text = (
+        f"In {cluster}, the ResourceClaim {claim.namespace}/{claim.name} ({claim.uid}) was "
+        f"allocated {host}:{late.device}, which is no longer lent. {fate}"
+    )
+    if not lent_cards.is_known_as_late(conn, host, text):
+        events.record(conn, None, Action.LOAN_LATE, host, text)
+        if late.stuck:
+            tell(conn, NoticeKind.LOAN_TROUBLE, text, host=host)
 
 
 def orders(conn: Connection, host_id: int) -> tuple[CardOrder, ...]:
@@ -101,23 +117,26 @@ def _orders(conn: Connection, host_id: int) -> Iterator[CardOrder]:
             pcie_switch=offer.links.pcie_switch if offer.links else None,
             near_nic=bool(offer.links and offer.links.nics),
             fault=offer.fault or offer.fence or unhealthy or None,
+            acknowledged=card.step is not None,
         )
 
 
 def _note(conn: Connection, loan: Loan, card: LentCard, status: CardStatus) -> None:
+    if card.step == Step.RETURNED:  # A report that was overtaken must not undo the last step.
+        return
+    pod_holds.follow(conn, card, loan.cluster, status)
     stored = (card.step, card.failure, card.pod_claims)
-    # A report that was overtaken must not undo the last step.
-    if stored == (status.step, status.failure, status.claims) or card.step == Step.RETURNED:
+    if stored == (status.step, status.failure, status.claims) and not status.uses:
         return
     now, is_published = utcnow(), status.step is Step.LENT
-    pod_holds.follow(conn, card, loan.cluster, status.claims)
+    idle_since = now if status.uses else card.idle_since or now
     lent_cards.update(
         conn,
         card,
         step=status.step,
         failure=status.failure,
         pod_claims=msgspec.to_builtins(status.claims),
-        idle_since=(card.idle_since or now) if is_published and not status.claims else None,
+        idle_since=idle_since if is_published and not status.claims else None,
         published_at=card.published_at or (now if is_published else None),
     )
     if status.failure and not card.failure:

@@ -16,7 +16,7 @@ from accelyard.conductor.claims import admission
 from accelyard.conductor.claims import lifecycle as claim_lifecycle
 from accelyard.conductor.claims.create import ClaimCreator
 from accelyard.conductor.claims.scheduler import NeverFits, NoCapacity
-from accelyard.conductor.loans import stock
+from accelyard.conductor.loans import stock, turns
 from accelyard.conductor.loans.stock import Stock
 from accelyard.model import times
 from accelyard.model.allocation import capacity, need_fit
@@ -38,6 +38,7 @@ from accelyard.store.lending import lenders, lent_cards, loans
 
 MAX_FAILED_TRIES = 200
 HOSTS_NAMED = 3
+REFUSALS_KEPT = 20
 
 
 def create(
@@ -47,8 +48,9 @@ def create(
     loan, fresh = db.write(begin, by, new)
     if fresh:
         try:
-            known = db.read(stock.for_need, loan.cluster, loan.need, placement)
-            _Taking(db, creator, loan, known, placement).take_all()
+            with turns.taken(db, loan):
+                known = db.read(stock.for_need, loan.cluster, loan.need, placement)
+                _Taking(db, creator, loan, known, placement).take_all()
             db.write(start, by, loan.uuid)
         except AccelyardError as error:
             db.write(give_up, by, loan.uuid, str(error))
@@ -68,8 +70,10 @@ def give_up(conn: Connection, by: Caller | None, uuid: str, reason: str) -> None
     if loan.ended_at:
         return
     # A pod may wait for days. Of the refusals that it meets, the first and the last are kept.
-    same = [] if loan.created_by else loans.refused_on_demand(conn, loan.cluster, reason)
-    loans.forget_refused(conn, same[1:])
+    earlier = loans.refused(conn, loan)
+    same = [] if loan.created_by else [each for each in earlier if each.reason == reason]
+    kept = [each for each in earlier if each not in same[1:]][1 - REFUSALS_KEPT :]
+    loans.forget_refused(conn, [each.uuid for each in earlier if each not in kept])
     loans.update(conn, uuid, ended_at=utcnow(), reason=reason, key_hash=None)
     if not same:
         events.record(conn, by, Action.LOAN_REFUSED, uuid, reason, loan.project_id)
@@ -226,6 +230,7 @@ def add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> 
     host, now = bundle.cards[0].offer.host_name, utcnow()
     if (current := loans.get(conn, loan.uuid)) and current.ended_at:
         raise Conflict(f"The loan has been given up: {current.reason}")
+    turns.renew(conn, loan)
     # The queue must be asked about these very cards, and not about any that the loan would take.
     partition = bundle.cards[0].offer.part
     models = (partition.model,) if partition else tuple(sorted(bundle.models))

@@ -29,8 +29,8 @@ Together = list[LentCard]
 
 def recall(
     conn: Connection, by: Caller | None, uuid: str, asked: Recall, why: str | None = None
-) -> None:
-    """Recall cards of a loan. It cannot be undone, and a repeat changes nothing."""
+) -> list[LentCard]:
+    """Recall cards of a loan, and return those that this changes. It cannot be undone."""
     hosts.lock(conn, *(c.host_id for c in lent_cards.of_loans(conn, [uuid]) if not c.ended_at))
     loan = loans.get(conn, uuid)
     assert loan
@@ -46,7 +46,7 @@ def recall(
         if not card.recalled_at or (asked.evict and not card.evict) or asked.force
     ]
     if not changed:
-        return
+        return []
     now = utcnow()
     for card in changed:
         evict = card.evict or asked.evict
@@ -61,6 +61,7 @@ def recall(
         if asked.force or all(card.waiting for card in cards):
             take_back(conn, loan, cards)
     end_if_empty(conn, uuid)
+    return changed
 
 
 def take_back(conn: Connection, loan: Loan, cards: Together) -> None:
@@ -76,7 +77,7 @@ def take_back(conn: Connection, loan: Loan, cards: Together) -> None:
 
 
 def mark_gone(conn: Connection, card: LentCard, **values: object) -> None:
-    pod_holds.end(conn, card)
+    pod_holds.end(conn, card, utcnow())
     lent_cards.update(conn, card, ended_at=utcnow(), pod_claims=[], idle_since=None, **values)
 
 

@@ -38,7 +38,7 @@ class Loans:
         self._periodic_jobs = periodic_jobs
         self._after_change = after_change
         self._placement = placement
-        # Loans made at once would all choose the same cards, and all but one choose again.
+        # The replica's own loans wait here, and so need not poll the database for their turns.
         self._making = threading.Lock()
 
     def jobs(self) -> Iterator[Job]:

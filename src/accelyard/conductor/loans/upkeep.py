@@ -1,5 +1,7 @@
 """The job that looks after loans. Nothing here ends a hold that an agent knows of."""
 
+from collections import defaultdict
+
 from sqlalchemy import Connection
 
 from accelyard.conductor.claims.lifecycle import ABANDONED_AFTER
@@ -23,11 +25,29 @@ def step(db: Database) -> None:
         db.write(_drop_lost_cards, host_id)
     for loan in db.read(loans.expired, now):
         db.write(recall.recall, None, loan.uuid, Recall(evict=loan.evict_at_end), "its time is up")
+    _recall_for_work(db)
     for loan in db.read(loans.emptied):
         db.write(recall.end_if_empty, loan.uuid)
     # A drain, a quarantine or a fault changes what is wanted of a lent card.
     if changed := db.read(lenders.changed):
         db.write(lenders.wake, *changed)
+
+
+def _recall_for_work(db: Database) -> None:
+    """A host is not drained, nor a card reset, while a loan holds it. Running pods may finish."""
+    devices = defaultdict(list)
+    for loan_uuid, device_uuid, drains in db.read(lent_cards.draining_or_faulty):
+        why = "the host is being drained" if drains else "a card has a fault"
+        devices[loan_uuid, why].append(device_uuid)
+    for (loan_uuid, why), cards in devices.items():
+        db.write(_recall_and_tell, loan_uuid, cards, why)
+
+
+def _recall_and_tell(conn: Connection, uuid: str, devices: list[str], why: str) -> None:
+    cards = recall.recall(conn, None, uuid, Recall(cards=devices), why)
+    if cards and (loan := loans.get(conn, uuid)) and loan.created_by:
+        text = f"Loan {uuid} to {loan.cluster} loses {recall.named(cards)}: {why}."
+        tell(conn, NoticeKind.LOAN_TROUBLE, text, host=cards[0].host_name)
 
 
 def _drop_lost_cards(conn: Connection, host_id: int) -> None:

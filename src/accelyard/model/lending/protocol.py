@@ -20,6 +20,8 @@ DRIVER = "accelyard.io"
 MAX_LENT_CARDS = 128
 MAX_CARD_CLAIMS = 16
 MAX_CLAIM_PODS = 256
+MAX_CARD_USES = 32
+MAX_LATE_CLAIMS = 32
 _MAX_LABEL = 63
 
 
@@ -49,6 +51,8 @@ class CardOrder(Struct, frozen=True, kw_only=True):
     linked_set: int | None = None
     pcie_switch: int | None = None
     near_nic: bool = False
+    # The agent has reported on it before. So if its journal lacks it, a pod may have the card.
+    acknowledged: bool = False
 
 
 class Step(StrEnum):
@@ -94,6 +98,28 @@ class PodClaim(Struct, frozen=True, kw_only=True):
             names.check_text(text, "The name of a ResourceClaim")
 
 
+class PodUse(Struct, frozen=True, kw_only=True):
+    """A claim that had a card and has ended. The times are Unix seconds, by the host's clock."""
+
+    claim: PodClaim
+    began: float
+    ended: float
+
+
+class LateClaim(Struct, frozen=True, kw_only=True):
+    """A ResourceClaim that was allocated a device which is not lent."""
+
+    device: str
+    claim: PodClaim
+    # Set once evicting its pods has not helped. It says why, or what to do.
+    stuck: str | None = None
+
+    def __post_init__(self) -> None:
+        names.check_text(self.device, "A device's name")
+        if self.stuck is not None:
+            names.check_text(self.stuck, "Why a claim is stuck", MAX_REASON)
+
+
 class CardStatus(Struct, frozen=True, kw_only=True):
     """One card of the agent's journal of loans.
 
@@ -106,10 +132,14 @@ class CardStatus(Struct, frozen=True, kw_only=True):
     address: str
     handle_key: str
     step: Step
-    # Why the step has failed, or what other than a pod it waits for.
+    # Why the step has failed, or what other than a pod it has long been waiting for.
     failure: str | None = None
     # At most one is prepared.
     claims: Annotated[tuple[PodClaim, ...], Meta(max_length=MAX_CARD_CLAIMS)] = ()
+    # When that one was, in Unix seconds.
+    prepared_at: float | None = None
+    # The oldest is first. Each is repeated until a report that had it was answered.
+    uses: Annotated[tuple[PodUse, ...], Meta(max_length=MAX_CARD_USES)] = ()
 
     def __post_init__(self) -> None:
         names.check_text(self.address, "A lent card's address")
@@ -130,6 +160,7 @@ class Lending(Struct, frozen=True, kw_only=True):
     # What keeps the driver from working, such as an API server that does not answer.
     failure: str | None = None
     cards: Annotated[tuple[CardStatus, ...], Meta(max_length=8 * MAX_LENT_CARDS)] = ()
+    late: Annotated[tuple[LateClaim, ...], Meta(max_length=MAX_LATE_CLAIMS)] = ()
 
     def __post_init__(self) -> None:
         names.check_text(self.cluster, "A cluster's name")

@@ -7,13 +7,14 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
+from accelyard.model.events import Action
 from accelyard.model.hardware import Handle
 from accelyard.model.lending.protocol import PodClaim
 from accelyard.model.loans.records import LentCard
 from accelyard.model.names import new_uuid
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, as_type, in_chunks, select_record
-from accelyard.store.tables import deployables, devices, handles, holds, lent_cards
+from accelyard.store.tables import deployables, devices, handles, history, holds, hosts, lent_cards
 
 _ITS_HOLD = (
     (holds.c.instance_uuid == lent_cards.c.claim_uuid)
@@ -35,6 +36,19 @@ _OPEN = _ALL.where(lent_cards.c.ended_at.is_(None))
 _ON_HOST = _OPEN.where(lent_cards.c.host_id == bindparam("host"))
 _OF_LOANS = _ALL.where(lent_cards.c.loan_uuid.in_(MANY))
 _WITHOUT_HOLD = _OPEN.where(holds.c.id.is_(None))
+_TO_RECALL = (
+    sa.select(*lent_cards.c["loan_uuid", "device_uuid"], hosts.c.drain_reason.is_not(None))
+    .select_from(
+        lent_cards.join(holds, _ITS_HOLD).join(handles).join(deployables).join(devices).join(hosts)
+    )
+    .where(lent_cards.c.ended_at.is_(None), lent_cards.c.recalled_at.is_(None))
+    .where(
+        hosts.c.drain_reason.is_not(None)
+        | devices.c.fault.is_not(None)
+        | deployables.c.fence.is_not(None)
+    )
+    .order_by(lent_cards.c.id)
+)
 _HELD = (
     sa.select(*holds.c["host_name", "device_uuid", "address", "model", "handle_uuid"])
     .add_columns(devices.c.host_id, *handles.c["type", "info"])
@@ -78,8 +92,25 @@ def without_hold(conn: Connection) -> list[LentCard]:
     return [LentCard(*row) for row in conn.execute(_WITHOUT_HOLD)]
 
 
+def draining_or_faulty(conn: Connection) -> list[tuple[str, str, bool]]:
+    """Return the loan, the device and whether its host drains, for each that is not recalled."""
+    return [(loan, device, bool(drains)) for loan, device, drains in conn.execute(_TO_RECALL)]
+
+
+def billed_until(conn: Connection, card: LentCard) -> datetime | None:
+    """Return when a hold on the card's handle last began or ended, be it a pod's or the loan's."""
+    latest = sa.select(sa.func.max(sa.func.coalesce(holds.c.ended_at, holds.c.started_at)))
+    return conn.scalar(latest.filter_by(device_uuid=card.device_uuid, handle_uuid=card.handle_uuid))
+
+
+def is_known_as_late(conn: Connection, host_name: str, detail: str) -> bool:
+    known = sa.select(history.c.id).filter_by(subject=host_name, action=Action.LOAN_LATE)
+    return conn.scalar(known.filter_by(detail=detail).limit(1)) is not None
+
+
 def changed_since(conn: Connection, since: datetime) -> set[tuple[int, str]]:
     """Return the host's id and the handle's key of each card that has changed, or gone back."""
     recent = lent_cards.c.ended_at.is_(None) | (lent_cards.c.ended_at > since)
     statement = sa.select(*lent_cards.c["host_id", "handle_key"])
-    return set(conn.execute(statement.where(recent, lent_cards.c.changed_at > since)).tuples())
+    rows = conn.execute(statement.where(recent, lent_cards.c.changed_at > since))
+    return {(row.host_id, row.handle_key) for row in rows}

@@ -82,10 +82,10 @@ def abandoned(conn: Connection, before: datetime) -> list[Loan]:
     return _where(conn, unstarted, loans.c.created_at < before, ~goes_on)
 
 
-def refused_on_demand(conn: Connection, cluster: str, reason: str) -> list[str]:
-    """Return the loans on demand that were refused for that reason, the oldest first."""
-    refused = loans.c.created_by.is_(None) & loans.c.started_at.is_(None)
-    return [loan.uuid for loan in _where(conn, refused, *_equal(cluster=cluster, reason=reason))]
+def refused(conn: Connection, like: Loan) -> list[Loan]:
+    """Return the loans that were refused to the same maker and cluster, the oldest first."""
+    same = (loans.c.created_by == like.created_by, loans.c.cluster == like.cluster)
+    return _where(conn, ~_IS_OPEN, loans.c.started_at.is_(None), *same)
 
 
 def forget_refused(conn: Connection, uuids: Collection[str]) -> None:
