@@ -113,6 +113,8 @@ class Discovery:
         self._in_work: list[str] = []
         self._last: tuple[float, DiscoveryResult] | None = None
         self._evidence = guests.Evidence()
+        # It names, as `users` does, those who have a device without having it open.
+        self.unseen_users: Callable[[], dict[str, str]] = dict
 
     def run(self) -> Inventory:
         return self.discover().inventory
@@ -139,7 +141,8 @@ class Discovery:
         A program that has opened a card since the last pass counts as a user until the next one.
         """
         functions = self.context.pci.functions()
-        return guests.find(self.context.root, functions, self._evidence).sentences
+        found = guests.find(self.context.root, functions, self._evidence)
+        return self.unseen_users() | found.sentences
 
     @contextmanager
     def working_on(self, address: str) -> Iterator[None]:
@@ -284,7 +287,7 @@ class Discovery:
                 str(function.address): f"{function.vendor}:{function.product}"
                 for function in functions
             },
-            guests=users.sentences,
+            guests=self.unseen_users() | users.sentences,
             guest_uuids=users.instances,
             card_users=users.by_account(Accounts(root, settings.system_users)),
             mediated=guests.mediated_devices(root),

@@ -131,6 +131,20 @@ def test_a_partition_gets_its_own_nodes_or_what_the_vendors_toolkit_lists(host, 
     assert (edits["deviceNodes"], edits["mounts"]) == ([{"path": names[2]}], [library])
 
 
+def test_persistence_follows_the_card_if_the_hosts_daemon_runs(host):
+    plug_gpu(host.machine, FIRST)
+    write(host.machine.root / "proc/1/root/run/nvidia-persistenced/socket", "")
+    (tool := host.machine.root / "usr/bin/nvidia-smi").rename(real := host.folder / "nvidia-smi")
+    log = host.folder / "modes"
+    install(host, tool.name, f'[ "$3" = -pm ] || exec {real} "$@"\necho "$2 $4" >> {log}')
+    host.start()
+    host.wait(card := host.lend(FIRST), "lent")
+    host.order(card, recall=True)
+    host.wait(card, "returned")
+
+    assert log.read_text().splitlines() == [f"{FIRST} 1", f"{FIRST} 0"]
+
+
 def test_a_step_that_waits_only_a_little_is_no_news_to_the_server(host, monkeypatch, caplog):
     monkeypatch.setattr("accelyard.agent.lending.lender.BRIEF_S", 3600)
     caplog.set_level("INFO")

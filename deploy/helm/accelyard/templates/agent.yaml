@@ -83,6 +83,7 @@ spec:
             - {name: scratch, mountPath: /tmp}
             - {name: sys, mountPath: /sys}
             - {name: dev, mountPath: /dev}
+            - {name: udev, mountPath: /run/udev, readOnly: true}
             - {name: nova, mountPath: /etc/nova, readOnly: true}
             {{- if .Values.lending.enabled }}
             # The kubelet is told the socket's path, so it is the same in the pod as on the host.
@@ -105,6 +106,9 @@ spec:
           hostPath: {path: /sys, type: Directory}
         - name: dev
           hostPath: {path: /dev, type: Directory}
+        # It says what is on each drive.
+        - name: udev
+          hostPath: {path: /run/udev, type: DirectoryOrCreate}
         - name: nova
           hostPath: {path: /etc/nova, type: DirectoryOrCreate}
         {{- if .Values.lending.enabled }}

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from accelyard.agent.discovery import Discovery
 from accelyard.agent.lending import cdi, ledger, pods
 from accelyard.agent.lending.ledger import Entry, Stored
+from accelyard.drivers.tools import explain
+from accelyard.model.errors import BadConfiguration
 
 
 def protect_pods(discovery: Discovery, state_dir: Path) -> None:
@@ -28,29 +30,39 @@ class _FormerLoans:
     def users(self) -> dict[str, str]:
         """A card is left out only once no pod can start with it, and the journal has let it go."""
         with self._lock:
-            stored, used = self._stored, self._used()
-            if len(used) < len(stored.entries):
-                if stored.cdi_dir:
-                    kept = (entry for entry in stored.entries if entry.order.uuid in used)
-                    cdi.keep_only(Path(stored.cdi_dir), kept)
-                used = self._used()  # A pod may have started just before that.
-                stored = replace(
-                    stored,
-                    changes=stored.changes + 1,
-                    entries=[e for e in stored.entries if e.order.uuid in used],
-                    lapsed=stored.lapsed + [e for e in stored.entries if e.order.uuid not in used],
-                )
-                ledger.write(self._file, stored)
-                self._stored = stored
+            used, trouble = self._used(), "its loan has not ended"
+            if len(used) < len(self._stored.entries):
+                try:
+                    used = self._let_go(used)
+                except (OSError, BadConfiguration) as error:
+                    trouble = f"its loan cannot be ended: {explain(error)}"[:200]
             return {
-                name: f"the pod {used[entry.order.uuid]} still runs, and was given it under a loan"
-                for entry in stored.entries
+                name: f"the pod {pod[:180]} still runs, and was given it under a loan"
+                if (pod := used.get(entry.order.uuid))
+                else trouble
+                for entry in self._stored.entries
                 for name in _names(entry)
             }
 
+    def _let_go(self, used: dict[str, str]) -> dict[str, str]:
+        stored = self._stored
+        if stored.cdi_dir:
+            cdi.keep_only(Path(stored.cdi_dir), (e for e in stored.entries if e.order.uuid in used))
+        used = self._used()  # A pod may have started just before that.
+        stored = replace(
+            stored,
+            changes=stored.changes + 1,
+            entries=[e for e in stored.entries if e.order.uuid in used],
+            lapsed=stored.lapsed + [e for e in stored.entries if e.order.uuid not in used],
+        )
+        ledger.write(self._file, stored)
+        self._stored = stored
+        return used
+
     def _used(self) -> dict[str, str]:
         """Return a running pod for each order that has one. An IOMMU group is taken whole."""
-        entries, used = [entry for entry in self._stored.entries if not entry.returned], {}
+        entries = [entry for entry in self._stored.entries if not entry.returned]
+        used: dict[str, str] = {}
         for entry in entries:
             if pod := pods.one_running(self._root, entry.claim, entry.left):
                 group = (e for e in entries if e is entry or e.home.keys() & entry.home.keys())

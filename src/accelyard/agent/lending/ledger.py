@@ -220,13 +220,15 @@ class Ledger:
             return
         has_loans = not all(entry.returned for entry in stored.entries)
         settings = self._settings
-        if has_loans and (stored.cluster, stored.node) != (settings.cluster, settings.node):
+        has_moved = (stored.cluster, stored.node) != (settings.cluster, settings.node)
+        if has_loans and has_moved:
             raise BadConfiguration(
                 f"This host has cards lent to {stored.cluster}, as the node {stored.node}. Recall "
                 "them before you change [lending] cluster or node_name."
             )
         self._changes, self._awaits_orders = stored.changes, bool(stored.lapsed)
-        self._entries, self._lapsed = _by_uuid(stored.entries), _by_uuid(stored.lapsed)
+        self._entries = _by_uuid(stored.entries)
+        self._lapsed = {} if has_moved else _by_uuid(stored.lapsed)
         if own != copy:
             with self.changed:
                 self._commit(self._entries, self._lapsed)

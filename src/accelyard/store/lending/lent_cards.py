@@ -94,13 +94,15 @@ def without_hold(conn: Connection) -> list[LentCard]:
 
 def draining_or_faulty(conn: Connection) -> list[tuple[str, str, bool]]:
     """Return the loan, the device and whether its host drains, for each that is not recalled."""
-    return [(loan, device, bool(drains)) for loan, device, drains in conn.execute(_TO_RECALL)]
+    return [(row[0], row[1], bool(row[2])) for row in conn.execute(_TO_RECALL)]
 
 
 def billed_until(conn: Connection, card: LentCard) -> datetime | None:
     """Return when a hold on the card's handle last began or ended, be it a pod's or the loan's."""
     latest = sa.select(sa.func.max(sa.func.coalesce(holds.c.ended_at, holds.c.started_at)))
-    return conn.scalar(latest.filter_by(device_uuid=card.device_uuid, handle_uuid=card.handle_uuid))
+    of_handle = latest.filter_by(device_uuid=card.device_uuid, handle_uuid=card.handle_uuid)
+    moment: datetime | None = conn.scalar(of_handle)
+    return moment
 
 
 def is_known_as_late(conn: Connection, host_name: str, detail: str) -> bool:
