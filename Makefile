@@ -18,7 +18,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
-.PHONY: test-machine test-machine-quick test-nova-guest test-lending failover
+.PHONY: fuzz-parsers test-machine test-machine-quick test-nova-guest test-lending failover
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -122,6 +122,12 @@ screenshot: $(READY)
 test-fuzz: $(READY)
 	$(BIN)/pytest -q tests/integration/fuzz
 
+## Our own parsers, with atheris: make fuzz-parsers [ARGS="--seconds 60 --targets gbs"]
+fuzz-parsers: $(READY)
+	@$(BIN)/python -c 'import atheris' 2>/dev/null || \
+	  $(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[fuzz]'
+	PYTHONPATH=bench $(BIN)/python -m fuzzing $(ARGS)
+
 ## Three replicas under faults, on PostgreSQL and then MariaDB: make chaos [ARGS="--seed 7"]
 chaos: $(READY)
 	PYTHONPATH=lab:bench $(BIN)/python -m chaos run $(ARGS)
@@ -153,7 +159,7 @@ reference: $(READY)
 
 constraints: $(READY)
 	$(BIN)/pip install -q uv
-	{ head -n 1 constraints.txt; $(BIN)/uv pip compile -q pyproject.toml --extra dev \
+	{ head -n 1 constraints.txt; $(BIN)/uv pip compile -q pyproject.toml --extra dev --extra fuzz \
 	  --universal --python-version 3.11 --no-header --no-annotate; } > constraints.new
 	mv constraints.new constraints.txt
 

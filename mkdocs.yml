@@ -89,3 +89,4 @@ nav:
       - explanation/security.md
       - explanation/architecture.md
       - explanation/fault-testing.md
+      - explanation/fuzzing.md

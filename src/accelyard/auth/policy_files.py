@@ -123,6 +123,10 @@ def _pairs(path: Path, content: bytes) -> list[tuple[yaml.Node, yaml.Node]]:
         ) from None
     except RecursionError:
         raise BadConfiguration(f"The policy file {path} is nested too deeply.") from None
+    except (ValueError, OverflowError):  # PyYAML lets these out for an escape such as \UFFFFFFFF.
+        raise BadConfiguration(
+            f"The policy file {path} has a number or an escape that is too large."
+        ) from None
     if root is None or root.value == "":
         return []
     if not isinstance(root, yaml.MappingNode):

@@ -48,7 +48,13 @@ def read(path: Path) -> dict[str, Any]:
         raise Invalid(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
         raise Invalid(f"{path} is not UTF-8 text: save it as UTF-8.") from None
-    except (ValueError, yaml.YAMLError, msgspec.MsgspecError, RecursionError) as error:
+    except (
+        ValueError,
+        OverflowError,
+        yaml.YAMLError,
+        msgspec.MsgspecError,
+        RecursionError,
+    ) as error:
         raise Invalid(f"{path} is not a profile: {' '.join(str(error).split())[:300]}") from None
     texts = {key: getattr(profile, key) for key in ("name", "description", "uuid")}
     return {"groups": groups} | {key: text.strip() for key, text in texts.items() if text}

@@ -118,7 +118,7 @@ class Client:
             raise BadConfiguration(f"{where}: line {line} is not valid YAML.") from None
         except KeyError as error:
             raise BadConfiguration(f"{where}: it has no entry {error}.") from None
-        except (TypeError, AttributeError, RecursionError):
+        except (TypeError, AttributeError, RecursionError, OverflowError):
             raise BadConfiguration(f"{where}: the file is not a kubeconfig.") from None
         except (binascii.Error, ssl.SSLError) as error:
             raise BadConfiguration(f"{where}: a certificate or key is damaged: {error}.") from None

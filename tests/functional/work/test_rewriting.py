@@ -4,10 +4,9 @@ import shutil
 import uuid
 
 from accelyard.agent.link import HttpLink
-from accelyard.simulation.images import INTERFACE, NLB_400, gbs, xclbin
+from accelyard.simulation.images import INTERFACE, NLB_400, gbs, older_xclbin, xclbin
 from tests.support.fpga import OLD, ask_to_program, program, shown, upload
 from tests.support.hardware import address
-from tests.support.xclbin import older_xclbin
 
 
 def boot_with(cloud, host, image, project):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from accelyard.drivers import DriverError, Target
 from accelyard.drivers.builtin.bitstreams import parse_xclbin
 from accelyard.simulation import cards, images
+from accelyard.simulation.images import older_xclbin
 from accelyard.simulation.machine import Card, write
-from tests.support.xclbin import older_xclbin
 
 A, B = "0000:3b:00.0", "0000:af:00.0"
 INTERFACE = uuid.UUID(images.INTERFACE).hex

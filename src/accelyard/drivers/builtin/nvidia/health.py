@@ -10,7 +10,7 @@ from accelyard.model.health.observations import Observation
 
 _NO_FAULT = re.compile(
     r"|n/a|no|none|0|false|disabled|not supported|function not found|insufficient permissions"
-    r"|.*deprecated.*",
+    r"|(?>.*deprecated).*",
     re.IGNORECASE,
 )
 _YES, _NO = ("yes", "true", "active"), ("no", "false", "not active")

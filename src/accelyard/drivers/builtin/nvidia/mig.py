@@ -10,7 +10,7 @@ from accelyard.model.hardware.mig import MigCard, MigInstance, MigProfile
 from accelyard.model.hardware.mig_models import known_profiles
 
 _PROFILE = re.compile(r"MIG (\S+) +(\d{1,9}) +\d+/(\d{1,9}) +(\d{1,5}(?:\.\d+)?) ")
-_PLACEMENTS = re.compile(r"Profile ID +(\d{1,9}) Placements? *: \{((?:\d{1,2},?)+)\}:(\d{1,2})")
+_PLACEMENTS = re.compile(r"Profile ID +(\d{1,9}) Placements? *: \{([\d,]{1,64})\}:(\d{1,2})")
 _INSTANCE = re.compile(r"MIG (\S+) +\d+ +(\d{1,9}) +(\d{1,2}):(\d{1,2}) ")
 _DEVICE = re.compile(r"MIG (\S+) +Device +(\d{1,9}): \(UUID: (MIG-[0-9A-Za-z/-]{1,80})\)")
 

@@ -64,9 +64,11 @@ def parse(output: bytes) -> dict[PciAddress, Card]:
     """Return the cards by address. Each is parsed alone, and one that cannot be is left out."""
     text = _NOT_XML.sub(" ", output.decode(errors="replace"))
     # A user chooses a process's name, and the tool may print it as it is.
-    text = re.sub(r"<process_name>.*?</process_name>", "", text, flags=re.DOTALL)
+    # Past the last end of one, each search for an end would read all the rest in vain.
+    named, end, rest = text.rpartition("</process_name>")
+    text = re.sub(r"<process_name>.*?</process_name>", "", named + end, flags=re.DOTALL) + rest
     # Most of the answer is this list, which says nothing of the card's state.
-    text = re.sub(r"<supported_clocks>.*?(</supported_clocks>|(?=<gpu ))", "", text, flags=re.S)
+    text = re.sub(r"<supported_clocks>.*?(</supported_clocks>|(?=<gpu )|$)", "", text, flags=re.S)
     cards: dict[PciAddress, Card] = {}
     driver = re.search(r"<driver_version>\s*([0-9][0-9.]{1,30})\s*<", text.partition("<gpu ")[0])
     for part in re.split(r"(?=<gpu[ >])", text)[1:]:

@@ -1,0 +1,1 @@
+"""Fuzz the parsers that Accelyard has of its own."""
