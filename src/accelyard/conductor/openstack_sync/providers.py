@@ -18,6 +18,8 @@ class ProviderWriter:
         self._placement = placement
         # Any write raises a provider's generation, so one that has not moved needs no reading.
         self._in_step: dict[str, tuple[int, ProviderPlan]] = {}
+        # How many providers it has had to create or correct.
+        self.writes = 0
 
     def sync(self, wanted: ProviderPlan, existing: Provider | None, root_uuid: str | None) -> None:
         """Create or update a provider so that it matches its plan.
@@ -36,6 +38,7 @@ class ProviderWriter:
                 generation = self._write_traits(wanted, created.generation, set())
                 generation = self._write_inventory(wanted, generation, {})
                 self._remember(wanted, generation)
+                self.writes += 1
                 return
             (existing,) = self._placement.providers(uuid=wanted.uuid)
         if (existing.name, existing.parent_uuid) != (wanted.name, root_uuid):
@@ -43,6 +46,7 @@ class ProviderWriter:
         generation = existing.generation
         if known != (generation, wanted):
             generation = self._update(wanted, generation)
+            self.writes += generation != existing.generation
         self._remember(wanted, generation)
 
     def _remember(self, wanted: ProviderPlan, generation: int) -> None:

@@ -6,7 +6,7 @@ It works from state, never from a list of changes, so it converges after any out
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
 from typing import NamedTuple
 
@@ -24,6 +24,9 @@ LOG = logging.getLogger(__name__)
 HOSTS_PER_STEP = 10
 CONFLICT_ATTEMPTS = 4
 MAX_DELAY_S = 15
+# With more hosts than this, an audit that finds nothing wrong takes only this share of a core.
+FEW_HOSTS = 250
+DUTY = 0.05
 
 
 class _Retry(NamedTuple):
@@ -40,6 +43,8 @@ class Publisher:
         self._audit_interval = audit_interval
         self._next_audit = 0.0
         self._to_audit: deque[int] = deque()
+        self._is_paced = False
+        self._resting_until = 0.0
         self._retries: dict[int, _Retry] = {}
 
     def step(self, force: bool) -> bool:
@@ -47,6 +52,7 @@ class Publisher:
             self._retries.clear()
         if force or (not self._to_audit and time.monotonic() >= self._next_audit):
             self._to_audit = deque(self._db.read(hosts.ids))
+            self._is_paced = not force and len(self._to_audit) > FEW_HOSTS
             self._next_audit = time.monotonic() + self._audit_interval
         changed = self._db.read(hosts.unpublished)
         batch = [host_id for host_id, revision in changed.items() if self._due(host_id, revision)]
@@ -57,11 +63,21 @@ class Publisher:
         every_provider = cache(self._placement.providers)
         for host_id in batch[:HOSTS_PER_STEP]:
             self._publish(host_id, every_provider)
+        return self._audit(changed, every_provider) or bool(batch)
+
+    def _audit(self, changed: Container[int], every_provider: Callable[[], list[Provider]]) -> bool:
+        """Compare a few more hosts, unless it is resting. Return whether more are due at once."""
+        if self._is_paced and time.monotonic() < self._resting_until:
+            return False
+        began, writes = time.thread_time(), self._writer.writes
         for _ in range(min(HOSTS_PER_STEP, len(self._to_audit))):
             self._next_audit = time.monotonic() + self._audit_interval
             if (host_id := self._to_audit.popleft()) not in changed:
                 self._publish(host_id, every_provider)
-        return bool(batch or self._to_audit)
+        if self._is_paced and self._writer.writes == writes:
+            self._resting_until = time.monotonic() + (time.thread_time() - began) / DUTY
+            return False
+        return bool(self._to_audit)
 
     def _due(self, host_id: int, revision: int) -> bool:
         retry = self._retries.get(host_id)

@@ -49,6 +49,10 @@ AVOID_S = 10
 MOVE_S = 30
 # Passes that nothing has asked for take no more than this share of a core.
 DUTY = 0.05
+# Each release asks for a pass, which reads the whole fleet. Passes that start nobody follow at once
+# until they have used so much CPU, and then take no more than this share of a core.
+FRUITLESS_S = 1
+FRUITLESS_DUTY = 0.1
 # Without Placement, placing a waiter waits for nothing but the database.
 STUCK_AFTER = timedelta(seconds=5)
 _BATCH = 500
@@ -81,15 +85,15 @@ class Queue:
         # The layouts of the cards that have just refused to change, by id.
         self._unchanging = TTLCache[int, bool](MAX_STARTS, AVOID_S, timer=lambda: time.monotonic())
         self._resting_until = -math.inf
+        # When the passes that started nobody will have been paid for.
+        self._in_debt_until = -math.inf
         # Called when a claim may have changed, so that this replica's long polls look at once.
         self.on_change: Callable[[], None] = lambda: None
 
     def jobs(self) -> Iterator[Job]:
         yield Job(name=JobName.WAITERS, step=lambda _: self._look_after_waiters(), interval=1)
         # It runs when it is woken, which the job above does for as long as anybody waits.
-        yield Job(
-            name=JobName.QUEUE, step=lambda _: self.run_pass(), interval=3600, every_replica=True
-        )
+        yield Job(name=JobName.QUEUE, step=self._pass_if_due, interval=3600, every_replica=True)
 
     def wake(self) -> None:
         """Have a pass run soon, because a card may have become free or a claim has changed."""
@@ -112,7 +116,10 @@ class Queue:
                 return True
         self._reshape(survey)
         self._save(survey)
-        self._resting_until = time.monotonic() + (time.thread_time() - began) / DUTY
+        now, used = time.monotonic(), time.thread_time() - began
+        self._resting_until = now + used / DUTY
+        if not again:
+            self._in_debt_until = max(self._in_debt_until, now) + used / FRUITLESS_DUTY
         return self._move_a_reservation(survey) or (again and len(survey.plan.starts) > MAX_STARTS)
 
     def welcome(self, claim: Claim) -> None:
@@ -169,6 +176,11 @@ class Queue:
     def hang_up(self, claim: Claim, poll: int) -> None:
         """Note that the connection of a client that was waiting has been cut."""
         self._db.write(steps.hang_up, claim.id, poll)
+
+    def _pass_if_due(self, force: bool) -> bool:
+        """A pass that is put off is made up for by the next one that nothing has asked for."""
+        debt_s = (self._in_debt_until - time.monotonic()) * FRUITLESS_DUTY
+        return (force or debt_s < FRUITLESS_S) and self.run_pass()
 
     def _look_after_waiters(self) -> None:
         if (due := self._db.read(waiters.due, GONE_AFTER_S)) is None:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.allocation import projects
 from accelyard.conductor.reservations import fleet, lifecycle, quotas
+from accelyard.conductor.reservations.card_cache import CardCache
 from accelyard.conductor.reservations.moves import Mover
 from accelyard.model.allocation.bookings import Booking
 from accelyard.model.allocation.needs import Need
@@ -39,7 +40,9 @@ class CannotBeKept(Conflict):
     code = "no_capacity"
 
 
-def create(db: Database, caller: Caller, new: NewReservation, placement: bool) -> str:
+def create(
+    db: Database, cache: CardCache, caller: Caller, new: NewReservation, placement: bool
+) -> str:
     """Promise cards to a project, and return the reservation's UUID."""
     project_id = (new.project_id or caller.project_id).strip()
     if not caller.sees(project_id):
@@ -52,11 +55,12 @@ def create(db: Database, caller: Caller, new: NewReservation, placement: bool) -
     need = new.need
     wish = Wish(booking=booking_for(new, project_id, zone), count=need.count)
     mover, fixed = Mover(db, placement), set[str]()
-    for _ in range(MAX_TRIES):
+    for attempt in range(MAX_TRIES):
         if db.read(_was_made, need, wish):
             return wish.booking.reservation_uuid
-        entries, now = db.read(fleet.read, None, placement), utcnow()
-        cards = fleet.meeting(entries, need, wish)
+        # If the cache should be wrong about a host, the later tries do not keep choosing it.
+        entries = db.read(cache.read) if attempt < 2 else db.read(fleet.read, None, placement)
+        cards, now = fleet.meeting(entries, need, wish), utcnow()
         if chosen := planning.choose(cards, wish, now):
             if db.write(promise, caller, new, wish, {card.host_id for card in chosen}, placement):
                 return wish.booking.reservation_uuid

@@ -14,6 +14,7 @@ from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.reservations.planning import Card, Wish
 from accelyard.store import bookings, deployables, hosts, work
 
+NOT_IN_PLACEMENT = "not in Placement"
 _BATCH = 2000
 # A card leaves these states by itself, and soon.
 _PASSING = (DeviceState.CLEANING, DeviceState.PENDING_CLEANING, DeviceState.DIAGNOSING)
@@ -81,4 +82,4 @@ def _why_out(
             return unavailability.state.replace("_", " ")
     if offer.host_driver_problem:
         return "without a working driver"
-    return "not in Placement" if placement and not offer.root_name else None
+    return NOT_IN_PLACEMENT if placement and not offer.root_name else None

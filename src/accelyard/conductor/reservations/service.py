@@ -2,6 +2,7 @@
 
 from accelyard.conductor.periodic import JobName, PeriodicJobs
 from accelyard.conductor.reservations import create, fleet, lifecycle
+from accelyard.conductor.reservations.card_cache import CardCache
 from accelyard.conductor.reservations.claims import InTheWay
 from accelyard.conductor.reservations.lifecycle import Rules
 from accelyard.conductor.reservations.moves import Mover
@@ -16,11 +17,12 @@ class Reservations:
         self._db = db
         self._periodic_jobs = periodic_jobs
         self._rules = rules
+        self._cards = CardCache(rules.placement)
         self.upkeep = Upkeep(db, rules)
 
     def create(self, caller: Caller, new: NewReservation) -> ReservationView:
         """Promise cards to a project, or raise CannotBeKept."""
-        uuid = create.create(self._db, caller, new, self._rules.placement)
+        uuid = create.create(self._db, self._cards, caller, new, self._rules.placement)
         self._periodic_jobs.wake(JobName.PLACEMENT, JobName.RESERVATIONS)
         return self.show(caller, uuid)
 
@@ -45,4 +47,4 @@ class Reservations:
 
     def cards(self) -> list[fleet.Entry]:
         """Return every card with its holders and bookings, whoever may see them."""
-        return self._db.read(fleet.read, None, self._rules.placement)
+        return self._db.read(self._cards.read)
