@@ -8,17 +8,17 @@ from oslab import processes
 from oslab.layout import Lab
 
 
-def start_accelyard(lab: Lab, *configs: Path) -> None:
+def start_accelyard(lab: Lab, *configs: Path, url: str | None = None) -> None:
     """The one that is installed beside this Python."""
     processes.start(lab, "accelyard", [
         Path(sys.executable).with_name("accelyard"), "serve", "--state-dir", state_folder(lab),
         "--port", str(lab.port("accelerator")), *(f"--config-file={file}" for file in configs),
     ])  # fmt: skip
-    await_accelyard(lab)
+    await_accelyard(lab, url)
 
 
-def await_accelyard(lab: Lab) -> None:
-    client = Client(lab.url("accelerator"))
+def await_accelyard(lab: Lab, url: str | None = None) -> None:
+    client = Client(url or lab.url("accelerator"))
     processes.wait(lab, "accelyard", lambda: client.call("GET", "/healthz").status == 200)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import ssl
 import threading
 import time
 from collections import Counter
@@ -14,27 +15,33 @@ import uvloop
 
 from accelyard.agent import link, loop, worker
 from accelyard.model.protocol import REPORT_PATH, Receipt, Report
-from accelyard.model.work import MAX_WAIT_S, POLL_PATH, Poll
+from accelyard.model.work import CHECK, MAX_WAIT_S, POLL_PATH, OrderHeader, Poll
 from oslab.layout import ADDRESS
 from rig import hardware
-from scale.fleet import credential
+from scale import hosts
+from scale.fleet import Deployment, credential
 
 PERIOD_S = 60
+# So many agents connect in a second, each with its whole inventory.
+JOINING_PER_S = 40
 _POLL = msgspec.json.encode(Poll([], MAX_WAIT_S))
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Agent:
-    def __init__(self, host: str, port: int, counts: Counter[str]) -> None:
+    def __init__(self, number: int, group: "AgentGroup") -> None:
         # When it sent the latest report that was answered, and the poll that is still out.
         self.reported_at = self.polling_since = 0.0
-        self._host, self._port, self._counts = host, port, counts
-        self._digest = hardware.inventory(host).digest()
+        self._number, self._host = number, hardware.host_name(number)
+        self._group, self._counts = group, group.counts
+        self._digest = hosts.inventory(number).digest()
+        self._reports = 0
+        self._reporting = asyncio.Lock()
         # A connection for each path, as the real agent's pool comes to have.
         self._streams: dict[str, _Stream] = {}
 
     async def run(self) -> None:
-        await asyncio.sleep(random.uniform(0, PERIOD_S))  # Hosts do not start in step.
+        await asyncio.sleep(self._number / JOINING_PER_S)
         try:
             await asyncio.gather(self._keep_reporting(), self._keep_polling())
         finally:
@@ -42,30 +49,47 @@ class Agent:
                 writer.close()
 
     async def _keep_reporting(self) -> None:
-        failures = 0
+        failures, least = 0, 0.0  # Hosts do not report in step, however they joined.
         while True:
             began = time.monotonic()
             try:
-                if await self._report(Report(self._digest)):
-                    await self._report(Report(self._digest, hardware.inventory(self._host)))
+                await self._report()
                 self.reported_at, failures, delay = began, 0, float(PERIOD_S)
             except OSError:
                 failures, delay = failures + 1, min(2.0**failures, loop.MAX_RETRY_S)
-            await asyncio.sleep(delay * random.uniform(0.8, 1))
+            await asyncio.sleep(delay * random.uniform(least, 1))
+            least = 0.8
 
-    async def _report(self, report: Report) -> bool:
-        answer = await self._post(REPORT_PATH, msgspec.json.encode(report))
-        self._counts["reports"] += 1
-        return msgspec.json.decode(answer, type=Receipt).send_inventory
+    async def _report(self, checks: tuple[str, ...] = ()) -> None:
+        """As the real one, send the inventory only with checks, or when the server asks for it."""
+        number, with_health = self._number, self._group.with_health
+        async with self._reporting:
+            self._reports += 1
+            for in_full in (bool(checks), True):
+                is_news = with_health and (in_full or hosts.is_ailing(number))
+                report = Report(
+                    digest=self._digest,
+                    inventory=hosts.inventory(number) if in_full else None,
+                    readings=hosts.readings() if with_health else None,
+                    checks=checks,
+                    health=hosts.health(number, self._reports) if is_news else None,
+                )
+                answer = await self._post(REPORT_PATH, msgspec.json.encode(report))
+                self._counts["reports"] += 1
+                if not msgspec.json.decode(answer, type=Receipt).send_inventory:
+                    return
 
     async def _keep_polling(self) -> None:
         delay = 0.25
         while True:
             began = time.monotonic()
             try:
-                await self._post(POLL_PATH, _POLL)
+                answer = await self._post(POLL_PATH, _POLL)
                 self._counts["polls"] += 1
-                if time.monotonic() - began > 1:
+                orders = msgspec.json.decode(answer, type=list[OrderHeader])
+                if checks := tuple(order.uuid for order in orders if order.kind == CHECK):
+                    await self._report(checks)
+                if checks or time.monotonic() - began > 1:
                     delay = 0.25
                     continue
             except OSError:
@@ -104,14 +128,20 @@ class Agent:
         if stream:
             stream[1].close()
         async with asyncio.timeout(link.TIMEOUT_S[0]):
-            self._streams[path] = await asyncio.open_connection(ADDRESS, self._port)
+            self._streams[path] = await asyncio.open_connection(
+                ADDRESS, self._group.port, ssl=self._group.tls
+            )
         return self._streams[path]
 
 
 class AgentGroup:
-    def __init__(self, hosts: int, port: int) -> None:
+    def __init__(self, deployment: Deployment, *, with_health: bool) -> None:
+        self.port, self.with_health = deployment.lab.port("accelerator"), with_health
+        self.tls = ssl.create_default_context() if deployment.url.startswith("https") else None
         self.counts = Counter({"reports": 0, "polls": 0, "failures": 0})
-        self.agents = [Agent(hardware.host_name(n), port, self.counts) for n in range(hosts)]
+        self.agents = [
+            Agent(n, self) for n in range(deployment.hosts) if n != deployment.checked_host
+        ]
 
     def all_polling(self, since: float) -> bool:
         return all(agent.polling_since > since for agent in self.agents)

@@ -46,7 +46,7 @@ def restart(deployment: Deployment, agents: AgentGroup) -> Figures:
             processes.stop(deployment.lab, ["accelyard"], grace=30)
             gone = time.monotonic()
             processes.restart(deployment.lab, "accelyard")
-            servers.await_accelyard(deployment.lab)
+            servers.await_accelyard(deployment.lab, deployment.url)
             ready = time.monotonic()
             polling = pool.submit(seconds_until, lambda: agents.all_polling(gone), began)
             reported_s = seconds_until(lambda: agents.all_reported(gone), began)

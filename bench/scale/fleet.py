@@ -1,6 +1,7 @@
 """Fill a database through the use cases, and serve it. Every other card is bound."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 import msgspec
+import trustme
 from sqlalchemy import Connection
 
 from accelyard.auth import local
@@ -24,8 +26,10 @@ from accelyard.store import deployables
 from accelyard.store.admin.schema import open_database
 from cybench.api import Target
 from cybench.client import Client
-from oslab.layout import Lab
+from oslab import install
+from oslab.layout import ADDRESS, Lab, default_cache
 from rig import databases, folders, hardware, servers
+from scale.placement import Placement
 
 PROFILE = "one-card"
 BOUND_PER_HOST = hardware.CARDS // 2
@@ -39,19 +43,21 @@ _RULES = BindRules(tell_nova=False, verify_owner=False, timeout=timedelta(minute
 @dataclass(frozen=True)
 class Deployment:
     lab: Lab
+    url: str
     hosts: int
     nova: servers.NovaStub
     admin_token: str
     tenant_token: str
-    # A card that nobody holds.
+    # Two cards that nobody holds. The benchmark itself speaks for the host of the second.
     free: Target
+    checked: Target
+    checked_host: int
 
     def admin(self, prefix: str) -> Client:
-        return Client(self.lab.url("accelerator") + prefix, token=self.admin_token)
+        return Client(self.url + prefix, token=self.admin_token)
 
     def tenant(self) -> Client:
-        url = self.lab.accelerator_url
-        return Client(url, token=self.tenant_token, service_token=self.admin_token)
+        return Client(f"{self.url}/v2", token=self.tenant_token, service_token=self.admin_token)
 
 
 def credential(host: str) -> str:
@@ -60,26 +66,61 @@ def credential(host: str) -> str:
 
 
 @contextmanager
-def served(hosts: int, database: str, port_base: int, *, fresh: bool) -> Iterator[Deployment]:
+def served(
+    hosts: int,
+    database: str,
+    port_base: int,
+    *,
+    fresh: bool,
+    with_placement: bool = False,
+    with_tls: bool = False,
+) -> Iterator[Deployment]:
     fill = partial(_fill, hosts, database)
     data = folders.cached(f"scale-{database}-{hosts}", port_base, None, fill, fresh=fresh)
-    with folders.scratch_lab(port_base, None, data) as lab:
-        url, nova = databases.start(lab, database), servers.NovaStub(lab)
-        with closing(open_database(url)) as db:
-            member = db.write(local.create, None, "user", project_id=PROJECTS[0], roles=["member"])
-            free = db.read(_free_card, hardware.host_name(hosts // 2))
+    venv = install.virtual_environment(default_cache()) if with_placement else None
+    with folders.scratch_lab(port_base, venv, data) as lab:
+        placement = Placement(lab) if with_placement else None
+        connection, nova = databases.start(lab, database), servers.NovaStub(lab)
         (config := lab.etc / "accelyard.conf").write_text(
-            f"[database]\nconnection = {url}\n"
-            # No agent reports while costs are measured, and no host may be withdrawn for that.
+            f"[database]\nconnection = {connection}\n"
+            # No host may be withdrawn because its agent has not connected yet.
             "[conductor]\nhost_grace_period = 86400\n"
             "[nova]\nauth_type = admin_token\ntoken = stub\n"
             f"endpoint_override = {lab.url('nova-api')}/v2.1\n"
+            + (placement.options if placement else "")
+            + (_tls_options(lab) if with_tls else "")
         )
-        servers.start_accelyard(lab, config)
-        admin = (servers.state_folder(lab) / "admin-token").read_text().strip()
+        url = lab.url("accelerator").replace("http", "https" if with_tls else "http")
+        with closing(open_database(connection)) as db:
+            member = db.write(local.create, None, "user", project_id=PROJECTS[0], roles=["member"])
+            free, checked = (
+                db.read(_free_card, hardware.host_name(hosts // 2 + step)) for step in (0, 1)
+            )
+            if placement:
+                placement.fill(db)
+            servers.start_accelyard(lab, config, url=url)
+            if placement:
+                placement.require_agreement(db, hosts * (hardware.CARDS - BOUND_PER_HOST))
         yield Deployment(
-            lab=lab, hosts=hosts, nova=nova, admin_token=admin, tenant_token=member, free=free
+            lab=lab,
+            url=url,
+            hosts=hosts,
+            nova=nova,
+            admin_token=(servers.state_folder(lab) / "admin-token").read_text().strip(),
+            tenant_token=member,
+            free=free,
+            checked=checked,
+            checked_host=hosts // 2 + 1,
         )
+
+
+def _tls_options(lab: Lab) -> str:
+    """Make the server a certificate, which this process then trusts."""
+    authority, own, trusted = trustme.CA(), lab.etc / "server.pem", lab.etc / "ca.pem"
+    authority.issue_cert(ADDRESS).private_key_and_cert_chain_pem.write_to_path(str(own))
+    authority.cert_pem.write_to_path(str(trusted))
+    os.environ["SSL_CERT_FILE"] = str(trusted)
+    return f"[api]\nenable_ssl_api = true\n[ssl]\ncert_file = {own}\n"
 
 
 def _fill(hosts: int, database: str, lab: Lab) -> None:

@@ -1,24 +1,40 @@
 """Print the figures beside their targets."""
 
+from statistics import mean
+
 from rig.text import number, print_table, verdict
 from rig.timing import Figures
 from scale.costs import OPERATIONS
 
-GROWTH = 1.5
+# The most that a cycle may grow from the smallest fleet to the largest.
+GROWTH = 1.2
 IDLE_CORES = 0.25
 IDLE_MB = 350
 BACK_S = 60
 
 
 def costs(by_hosts: dict[int, Figures]) -> None:
-    sizes = sorted(by_hosts)
-    lines = [["CPU ms (wall ms)", *(f"{hosts:,} hosts" for hosts in sizes), "growth"]]
-    for name, label in OPERATIONS.items():
-        by_size = [by_hosts[hosts][name] for hosts in sizes]
-        growth = by_size[-1]["cpu_ms"] / by_size[0]["cpu_ms"]
-        judged = f"{number(growth)}x, at most {GROWTH}x{verdict(growth <= GROWTH)}"
-        cells = (f"{number(cost['cpu_ms'])} ({number(cost['p50_ms'])})" for cost in by_size)
-        lines.append([label, *cells, judged if sizes[1:] else ""])
+    runs = [by_hosts[size] for size in sorted(by_hosts)]
+    lines = [["", *(f"{size:,} hosts" for size in sorted(by_hosts)), "growth"]]
+
+    def add(label: str, values: list[float]) -> None:
+        growth = f"{number(values[-1] / values[0])}x" if runs[1:] and values[0] > 0 else ""
+        lines.append([label, *(number(round(value, 3)) for value in values), growth])
+
+    for name in runs[0]["operations"]:
+        by_size = [run["operations"][name] for run in runs]
+        add(f"{OPERATIONS[name]}, CPU ms", own := [cost["cpu_ms"] for cost in by_size])
+        if runs[1:] and name in ("cycle", "checked"):
+            lines[-1][-1] += f", at most {GROWTH}x{verdict(own[-1] <= GROWTH * own[0])}"
+        lines.append(["  standard error", *(number(c["standard_error_ms"]) for c in by_size), ""])
+        add("  with the fleet's own CPU", [cost["cpu_ms_with_background"] for cost in by_size])
+        add("  median elapsed ms", [cost["p50_ms"] for cost in by_size])
+        add("  99th percentile", [cost["p99_ms"] for cost in by_size])
+    cores = [[cost["background_cores"] for cost in run["operations"].values()] for run in runs]
+    add("The fleet's own CPU, cores", [mean(sum(one.values()) for one in run) for run in cores])
+    for server in cores[0][0]:
+        add(f"  {server}", [mean(one[server] for one in run) for run in cores])
+    add("Agents' failed calls", [run["agents"]["failures"] for run in runs])
     print_table(lines)
 
 
@@ -31,9 +47,11 @@ def stalls(by_list: Figures) -> None:
 
 
 def idle(figures: Figures) -> None:
+    by_server = figures["server_cpu_s"]
     print_table([
-        _against("Idle, cores", figures["cores"], IDLE_CORES),
-        _against("Idle, MB", figures["mb"], IDLE_MB),
+        _against("Idle, cores of all servers", figures["cores"], IDLE_CORES),
+        *([f"  {name}", number(cpu / figures["wall_s"]), ""] for name, cpu in by_server.items()),
+        _against("Idle, MB of Accelyard", figures["mb"], IDLE_MB),
         *([f"  {key}", number(figures[key]), ""] for key in ("reports", "polls", "failures")),
     ])  # fmt: skip
 
