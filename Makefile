@@ -18,7 +18,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
-.PHONY: fuzz-parsers test-machine test-machine-quick test-nova-guest test-lending failover
+.PHONY: fuzz-parsers test-machine test-machine-quick test-nova-guest test-lending test-upgrade failover
 .NOTPARALLEL:
 
 ## Start the server on a simulated fleet. PORT=N moves it from 6666.
@@ -95,6 +95,11 @@ test-lending: $(READY)
 	KUBERNETES_PORT_BASE=$(KUBERNETES_PORT_BASE) \
 	  $(BIN)/pytest -q -s --lab "$$lab" tests/integration/lending $(ARGS); \
 	$(BIN)/python lab/openstack down "$$lab"; trap - EXIT; rm -rf "$$lab"
+
+## Replicas and agents are replaced one at a time while VMs boot. ARGS="--lab DIR" uses real Nova.
+test-upgrade: $(READY)
+	$(BIN)/pytest -q -s --database postgresql tests/integration/upgrade $(ARGS)
+	$(BIN)/pytest -q -s --database mariadb tests/integration/upgrade $(ARGS)
 
 ## A short chaos run on each database. A busy machine may be slow to converge, so it gets longer.
 test-chaos: $(READY)

@@ -51,6 +51,7 @@ nav:
       - how-to/program-fpgas.md
       - how-to/shared-devices.md
       - how-to/deploy.md
+      - how-to/upgrade.md
       - how-to/idle-and-unclaimed.md
       - how-to/enforce-claims.md
       - how-to/people.md

@@ -18,6 +18,7 @@ _KINDS = {
 
 
 def migrate(conn, revision):
+    conn.exec_driver_sql("SELECT 1")  # Or Alembic sees no transaction, and commits one of its own.
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", "accelyard.store:migrations")
     command.upgrade(config, revision)

@@ -11,7 +11,7 @@ from accelyard.api import card_metrics, loan_metrics, use_metrics
 from accelyard.api.request import ApiRequest
 from accelyard.conductor.health import breaker
 from accelyard.conductor.queue import listing as queue_listing
-from accelyard.conductor.reporting import ailing_cards, service_metrics
+from accelyard.conductor.reporting import ailing_cards, service_metrics, versions
 from accelyard.conductor.reporting.service_metrics import ServiceMetrics
 from accelyard.model.ailing import AilingCard, CardHealth
 from accelyard.model.findings import FindingKind
@@ -23,6 +23,7 @@ from accelyard.model.tally import tally
 
 MAX_MODELS = 50
 MAX_RULES = 50
+MAX_VERSIONS = 50
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _Rows = dict[tuple[str, ...], float]
 
@@ -48,6 +49,7 @@ def show(request: ApiRequest) -> Response:
         ),
         *use_metrics.families(request),
         *loan_metrics.families(request),
+        _of_versions(request.db.read(versions.servers) + request.db.read(versions.agents)),
         *_of_queue(request.db.read(queue_listing.metrics)),
         request.conductor.bind_times.collect(),
         _of_rates(request.context.rates.limited_calls()),
@@ -144,6 +146,12 @@ def _of_queue(queue: queue_listing.QueueMetrics) -> Iterator[Metric]:
     yield _gauge("waiters", "Claims in the queue, by why they wait.", "cause", rows)
     text = "For how long the oldest claim in the queue has waited."
     yield _gauge("longest_wait_seconds", text, "", {(): queue.longest_wait_s})
+
+
+def _of_versions(programs: list[versions.ProgramVersion]) -> Metric:
+    running = Counter((each.program, each.version or "") for each in programs if each.running)
+    rows: _Rows = dict(running.most_common(MAX_VERSIONS))
+    return _gauge("programs", "Servers' workers and agents that run.", "program version", rows)
 
 
 def _of_rates(counts: dict[str, float]) -> Metric:

@@ -63,7 +63,7 @@ _OWN_ACTIONS = {
     "device:reset device:check host:drain host:label "
     "file:export file:apply "
     "user:update user:token "
-    "loan:create loan:recall "
+    "loan:create loan:recall version:get_all "
     "breaker:reset doctor:get doctor:fix notification:get_all notification:send",
 }
 ACTIONS = {

@@ -91,6 +91,7 @@ CLIENTS = {
     "usage",
     "events",
     "doctor",
+    "versions",
     "notify",
     "demo",
 }

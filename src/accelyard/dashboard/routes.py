@@ -22,6 +22,7 @@ from accelyard.dashboard.pages import (
     profile_forms,
     profiles,
     sign_in,
+    versions,
     workloads,
 )
 from accelyard.dashboard.pages import history as history_pages
@@ -136,6 +137,7 @@ ROUTES = (
     Route(_PAGE, "notifications", notifications.show, rules.NOTIFICATIONS),
     Route(_BUTTON, "notifications/test", notifications.send_test, rules.NOTIFY, pool=Pool.UPSTREAM),
     Route(_BUTTON, "notifications/retry", notifications.retry, rules.NOTIFY),
+    Route(_PAGE, "versions", versions.show, rules.VERSIONS),
     Route(_PAGE, "doctor", doctor.show, rules.DOCTOR),
     Route(_BUTTON, "doctor/check", doctor.check, rules.DOCTOR, pool=Pool.UPSTREAM),
     Route(_BUTTON, "doctor/fix", doctor.fix, rules.FIX, pool=Pool.UPSTREAM),

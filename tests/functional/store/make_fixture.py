@@ -1,6 +1,6 @@
 """Write `schema-NNNN.json`: rows in each of today's tables, and the API's answers for them.
 
-Run it once for a release that changes the schema:
+It also records the release's protocol and stored documents. Run it once for a release:
 
     PYTHONPATH=lab python -m tests.functional.store.make_fixture
 """
@@ -9,26 +9,40 @@ import json
 import sys
 import tempfile
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 
 from accelyard.auth.certificates import ensure_authority
 from accelyard.auth.sessions import Session, Sessions
+from accelyard.model.lending.protocol import DRIVER
 from accelyard.model.protocol import Report
-from accelyard.simulation import cards, drives, faults, images
-from accelyard.simulation.machine import T4
+from accelyard.simulation import cards, drives, faults, images, processes
+from accelyard.simulation.machine import A100, T4
 from accelyard.store import tables
 from accelyard.store.admin import revisions
-from tests.support import fpga
+from tests.support import fpga, layouts, loans, queue, reservations
+from tests.support.appliance import Appliance
+from tests.support.clock import movable_clock
 from tests.support.cloud import Cloud
 from tests.support.cyborg import Cyborg
 from tests.support.fixtures import dump
 from tests.support.hardware import DRIVE, address, drive_config
-from tests.support.kubernetes_objects import container, gpu_node, node, pod
+from tests.support.kubernetes_objects import (
+    container,
+    gpu_node,
+    node,
+    pod,
+    resource_slice,
+    slice_device,
+)
 from tests.support.neighbours import FakeNova, PlacementFront
+from tests.support.pages import measure
+from tests.support.people import list_user
 from tests.support.receivers import WebhookReceiver
 from tests.support.synced_cluster import SyncedCluster
+from tests.support.upgrades import releases
 
 # Lists whose answers do not depend on the time of day.
 PATHS = (
@@ -111,12 +125,53 @@ def add_others_devices(cloud, cluster):
         pod("shared", "k1", "GPU-0,NVIDIA,4000,25:;"),
         node("k2", capacity={"nvidia.com/gpu": 4}),
         pod("plain", "k2", containers=[container(limits={"nvidia.com/gpu": 1})]),
+        resource_slice(
+            "lent",
+            "lender",
+            slice_device("pci-0000-01-00-0", pciAddress=address(1), type="gpu"),
+            driver=DRIVER,
+        ),
     )
 
 
-def fill(cloud, cluster):
+def add_people(cloud, clock):
+    """A user with a quota, an idle claim and a waiting one, and a reservation."""
+    host = cloud.add_host("lab")
+    for bus in (1, 2, 3):
+        host.machine.plug(address(bus), A100)
+    host.report()
+    cloud.settle()
+    list_user(cloud, "zoë", "alpha", full_name="Zoë", email="zoe@example.org")
+    queue.set_quota(cloud, "alpha", cards=4)
+    user = queue.member(cloud, "zoë")
+    (card,) = queue.ask(user, count=1, models=["a100"])["cards"]
+    (idle,) = (bus for bus in (1, 2, 3) if address(bus) == card["address"])
+    for _ in range(6):
+        clock.skip(minutes=5)
+        measure(cloud, host, **{f"b{idle}": 0})
+    reservations.made(reservations.reserve(cloud.admin, models=["a100"], project_id="alpha"))
+    processes.start(host.machine, card["address"])
+    host.report()
+    queue.join(user, count=3, models=["a100"], host="lab")
+    cloud.settle()
+
+
+def add_other_kinds(cloud, vault):
+    """A card that is split, a device that hosts share, and a card that a pod has on loan."""
+    layouts.reshape(cloud, layouts.nic_host(cloud, "nic"), vfs=2)
+    cloud.add_host("near", config=f"enabled_drivers = shared_driver\n{vault.options()}").report()
+    driver = loans.lending_host(cloud, "lender", gpus=1, cluster="a")
+    answer = loans.lend(cloud, cluster="a")
+    assert answer.ok, answer.text
+    driver.say("lent", pod="team/train")
+    cloud.settle()
+
+
+def fill(cloud, cluster, vault, clock):
     host, held = add_agents(cloud)
     add_moved_drive(cloud)
+    add_people(cloud, clock)
+    add_other_kinds(cloud, vault)
     add_others_devices(cloud, cluster)
     ailing = add_failing_cards(cloud)
     cloud.service.db.write(ensure_authority)  # Its key has never signed for a real server.
@@ -144,13 +199,17 @@ def make(folder):
     url = f"sqlite:///{folder / 'accelyard.sqlite'}"
     Cyborg.in_same_database(folder, url).run_import()
     with ExitStack() as stack:
+        clock = stack.enter_context(movable_clock())
+        clock.set_wall_clock(datetime.now(UTC) - timedelta(hours=1))  # Some of it is to pass.
+        vault = stack.enter_context(closing(Appliance()))
         placement, nova, cluster, hook = (
             stack.enter_context(closing(peer))
             for peer in (PlacementFront(None), FakeNova(), SyncedCluster(folder), WebhookReceiver())
         )
         config = f"[notify]\n{hook.config}[kubernetes]\nclusters = a\n{cluster.section()}"
+        config += f"{reservations.PATIENT}[idle]\nwarn_after = 840\n"
         cloud = stack.enter_context(closing(Cloud(folder, url, placement, nova, config)))
-        facts = fill(cloud, cluster)
+        facts = fill(cloud, cluster, vault, clock)
         texts = {path: cloud.admin.call("GET", path, version="2.3").text for path in PATHS}
         dumped = {t.name: cloud.service.db.read(dump, t) for t in tables.metadata.sorted_tables}
     assert not (empty := [name for name, table in dumped.items() if not table["rows"]]), empty
@@ -171,6 +230,7 @@ def main():
 
         text = f'{{\n{lines(made)},\n "tables": {{\n{lines(dumped)}\n }}\n}}\n'
         target.write_text(text.replace(scratch, "/var/lib/cyborg"))
+    releases.record(revisions.newest(), releases.today())
     print(target)
 
 

@@ -69,7 +69,11 @@ def test_the_api_gives_the_old_answers_to_the_old_token(released, make_cloud):
     # These change with the time of day, and their stored documents must still be understood.
     assert {device["platform"] for device in cloud.devices()} == {"agent", "nova", "kubernetes"}
     assert [pool["allocated"] for pool in admin.get("/api/v1/pools")["pools"]] == [1]
-    assert {hold["kind"] for hold in admin.get("/api/v1/holds")["holds"]} == {"arq", "claim", "pod"}
+    loans = {"loan"} if "accelyard_loans" in released["tables"] else set()
+    kinds = {hold["kind"] for hold in admin.get("/api/v1/holds")["holds"]}
+    assert kinds == {"arq", "claim", "pod"} | loans
+    for path in ("loans", "reservations?all=true", "layouts", "users", "quotas") if loans else ():
+        assert admin.get(f"/api/v1/{path}")[path.partition("?")[0]]
     assert admin.get("/api/v1/doctor?last=true")["findings"]
 
 

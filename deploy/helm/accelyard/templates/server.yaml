@@ -8,9 +8,10 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 spec:
   replicas: {{ .Values.server.replicas }}
-  # Servers of two releases must not share a database.
+  # An old pod stops only once a new one is ready.
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/name: accelyard
@@ -68,6 +69,10 @@ spec:
             httpGet: {path: /, port: api, scheme: {{ .Values.server.scheme }} }
             timeoutSeconds: 10
             failureThreshold: 6
+          # Calls still arrive for a moment after the pod has left the Service.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           resources: {{ toJson .Values.server.resources }}
           securityContext:
             allowPrivilegeEscalation: false

@@ -19,6 +19,7 @@ from accelyard.api.v1 import (
     profiles,
     schemas,
     telemetry,
+    versions,
     work,
 )
 from accelyard.api.v1.dry_run import Mode
@@ -202,6 +203,8 @@ _TABLE = (
           operation_id="doctor_check", query=doctor.Which, gives=DoctorRun),
     Route("POST", "/doctor/fix", doctor.fix, "accelyard:doctor:fix",
           operation_id="doctor_fix", gives=DoctorRun),
+    Route("GET", "/versions", versions.index, "accelyard:version:get_all",
+          operation_id="versions_index", gives=versions.VersionPage),
     Route("GET", "/notifications", notifications.index, "accelyard:notification:get_all",
           operation_id="notifications_index", query=NotificationQuery,
           gives=notifications.NotificationPage),

@@ -14,6 +14,7 @@ from accelyard.api.v1 import (
     notifications,
     profiles,
     schemas,
+    versions,
     work,
 )
 from accelyard.api.v1.layouts import as_code
@@ -25,6 +26,7 @@ from accelyard.conductor.layouts import listing as layout_listing
 from accelyard.conductor.notify import history as notify_history
 from accelyard.conductor.notify import notifier
 from accelyard.conductor.reporting import card_report, events, holds, usage
+from accelyard.conductor.reporting import versions as version_views
 from accelyard.model import (
     device_view,
     enforcement,
@@ -245,6 +247,9 @@ SCHEMA_NAMES: dict[type, str] = {
     reservations_model.ReservationView: "ReservationView",
     reservations_model.ReservedCard: "ReservedCard",
     tally.Tally: "Tally",
+    versions.VersionPage: "VersionPage",
+    version_views.ProgramVersion: "ProgramVersion",
+    version_views.Schemas: "Schemas",
     work.Clean: "Clean",
     work.NewImage: "NewImage",
     work.Program: "Program",

@@ -1,4 +1,4 @@
-"""`accelyard capacity`, `holds`, `usage`, `events` and `doctor`"""
+"""`accelyard capacity`, `holds`, `usage`, `events`, `doctor` and `versions`"""
 
 import sys
 import time
@@ -31,6 +31,7 @@ _HOURS = (
     "busy_hours",
     "lent_idle_hours",
 )
+_VERSION = ("program", "name", "version", "schema", "running", "last_seen_at")
 _FINDING = ("kind", "subject", "problem", "remedy", "fixable", "fixed")
 
 
@@ -182,6 +183,22 @@ def doctor(
     for peer, reason in run["not_checked"].items():
         say(f"not checked: {peer}: {reason}")
     sys.exit(0 if run["clean"] else 1)
+
+
+@app.command()
+def versions(state_dir: ServerState = None, output: OutputFormat = Format.TABLE) -> None:
+    """List the release that each replica and each agent runs.
+
+    Example: accelyard versions
+    """
+    client = connect(state_dir)
+    show(client.items("versions"), _VERSION, output)
+    if output == Format.TABLE:
+        schemas = client.get("/versions", limit=1)["schemas"]
+        say(
+            f"The database has schema {schemas['current']}. A release with schema "
+            f"{schemas['oldest_usable']} or later can use it."
+        )
 
 
 def _print_findings(run: dict[str, Any]) -> None:

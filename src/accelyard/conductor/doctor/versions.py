@@ -1,4 +1,4 @@
-"""Find the models whose cards differ in their driver or firmware, and agents that differ."""
+"""Find the models whose cards differ in their driver or firmware, and programs that differ."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.inventory.card_history import CardVersions
 from accelyard.model.names import listed
 from accelyard.store import card_history
+from accelyard.store.admin import replicas
 
 _MAX_VERSIONS = 5
 _MAX_HOSTS = 5
@@ -31,7 +32,11 @@ def examine(context: DoctorContext) -> Iterator[Diagnosis]:
             yield _drift(model or vendor, problem, _UPDATE)
     live = (host for host in context.hosts.values() if not (host.silent_since or host.revoked_at))
     if problem := _differences("Agents", "host", ((h.agent_version, h.name) for h in live)):
-        yield _drift("agents", problem, "Upgrade the older agents.")
+        yield _drift("agents", problem, "Upgrade the older agents. Run: accelyard versions")
+    running = context.db.read(replicas.running)
+    releases = ((f"{each.version} with schema {each.revision}", each.host_name) for each in running)
+    if problem := _differences("Servers", "worker", releases):
+        yield _drift("servers", problem, "Replace the older replicas. Run: accelyard versions")
 
 
 def _drift(subject: str, problem: str, remedy: str) -> Diagnosis:
