@@ -213,17 +213,19 @@ class Watchdog:
                 self._heard = dict.fromkeys(list(self._heard), self.ticks)
 
 
-def _trying_first(options: dict[str, Any], host: str, port: int) -> dict[str, Any]:
-    """Put this one first among several PostgreSQL hosts.
+def _trying_first(libpq: dict[str, Any], host: str, port: int) -> dict[str, Any]:
+    """Return libpq's parameters, with this one first if they list several hosts.
 
     Otherwise each new connection would wait for a silent host that is listed before it.
     """
-    hosts, ports = str(options.get("host", "")).split(","), str(options.get("port", "")).split(",")
-    if len(hosts) == 1 or "hostaddr" in options:
-        return options
-    listed = zip(hosts, ports * len(hosts) if len(ports) == 1 else ports, strict=True)
-    ordered = sorted(listed, key=lambda pair: pair not in ((host, str(port)), (host, "")))
-    return options | {
+    hosts, ports = str(libpq.get("host", "")).split(","), str(libpq.get("port", "")).split(",")
+    if len(hosts) == 1 or "hostaddr" in libpq:
+        return libpq
+    if len(ports) == 1:
+        return libpq | {"host": ",".join(sorted(hosts, key=lambda name: name != host))}
+    reached = ((host, str(port)), (host, ""))
+    ordered = sorted(zip(hosts, ports, strict=True), key=lambda pair: pair not in reached)
+    return libpq | {
         "host": ",".join(name for name, _ in ordered),
         "port": ",".join(number for _, number in ordered),
     }

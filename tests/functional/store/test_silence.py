@@ -11,6 +11,7 @@ from accelyard.model.errors import AccelyardError, Unavailable
 from accelyard.store import cyborg
 from accelyard.store.admin import revisions
 from accelyard.store.admin.schema import open_database
+from accelyard.store.database import Database
 from tests.support.cloud import Cloud
 from tests.support.relay import Relay
 from tests.support.waiting import wait_for
@@ -114,3 +115,18 @@ def test_a_command_that_only_reads_ends_too(url, relay, connect):
 
     with pytest.raises(AccelyardError, match="has not answered for 4 s"), connect(url) as conn:
         pause(conn, 0)
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_silent_host_in_the_url_is_waited_for_only_once(database_url):
+    live = sa.make_url(database_url)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"host=127.0.0.1:{silent.getsockname()[1]}&host=127.0.0.1:{live.port}"
+        url = f"postgresql://test@/{live.database}?{hosts}&connect_timeout=2"
+        with closing(Database(url)) as db:
+            assert db.read(lambda _: db.read(pause, 0)) == "done"  # That takes two connections.
+
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
