@@ -1,9 +1,11 @@
 """What a request to the API and a request for a page have in common."""
 
+from random import getrandbits
+from uuid import UUID
+
 from starlette.requests import Request
 
 from accelyard.model.errors import AccelyardError
-from accelyard.model.names import new_uuid
 from accelyard.web.rates import Visit
 
 
@@ -15,7 +17,8 @@ class WebRequest:
 
     def __init__(self, request: Request) -> None:
         self.http = request
-        self.id = f"req-{new_uuid()}"
+        # It is no secret, so it is not worth the system call of `uuid4`.
+        self.id = f"req-{UUID(int=getrandbits(128), version=4)}"
         # The values of the variables in the route's path.
         self.path: dict[str, str] = {}
         # Added to whatever answer is sent, an error included, unless it has that header already.

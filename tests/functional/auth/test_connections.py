@@ -1,5 +1,6 @@
 """What a connection may cost before it has shown a token."""
 
+import resource
 import socket
 from contextlib import ExitStack, closing, suppress
 from urllib.parse import urlsplit
@@ -110,5 +111,24 @@ def test_past_the_cap_stalled_connections_make_room_and_then_newcomers_get_503(c
             (sock := stack.enter_context(connect(url))).sendall(START + b"\r\n")
             return sock.recv(12)[-3:]
 
-        assert [status() for _ in range(4)] == [b"200"] * 3 + [b"503"]
+        assert [status() for _ in range(6)] == [b"200"] * 3 + [b"503"] * 3
         assert all(map(is_closed, stalled))
+
+
+def test_a_server_that_has_run_out_of_files_serves_on_and_accepts_again(commands, tmp_path):
+    server = commands.start("serve", "--port", 0, "--state-dir", tmp_path)
+    page = b"GET /v2 HTTP/1.1\r\nHost: a\r\n\r\n"
+    with connect(server.url) as earlier:
+        earlier.sendall(page)
+        assert earlier.recv(1 << 16).startswith(b"HTTP/1.1 200")
+        usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
+        with connect(server.url) as later:
+            later.sendall(page)
+            wait_for(lambda: "No connection can be accepted" in server.output)
+            earlier.sendall(page)
+            assert earlier.recv(12) == b"HTTP/1.1 200"
+
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, usual)
+
+            assert later.recv(12) == b"HTTP/1.1 200"

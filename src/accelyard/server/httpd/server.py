@@ -182,7 +182,12 @@ class Server:
             except OSError as error:  # Most mean that the client has already gone.
                 if error.errno in _EXHAUSTED:
                     LOG.error("No connection can be accepted: %s", error.strerror)
-                    self._stopping.wait(1)
+                    self.loop.call_soon_threadsafe(self.loop.call_later, 1, self._listen_again, fd)
+                    return
+            self._epoll.modify(fd, _ONCE)
+
+    def _listen_again(self, fd: int) -> None:
+        if fd in self._listeners:
             self._epoll.modify(fd, _ONCE)
 
     def _open(self, sock: socket.socket, peer: tuple[str, int]) -> None:
