@@ -74,11 +74,16 @@ def test_upgrade_says_what_it_did_and_refuses_a_newer_schema(db, database_url, t
     assert "needs a release with schema 9999 or later" in db("upgrade", "--config-file", config)
 
 
-def test_a_server_does_not_start_on_a_contracted_schema(db, file, commands, tmp_path):
+def test_a_server_serves_a_newer_schema_until_it_is_contracted(db, file, commands, tmp_path):
     assert db("upgrade").startswith("Created schema")
-    sql(file, CONTRACT)
     sql(file, "UPDATE accelyard_version SET version_num = '9999'")
+    server = commands.start("serve", "--port", 0, "--state-dir", tmp_path)
+    assert server.url
 
+    sql(file, CONTRACT)
+
+    assert server.process.wait(120) != 0
+    assert "contracted by a newer Accelyard" in server.output
     assert "newer Accelyard" in commands.error("serve", "--port", 0, "--state-dir", tmp_path)
 
 
