@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from accelyard.store.batches.prepared import Prepared
 from accelyard.store.tables import leases
 
 _NOW = {
@@ -18,19 +19,19 @@ _NOW = {
 _RENEW = leases.update().where(
     leases.c.name == sa.bindparam("lease"), leases.c.owner == sa.bindparam("by")
 )
-_INSERT = leases.insert().inline()
-_DELETE = leases.delete().where(leases.c.name == sa.bindparam("lease"))
+_INSERT = Prepared(leases.insert().inline())
+_DELETE = Prepared(leases.delete().where(leases.c.name == sa.bindparam("lease")))
 
 
 def lock(conn: Connection, name: str) -> None:
     """Lock a name, for something that has no row of its own, until the transaction ends.
 
     The row is deleted at once, but its unique name still makes another transaction's insert wait,
-    or on Galera fail.
+    or on Galera fail. The lock is taken before the transaction's next statement.
     """
     if conn.dialect.name != "sqlite":  # SQLite has only one writer anyway.
-        conn.execute(_INSERT, {"name": name, "owner": "", "expires_at": datetime(2000, 1, 1)})
-        conn.execute(_DELETE, {"lease": name})
+        _INSERT.defer(conn, {"name": name, "owner": "", "expires_at": datetime(2000, 1, 1)})
+        _DELETE.defer(conn, {"lease": name})
 
 
 def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:

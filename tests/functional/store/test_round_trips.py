@@ -50,7 +50,7 @@ def test_each_of_novas_calls_costs_no_more_than_it_did(cloud, database_url):
     costs(Cost(1, 1, 0), cloud.alpha.get, f"{PROFILES}?name=PGPU")
     arq = costs(Cost(4, 3, 1), cloud.request)
     # SQLite has one writer, and needs no lock on the instance.
-    bind = Cost(12 if kind == "sqlite" else 14, 7, 1)
+    bind = Cost(12 if kind == "sqlite" else 14, 4, 1)
     assert costs(bind, cloud.bind, arq, host, 2, instance=instance).status_code == 202
     costs(Cost(4, 4, 1), cloud.service.conductor.periodic_jobs.settle, JobName.NOVA)
     (bound,) = costs(Cost(1, 1, 0), cloud.alpha.get, f"{ARQS}?instance={instance}")["arqs"]
