@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import agentbench
@@ -15,7 +16,7 @@ from rig import command, folders
 from rig.timing import Figures, Timer
 from speed import systems, table
 from speed.cloud import Cloud
-from speed.rows import CACHED_HOSTS, ROWS, Rows
+from speed.rows import ACCELYARDS_OWN, CACHED_HOSTS, ROWS, Rows
 
 
 def _fill(name: str, lab: Lab) -> None:
@@ -43,7 +44,9 @@ def _measure(
             cloud.await_hosts(len(CACHED_HOSTS))
             rows = Rows(cloud, system, Timer(folders.pid_folder(lab), args.rounds, args.seconds))
             for row, measure in ROWS.items():
-                if row == "first" or row in args.rows:
+                if (row == "first" or row in args.rows) and (
+                    system.url or row not in ACCELYARDS_OWN
+                ):
                     folders.say(f"{time.monotonic() - began:4.0f} s  {name}: {row}")
                     yield row, measure(rows)
 
@@ -75,6 +78,8 @@ def main() -> None:
             for row, figures in measured:  # Saved at once, so an interrupted run is not lost.
                 rows[row] = figures
                 results[name] = {**command.conditions(args), "rows": rows}
+                if name == "mariadb":
+                    results[name]["driver"] = "mysqlclient" if find_spec("MySQLdb") else "PyMySQL"
                 command.save(args.save, results)
     table.show(results)
     for name in [name for name in results if name not in (*args.systems, *args.rows)]:

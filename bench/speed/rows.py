@@ -1,6 +1,7 @@
 """The measurements, which are the same for every system."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from cybench.measure import Meter
 from rig import databases, hardware
 from rig.timing import Figures, Timer, cost, medians, wait_until
 from speed.cloud import Cloud
+from speed.inside import Inside, Scenario
 from speed.systems import System
 
 # The last few report for the first time in each run. Together they have 808 deployables.
@@ -81,7 +83,7 @@ class Rows:
         listed = len(self._admin.get("/deployables")["deployables"])
         if listed != len(HOSTS) * hardware.CARDS:
             raise UnexpectedReply(f"{listed} deployables are listed")
-        return self._timer.measure([lambda: self._admin.call("GET", "/deployables").expect(200)])
+        return self._timer.measure([partial(_list, self._admin)])
 
     def idle_minute(self) -> Figures:
         """Every host reports once. This one includes periodic work, which a median leaves out."""
@@ -90,6 +92,29 @@ class Rows:
             self._system.report(host)
             time.sleep(max(0, count * REPORT_PERIOD_S / len(HOSTS) - meter.elapsed()))
         return medians([cost(meter, 1)])
+
+    def rate_with_workers(self) -> Figures:
+        """With a process for each core. The first round warms them up."""
+        with self._inside.workers(count := len(os.sched_getaffinity(0))):
+            return {**self.cycle(clients=CLIENTS), "workers": count}
+
+    def profile(self) -> Figures:
+        return self._inside.profile()
+
+    def floor(self) -> Figures:
+        return self._inside.floor()
+
+    @cached_property
+    def _inside(self) -> Inside:
+        assert self._system.url
+        cycle = partial(one_cycle, profile=self._profile, target=self._targets[0])
+        for host in HOSTS:  # Or they might go silent meanwhile.
+            self._system.report(host)
+        scenarios: dict[str, Scenario] = {
+            "cycle": ("alpha-member", cycle, 1),
+            "list": ("admin", _list, 0),
+        }
+        return Inside(self._cloud, self._system.url, self._timer, scenarios)
 
     @cached_property
     def _targets(self) -> Sequence[api.Target]:
@@ -112,13 +137,18 @@ class Rows:
         wait_until(lambda: self._cloud.nova.events() >= expected, "Nova to hear of every bind")
 
 
+def _list(admin: Client) -> None:
+    admin.call("GET", "/deployables").expect(200)
+
+
 def _new_profile(admin: Client, cards: int) -> str:
     name, groups = f"bench-{cards}", [{f"resources:{hardware.RESOURCE_CLASS}": "1"}] * cards
     admin.call("POST", "/device_profiles", [{"name": name, "groups": groups}]).expect(201)
     return name
 
 
-# In the order of running: the first completes the fleet, and the last two leave ARQs bound.
+# In the order of running: the first completes the fleet, the crowded ones leave ARQs bound, and
+# the last three stop the server.
 ROWS: dict[str, Callable[[Rows], Figures]] = {
     "first": Rows.first_report,
     "memory": Rows.memory,
@@ -130,4 +160,8 @@ ROWS: dict[str, Callable[[Rows], Figures]] = {
     "idle": Rows.idle_minute,
     "crowded": partial(Rows.cycle, crowded=True),
     "crowded-admin": partial(Rows.cycle, crowded=True, admin=True),
+    "workers": Rows.rate_with_workers,
+    "profile": Rows.profile,
+    "floor": Rows.floor,
 }
+ACCELYARDS_OWN = ("workers", "profile", "floor")

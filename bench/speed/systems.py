@@ -26,6 +26,8 @@ class System:
     # The processes that are the product itself.
     own: tuple[str, ...]
     on_mariadb: bool
+    # Accelyard's database.
+    url: str | None = None
 
 
 @contextmanager
@@ -34,15 +36,17 @@ def running(name: str, cloud: Cloud) -> Iterator[System]:
         yield _upstream(cloud, stack) if name == UPSTREAM else _accelyard(cloud, name, stack)
 
 
-def _config_files(cloud: Cloud, database: str, more: str = "") -> list[Path]:
+def _config_files(cloud: Cloud, url: str, more: str = "") -> list[Path]:
     own = cloud.lab.etc / "product.conf"
-    own.write_text(f"[database]\nconnection = {databases.start(cloud.lab, database)}\n{more}")
+    own.write_text(f"[database]\nconnection = {url}\n{more}")
     return [cloud.lab.root / "cyborg.conf", own]
 
 
 def _accelyard(cloud: Cloud, database: str, stack: ExitStack) -> System:
     lab = cloud.lab
-    servers.start_accelyard(lab, *_config_files(cloud, database, "[DEFAULT]\ntransport_url =\n"))
+    # The server uses mysqlclient only if that is installed.
+    url = databases.start(lab, database).replace("+pymysql", "+mysqldb")
+    servers.start_accelyard(lab, *_config_files(cloud, url, "[DEFAULT]\ntransport_url =\n"))
     (credentials := lab.data / "agents").mkdir(exist_ok=True)
 
     @cache
@@ -60,12 +64,13 @@ def _accelyard(cloud: Cloud, database: str, stack: ExitStack) -> System:
         if link.send(Report(digest)).send_inventory:
             link.send(Report(digest, hardware.inventory(host)))
 
-    return System(report, ("accelyard",), database == "mariadb")
+    return System(report, ("accelyard",), database == "mariadb", url)
 
 
 def _upstream(cloud: Cloud, stack: ExitStack) -> System:
     lab = cloud.lab
-    config = [f"--config-file={file}" for file in _config_files(cloud, "mariadb")]
+    files = _config_files(cloud, databases.start(lab, "mariadb"))
+    config = [f"--config-file={file}" for file in files]
     services._rabbitmq(lab)
     processes.run(lab, "cyborg-dbsync", [lab.program("cyborg-dbsync"), *config, "upgrade"])
     processes.wait_for_port(lab, "rabbitmq")

@@ -16,26 +16,32 @@ class Line(NamedTuple):
     # How many times better than upstream, or else the most that the figure may be.
     times: float | None = None
     most: float | None = None
+    # Where SQLite's target is higher.
+    sqlite_times: float | None = None
+    # Which floor it is compared with.
+    floor: str | None = None
 
 
 LINES = (
-    Line("Nova's cycle, CPU ms", "cycle", "cpu_ms", times=20),
+    Line("Nova's cycle, CPU ms", "cycle", "cpu_ms", times=20, sqlite_times=30, floor="cycle"),
     Line("  wall ms", "cycle", "p50_ms"),
     Line("  as admin, CPU ms", "cycle-admin", "cpu_ms"),
-    Line("Cycles a second, 16 clients", "rate", "per_s", times=40),
-    Line("Cycle among 400 ARQs, CPU ms", "crowded", "cpu_ms", times=500),
+    Line("Cycles a second, 16 clients", "rate", "per_s", times=30, sqlite_times=40),
+    Line("  with a worker for each core", "workers", "per_s"),
+    Line("Cycle among 400 ARQs, CPU ms", "crowded", "cpu_ms", times=600, floor="cycle"),
     Line("  wall ms", "crowded", "p50_ms"),
     Line("  as admin, CPU ms", "crowded-admin", "cpu_ms"),
     Line("Unchanged report, CPU ms", "unchanged", "cpu_ms", times=250),
     Line("  queries", "unchanged", "queries"),
     Line("First report, Placement calls", "first", "placement_calls", most=28),
     Line("  CPU ms", "first", "cpu_ms"),
-    Line("List 808 deployables, CPU ms", "list", "cpu_ms", times=100),
+    Line("List 808 deployables, CPU ms", "list", "cpu_ms", times=100, floor="list"),
     Line("  wall ms", "list", "p50_ms"),
-    Line("Server memory, idle, MB", "memory", "mb", most=149),
+    Line("Server memory, idle, MB", "memory", "mb", most=127),
     Line("Idle minute, CPU ms", "idle", "cpu_ms"),
 )
-SQLITE_CYCLE_TIMES = 25
+# What is asked of a figure that misses its target.
+MOST_TIMES_THE_FLOOR = 1.5
 # This row is measured once, since it is the same whichever database the server has.
 AGENT = "agent"
 AGENT_LINES = (
@@ -64,10 +70,41 @@ def _show_systems(systems: list[str], results: Results) -> None:
     for line in LINES:
         if any(cells := [_cell(line, name, results) for name in systems]):
             lines.append([line.label, *cells, _target(line)])
+        if any(cells := [_floor_cell(line, name, results) for name in systems]):
+            lines.append(["  its floor (ours is)", *cells, f"or at most {MOST_TIMES_THE_FLOOR}x"])
     print_table(lines)
     print("\nWhere it goes (CPU ms, or MB), with each round and the cores that other work took:")
     print_table([line for name in systems for line in _shares(name, results[name]["rows"])])
+    _show_profiles(
+        {name: rows for name in systems if (rows := results[name]["rows"].get("profile"))}
+    )
     print("\nBoth products check real Keystone tokens, a user's and Nova's, on every call.")
+    if driver := results.get("mariadb", {}).get("driver"):
+        print(f"Accelyard reached MariaDB through {driver}.")
+
+
+def _show_profiles(by_system: Results) -> None:
+    profiles = {
+        f"{name}, {system}": parts
+        for system, by_name in by_system.items()
+        for name, parts in by_name.items()
+    }
+    if not profiles:
+        return
+    print("\nAccelyard's profile by part, and the other services (CPU ms):")
+    heads = sorted(profiles)
+    parts = dict.fromkeys(part for each in profiles.values() for part in each)
+    lines = [[part, *(f"{profiles[head].get(part, 0):.2f}" for head in heads)] for part in parts]
+    print_table([["", *heads], *lines])
+
+
+def _floor_cell(line: Line, system: str, results: Results) -> str:
+    floor = results[system]["rows"].get("floor", {}).get(line.floor, {}).get("cpu_ms")
+    if not (floor and (value := _value(line, system, results))):
+        return ""
+    return f"{number(floor)} ({value / floor:.2f}x)" + verdict(
+        value <= MOST_TIMES_THE_FLOOR * floor
+    )
 
 
 def _value(line: Line, system: str, results: Results) -> float | None:
@@ -84,19 +121,20 @@ def _cell(line: Line, system: str, results: Results) -> str:
         ratio = value / upstream if line.figure == "per_s" else upstream / value
         text += f" ({number(ratio)}x)"
         if line.times:
-            higher = (system, line.row) == ("sqlite", "cycle")
-            text += verdict(ratio >= (SQLITE_CYCLE_TIMES if higher else line.times))
+            text += verdict(ratio >= ((system == "sqlite" and line.sqlite_times) or line.times))
     return text + (verdict(value <= line.most) if line.most and system != UPSTREAM else "")
 
 
 def _target(line: Line) -> str:
     if line.times:
-        return f"{line.times}x" + (f", SQLite {SQLITE_CYCLE_TIMES}x" if line.row == "cycle" else "")
+        return f"{line.times}x" + (f", SQLite {line.sqlite_times}x" if line.sqlite_times else "")
     return f"at most {line.most}" if line.most else ""
 
 
 def _shares(system: str, rows: Results) -> Iterator[list[str]]:
-    for row, figures in rows.items():
+    floors = {f"{name}'s floor": figures for name, figures in rows.get("floor", {}).items()}
+    measured = {row: figures for row, figures in rows.items() if row not in ("profile", "floor")}
+    for row, figures in (measured | floors).items():
         shares = figures.get("cpu_ms_by_server") or figures["mb_by_server"]
         largest = sorted(filter(shares.get, shares), key=shares.get, reverse=True)
         yield [
