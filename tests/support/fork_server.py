@@ -45,8 +45,8 @@ def serve(channel):
 def main():
     for name in LIBRARIES.split():
         import_module(name)
-    with redirect_stdout(None):  # Typer imports more when it first parses a command line.
-        app(["db", "--help"], standalone_mode=False)
+    with redirect_stdout(None):  # This imports the modules of all the commands.
+        app(["--help"], standalone_mode=False)
     gc.freeze()
     with socket.socket(fileno=int(sys.argv[1])) as channel:
         command = serve(channel)

@@ -43,6 +43,4 @@ def set_up(config: Config, program: str) -> None:
     logging.captureWarnings(True)
     # No format shows these, and each of Nova's writes is logged.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    logging._srcfile = (
-        None  # As the manual of `logging` advises, to skip the search for the caller.
-    )
+    logging._srcfile = None  # Python's manual gives this way to skip the search for the caller.

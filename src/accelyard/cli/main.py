@@ -12,59 +12,18 @@ from typing import Annotated
 import typer
 
 from accelyard.cli import arguments, claim_shell, exits
-from accelyard.cli.commands import (
-    authority,
-    breaker,
-    db,
-    device,
-    enrolment,
-    fault,
-    host,
-    import_cyborg,
-    notify,
-    profile,
-    reports,
-    token,
-)
-from accelyard.cli.commands import config as config_command
-from accelyard.cli.commands import demo as demo_command
-from accelyard.cli.commands.layouts import as_code
-from accelyard.cli.commands.sharing import claim, loan, login, queue, quota, reservation, use, user
-from accelyard.cli.commands.sharing import run as run_command
+from accelyard.cli.commands.index import AllCommands
 from accelyard.cli.options import ConfigFiles, Format, OutputFormat, Root, StateDir
 from accelyard.model.errors import (
     AccelyardError,
 )
 
 app = typer.Typer(
+    cls=AllCommands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(device.app, name="device")
-app.add_typer(host.app, name="host")
-app.add_typer(profile.app, name="profile")
-app.add_typer(claim.app, name="claim")
-app.add_typer(reservation.app, name="reservation")
-app.add_typer(loan.app, name="loan")
-app.add_typer(queue.app)
-app.add_typer(user.app, name="user")
-app.add_typer(login.app)
-app.add_typer(run_command.app)
-app.add_typer(quota.app, name="quota")
-app.add_typer(as_code.app)
-app.add_typer(fault.app, name="fault")
-app.add_typer(breaker.app, name="breaker")
-app.add_typer(reports.app)
-app.add_typer(use.app)
-app.add_typer(notify.app, name="notify")
-app.add_typer(demo_command.app, name="demo")
-app.add_typer(import_cyborg.app)
-app.add_typer(token.app, name="token")
-app.add_typer(enrolment.app, name="enrolment")
-app.add_typer(authority.app, name="authority")
-app.add_typer(config_command.app, name="config")
-app.add_typer(db.app, name="db")
 
 CLIENTS = {
     "device",

@@ -10,6 +10,7 @@ import pytest
 import requests
 import trustme
 
+from accelyard.cli.commands import index
 from accelyard.simulation.machine import T4, Machine
 from tests.support.neighbours import PlacementFront
 from tests.support.waiting import free_port, wait_for
@@ -151,9 +152,23 @@ def test_an_agent_says_what_it_lacks(commands):
     assert "must be a URL" in commands.error("agent", "--server", "localhost:6666")
 
 
-def test_help_loads_no_server_code():
-    code = "import sys, accelyard.cli.main; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [(["--help"], "accelyard.client"), (["device", "list"], "accelyard.cli.commands.host")],
+)
+def test_help_and_a_client_load_no_more_than_they_need(words, unused):
+    code = (
+        "import atexit, sys, accelyard.cli.start as start;"
+        "atexit.register(lambda: print(*sys.modules)); start.main()"
     )
-    assert not {"sqlalchemy", "starlette", "oslo_config"} & set(loaded.stdout.split())
+    ran = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+
+    loaded = set(ran.stdout.split())
+    assert "accelyard.cli.commands.device" in loaded
+    assert not {"sqlalchemy", "starlette", "oslo_config", "msgspec", "pydantic", unused} & loaded
+
+
+def test_the_index_names_every_command_of_each_module():
+    found = {module: " ".join(index.commands_of(module)) for module in index.MODULES}
+
+    assert found == index.MODULES

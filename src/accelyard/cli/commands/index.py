@@ -24,7 +24,7 @@ MODULES = {
     "layouts.as_code": "export apply",
     "fault": "fault",
     "breaker": "breaker",
-    "reports": "capacity holds usage events doctor",
+    "reports": "capacity holds usage events doctor versions",
     "sharing.use": "idle unclaimed",
     "notify": "notify",
     "demo": "demo",
