@@ -85,6 +85,11 @@ class Rows:
             raise UnexpectedReply(f"{listed} deployables are listed")
         return self._timer.measure([partial(_list, self._admin)])
 
+    def list_afresh(self) -> Figures:
+        """Accelyard keeps no answer to a call with a filter."""
+        ordered = "?filters.field=sort_dir&filters.value=asc"
+        return self._timer.measure([partial(_list, self._admin, ordered)])
+
     def idle_minute(self) -> Figures:
         """Every host reports once. This one includes periodic work, which a median leaves out."""
         meter = Meter(self._timer.pids)
@@ -137,8 +142,8 @@ class Rows:
         wait_until(lambda: self._cloud.nova.events() >= expected, "Nova to hear of every bind")
 
 
-def _list(admin: Client) -> None:
-    admin.call("GET", "/deployables").expect(200)
+def _list(admin: Client, query: str = "") -> None:
+    admin.call("GET", f"/deployables{query}").expect(200)
 
 
 def _new_profile(admin: Client, cards: int) -> str:
@@ -157,6 +162,7 @@ ROWS: dict[str, Callable[[Rows], Figures]] = {
     "rate": partial(Rows.cycle, clients=CLIENTS),
     "unchanged": Rows.unchanged_report,
     "list": Rows.list_deployables,
+    "list-afresh": Rows.list_afresh,
     "idle": Rows.idle_minute,
     "crowded": partial(Rows.cycle, crowded=True),
     "crowded-admin": partial(Rows.cycle, crowded=True, admin=True),
@@ -164,4 +170,4 @@ ROWS: dict[str, Callable[[Rows], Figures]] = {
     "profile": Rows.profile,
     "floor": Rows.floor,
 }
-ACCELYARDS_OWN = ("workers", "profile", "floor")
+ACCELYARDS_OWN = ("list-afresh", "workers", "profile", "floor")

@@ -37,6 +37,7 @@ LINES = (
     Line("  CPU ms", "first", "cpu_ms"),
     Line("List 808 deployables, CPU ms", "list", "cpu_ms", times=100, floor="list"),
     Line("  wall ms", "list", "p50_ms"),
+    Line("  read afresh, CPU ms", "list-afresh", "cpu_ms"),
     Line("Server memory, idle, MB", "memory", "mb", most=127),
     Line("Idle minute, CPU ms", "idle", "cpu_ms"),
 )

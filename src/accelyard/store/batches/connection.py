@@ -114,7 +114,7 @@ class BatchingConnection(sa.Connection):
             step.take_answer(cursor)
 
     def _send(self, cursor: Any, sql: str, values: list[Any]) -> None:
-        for listener in self.dispatch.before_cursor_execute:
+        for listener in self.dispatch.before_cursor_execute if self.engine._has_events else ():
             listener(self, cursor, sql, values, None, False)
         cursor.execute(sql, values)
 
