@@ -17,7 +17,7 @@ ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/sto
 
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
-.PHONY: test-other-databases docs bench bench-scale bench-pages bench-queue chaos test-chaos
+.PHONY: test-other-databases docs bench bench-scale bench-pages bench-flood bench-queue chaos test-chaos
 .PHONY: fuzz-parsers test-machine test-machine-quick test-nova-guest test-lending test-upgrade failover
 .NOTPARALLEL:
 
@@ -152,6 +152,10 @@ bench-scale: $(READY)
 ## What each page of the dashboard costs at 5,000 hosts.
 bench-pages: $(READY)
 	PYTHONPATH=lab:bench $(BIN)/python -m pagebench $(ARGS)
+
+## Nova's binds, while one member calls in a loop.
+bench-flood: $(READY)
+	PYTHONPATH=lab:bench $(BIN)/python -m floodbench $(ARGS)
 
 ## The queue: beside Slurm, at 5,000 hosts, and over a lab's month. It redraws the month's plot.
 bench-queue: $(READY)

@@ -96,6 +96,8 @@ class Service:
                 LOG.warning("[%s] has no auth_type, so that service is not told anything.", section)
 
         self.db = server_database.open_for_serving(config, state_dir)
+        if shared.writer_lock:
+            self.db.share_writer_lock(shared.writer_lock)
         self.presence = Presence(self.db)
         try:
             self.tls, self.authority = prepare(transport or Transport(), self.db, state_dir)

@@ -15,7 +15,7 @@ from accelyard.conductor.service import Conductor
 from accelyard.config.settings import ServerSettings
 from accelyard.model.names import new_uuid
 from accelyard.web.rates import Rates
-from accelyard.workers.memory import SharedMemory
+from accelyard.workers.memory import SharedLock, SharedMemory
 from accelyard.workers.parent import Worker
 
 # These jobs look after a process's own memory and presence, so every worker runs them.
@@ -33,12 +33,20 @@ class Shared:
     rates: Rates
     # With the same name, a replacement need not wait for a dead worker's lease to run out.
     lease_owner: str
+    # None if there is only one process.
+    writer_lock: SharedLock | None
 
     @classmethod
     def new(cls, settings: ServerSettings, workers: int = 1) -> Self:
         memory = SharedMemory(workers)
-        rates = Rates(memory, settings.calls_per_second)
-        return cls(memory, BindTimes(memory), Attempts(memory), rates, new_uuid())
+        return cls(
+            memory=memory,
+            bind_times=BindTimes(memory),
+            attempts=Attempts(memory),
+            rates=Rates(memory, settings.calls_per_second),
+            lease_owner=new_uuid(),
+            writer_lock=SharedLock() if workers > 1 else None,
+        )
 
 
 def connect(worker: Worker, conductor: Conductor, report_host: Callable[[str], object]) -> None:

@@ -111,6 +111,14 @@ class Database:
 
         return self._run_with_replays(once)
 
+    def share_writer_lock(self, lock: AbstractContextManager[Any]) -> None:
+        """On SQLite, write under a lock that other processes take too. Call it before any thread.
+
+        SQLite itself only polls, so a busy process could keep another out until its time is up.
+        """
+        if self._engine.name == "sqlite":
+            self._writer_lock = lock
+
     def time_limit(self, seconds: float) -> AbstractContextManager[None]:
         """Let each call take this long for a while, as long as the database server answers."""
         return self._watchdog.time_limit(seconds)

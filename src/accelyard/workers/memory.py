@@ -1,9 +1,11 @@
 """Numbers that all of a server's workers see. They must be made before the workers are forked.
 
-No lock is shared, so a worker that is killed or stopped holds up no other.
+The numbers need no shared lock, so a worker that is killed or stopped leaves them usable.
 """
 
+import fcntl
 import mmap
+import os
 import threading
 from collections.abc import Mapping
 
@@ -42,3 +44,23 @@ class Rows:
 
     def totals(self) -> list[float]:
         return [sum(column) for column in zip(*self.every, strict=True)]
+
+
+class SharedLock:
+    """One thread of one worker holds it at a time. The kernel frees it if that worker dies."""
+
+    def __init__(self) -> None:
+        self._threads = threading.Lock()
+        self._file = os.memfd_create("lock")
+
+    def __enter__(self) -> None:
+        self._threads.acquire()
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX)
+        except BaseException:
+            self._threads.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.lockf(self._file, fcntl.LOCK_UN)
+        self._threads.release()

@@ -52,7 +52,7 @@ SECTIONS = [
                 min=1,
                 max=64,
                 help="How many processes answer calls on the port. One uses about one core at "
-                "most. Each has its own memory, and up to 24 connections to the database. "
+                "most. Each has its own memory, and its own connections to the database. "
                 "`--workers` overrides it.",
             ),
             cfg.IntOpt(
