@@ -12,13 +12,19 @@ from accelyard.api.route import AGENT, PUBLIC, Route
 from accelyard.api.v2 import versions
 from accelyard.auth.identity import Credentials
 from accelyard.conductor.inventory import enrolment
-from accelyard.model.errors import AccelyardError, Forbidden, Invalid, Unauthenticated, quoted
+from accelyard.model.errors import (
+    AccelyardError,
+    Forbidden,
+    Invalid,
+    Overloaded,
+    Unauthenticated,
+    quoted,
+)
 from accelyard.model.people import local_calls
 from accelyard.web import event_loop
 from accelyard.web.dispatch import Dispatcher
 from accelyard.web.errors import MethodNotAllowed, NotAcceptable, TooLarge, status_of
 from accelyard.web.rates import Visit
-from accelyard.web.thread_pools import Overloaded
 
 SMALL_BODY = 16 << 10
 BODY_S = 120

@@ -32,11 +32,17 @@ _INSTANCES = {booking.holder for booking in scenario.BOOKINGS if booking.kind ==
 class Demo:
     def __init__(self, db: Database, fleet: Mapping[str, Discovery], pace: int) -> None:
         """A claim begins or ends every `pace` seconds. With 0, none does."""
+        job = loans.Job(pace)
         self.lenders = {
-            name: loans.SimulatedDriver(db, name) for name in loans.HOSTS if name in fleet
+            name: loans.SimulatedDriver(db, name, job) for name in loans.HOSTS if name in fleet
         }
         self._api_servers = {name: clusters.ApiServer(name, db) for name in NAMES}
-        self.clusters = [clusters.source(server, db) for server in self._api_servers.values()]
+        self.clusters = [
+            clusters.source(
+                server, db, job.demand() if name == loans.CLUSTER and self.lenders else None
+            )
+            for name, server in self._api_servers.items()
+        ]
         self._db = db
         self._pace = pace
         self._begun = threading.Event()
@@ -67,13 +73,15 @@ class Demo:
     def keep_going(
         self, conductor: Conductor, report_host: Callable[[str], object], stop: threading.Event
     ) -> None:
-        """Let claims come and go, and have their cards' readings follow at once."""
+        """Let claims and a pod come and go, and have their cards' readings follow at once."""
         claims = PassingClaims(conductor)
         while self._pace and not stop.wait(self._pace):
             try:
-                if self._begun.is_set() and self.is_seeded() and (host := claims.step()):
+                if self._begun.is_set() and self.is_seeded():
+                    host = claims.step()
                     self.act()
-                    report_host(host)
+                    for name in filter(None, (host, *self.lenders)):
+                        report_host(name)
             except AccelyardError as error:
                 LOG.warning("The demo's claims will go on later. %s", error)
 

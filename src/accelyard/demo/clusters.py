@@ -29,6 +29,7 @@ from accelyard.model.kubernetes.observations import (
     Timeline,
     Workload,
 )
+from accelyard.model.loans.on_demand import Demand
 from accelyard.model.readings import Readings
 from accelyard.store import demo
 from accelyard.store.database import Database
@@ -51,10 +52,12 @@ def seeded_at(conn: Connection) -> float | None:
     return seconds(added) + AGE_S if added else None
 
 
-def source(server: "ApiServer", db: Database) -> Source:
+def source(server: "ApiServer", db: Database, demand: Demand | None) -> Source:
     # The stand-ins are not subclasses, because that would import HTTP clients that they never use.
     cluster, telemetry = cast(Any, server), cast(Any, _Telemetry(server.name, db))
-    return Source(cluster=cluster, telemetry=telemetry, telemetry_interval=TELEMETRY_INTERVAL_S)
+    return Source(
+        cluster=cluster, telemetry=telemetry, telemetry_interval=TELEMETRY_INTERVAL_S, demand=demand
+    )
 
 
 class ApiServer:

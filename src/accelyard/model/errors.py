@@ -54,6 +54,12 @@ class Unavailable(AccelyardError):
     code = "unavailable"
 
 
+class Overloaded(Unavailable):
+    """Nothing was done, so the call may be repeated."""
+
+    code = "overloaded"
+
+
 class TooManyCalls(Unavailable):
     """The caller is over their rate. Nothing was done, so the call may be repeated."""
 

@@ -8,17 +8,11 @@ from contextvars import copy_context
 from queue import SimpleQueue
 from typing import TypeVar, TypeVarTuple
 
-from accelyard.model.errors import Unavailable
+from accelyard.model.errors import Overloaded
 from accelyard.web import event_loop
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-
-class Overloaded(Unavailable):
-    """Nothing was done, so the call may be repeated."""
-
-    code = "overloaded"
 
 
 class BoundedExecutor:

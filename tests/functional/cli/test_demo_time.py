@@ -22,6 +22,13 @@ def test_claims_come_and_go_and_a_card_breaks(commands, tmp_path):
     wait_for(lambda: any(claim["state"] == "released" for claim in passing()), 180)
     assert {claim["host"] for claim in passing()} <= {host for _, host in passing_claims.PLACES}
 
+    def on_demand():
+        return [loan for loan in demo.every("loans", all="true") if loan["on_demand"]]
+
+    (lent, *_) = wait_for(lambda: [card for loan in on_demand() for card in loan["cards"]], 180)
+    assert lent["host"] == "demo-dual-1"
+    wait_for(lambda: "sweep-0 gets no loan" in str(demo.get("clusters")), 180)
+
     (free,) = fault()
     assert (free["effect"], free["holders"]) == ("withdrawn", 0)
     (held,) = fault(HELD, "--rule", " Remap.Pending")

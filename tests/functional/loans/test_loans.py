@@ -222,8 +222,13 @@ def test_a_loan_of_another_replica_waits_its_turn(cloud, database_url, monkeypat
     with closing(replica), ThreadPoolExecutor(2) as pool:
         first = pool.submit(lend, cloud, 2)
         assert reached.wait(60)
+        with monkeypatch.context() as impatient:
+            impatient.setattr("accelyard.conductor.loans.turns.WAIT_S", 0)
+            for busy in (lend(cloud), lend(replica)):
+                assert (busy.status_code, busy.headers["Retry-After"]) == (503, "1")
+        monkeypatch.setattr("accelyard.conductor.loans.turns.WAIT_S", 600)
         second = pool.submit(lend, replica, 2)
-        wait_for(lambda: len(cloud.admin.get(f"{LOANS}?all=true")["loans"]) == 2, 60)
+        wait_for(lambda: len(cloud.admin.get(f"{LOANS}?all=true")["loans"]) == 3, 60)
         resume.set()
         assert made(first.result())["held"] == 2
         assert "1 can be lent now" in refusal(second.result())

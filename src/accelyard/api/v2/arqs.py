@@ -16,10 +16,9 @@ from accelyard.api.v2.common import MAX_LISTED, comma_list, links_and_times, lis
 from accelyard.conductor.allocation import arqs
 from accelyard.conductor.allocation.binding import NeedsImages
 from accelyard.model.allocation.arqs import RESOLVED, Arq, ArqState, Binding
-from accelyard.model.errors import Forbidden, Invalid, NotFound, quoted
+from accelyard.model.errors import Forbidden, Invalid, NotFound, Overloaded, quoted
 from accelyard.model.names import check_text, require_uuid
 from accelyard.web.errors import Unresolved
-from accelyard.web.thread_pools import Overloaded
 
 _REQUIRED_PATHS = ("/hostname", "/device_rp_uuid", "/instance_uuid")
 _PROJECT_PATH = "/project_id"

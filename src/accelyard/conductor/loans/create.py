@@ -42,13 +42,21 @@ REFUSALS_KEPT = 20
 
 
 def create(
-    db: Database, creator: ClaimCreator, by: Caller | None, new: NewLoan, placement: bool
+    db: Database,
+    creator: ClaimCreator,
+    by: Caller | None,
+    new: NewLoan,
+    placement: bool,
+    deadline: float,
 ) -> str:
-    """Lend all the cards or none, and return the loan's UUID. With no caller, it is on demand."""
+    """Lend all the cards or none, and return the loan's UUID. With no caller, it is on demand.
+
+    It waits for its turn until that monotonic time.
+    """
     loan, fresh = db.write(begin, by, new)
     if fresh:
         try:
-            with turns.taken(db, loan):
+            with turns.taken(db, loan, deadline):
                 known = db.read(stock.for_need, loan.cluster, loan.need, placement)
                 _Taking(db, creator, loan, known, placement).take_all()
             db.write(start, by, loan.uuid)

@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from accelyard.conductor.claims.allocations import ClaimAllocations
 from accelyard.conductor.claims.create import ClaimCreator
-from accelyard.conductor.loans import agents, create, listing, recall, upkeep
+from accelyard.conductor.loans import agents, create, listing, recall, turns, upkeep
 from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
 from accelyard.model.caller import Caller
 from accelyard.model.errors import AccelyardError
@@ -38,7 +38,6 @@ class Loans:
         self._periodic_jobs = periodic_jobs
         self._after_change = after_change
         self._placement = placement
-        # The replica's own loans wait here, and so need not poll the database for their turns.
         self._making = threading.Lock()
 
     def jobs(self) -> Iterator[Job]:
@@ -56,12 +55,10 @@ class Loans:
 
         This may wait for Placement. It raises NoCapacity or OverQuota if they cannot be had.
         """
-        try:
-            with self._making:
-                uuid = create.create(self._db, self._creator, by, new, self._placement)
-        finally:
-            self._free()
-            self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
+        with ExitStack() as afterwards, turns.in_replica(self._making) as deadline:
+            afterwards.callback(self._periodic_jobs.wake, JobName.PLACEMENT, JobName.ALLOCATIONS)
+            afterwards.callback(self._free)
+            uuid = create.create(self._db, self._creator, by, new, self._placement, deadline)
         return self.show(by or SERVICE, uuid)
 
     def recall(
