@@ -16,6 +16,7 @@ from cybench import api
 from cybench.client import Client, UnexpectedReply
 from cybench.cycle import one_cycle
 from cybench.measure import Meter, latency_summary
+from rig import folders
 from rig.timing import Figures, Timer, wait_until
 from scale import hosts
 from scale.fleet import PROFILE, Deployment, credential
@@ -45,6 +46,7 @@ def measure(deployment: Deployment, timer: Timer, names: list[str]) -> Figures:
     for name in names:
         events = deployment.nova.events if name in ("cycle", "checked") else None
         figures[name] = _beside_background(timer, operations[name], events)
+        folders.say(f"{deployment.hosts} hosts: {name}, {figures[name]['cpu_ms']:.1f} ms of CPU")
     return figures
 
 

@@ -98,6 +98,8 @@ def served(
             )
             if placement:
                 placement.fill(db)
+            if database == "postgresql":  # Or its plans would change in the middle of a run.
+                db.write(Connection.exec_driver_sql, "ANALYZE")
             servers.start_accelyard(lab, config, url=url)
             if placement:
                 placement.require_agreement(db, hosts * (hardware.CARDS - BOUND_PER_HOST))

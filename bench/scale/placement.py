@@ -1,7 +1,7 @@
 """The real Placement, on MariaDB and without Keystone, with a provider for each host and card.
 
 Its API takes three writes for each card, so its tables are filled with SQL, and the hosts are
-marked as published. A few are not: the server must then find their providers right as they are.
+marked as published. Some are not: the server must then find their providers right as they are.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 from accelyard.conductor.fleet.agent_devices import traits_of
+from accelyard.conductor.openstack_sync.publisher import FEW_HOSTS
 from accelyard.model.names import new_uuid
 from accelyard.openstack.placement import inventory
 from accelyard.store import current_holds, deployables, devices, hosts, tables
@@ -85,9 +86,9 @@ class Placement:
             columns = "resource_provider_id consumer_id resource_class_id used"
             _insert(conn, "allocations", columns, used)
             conn.exec_driver_sql("ANALYZE TABLE resource_providers, inventories, allocations")
-        db.write(
-            _mark_published, {key: nodes[key] for key in list(nodes)[LEFT_TO_THE_SERVER:]}, traits
-        )
+        # A small fleet's first audit is not paced, and must be over before anything is measured.
+        published = list(nodes)[LEFT_TO_THE_SERVER:] if len(nodes) > FEW_HOSTS else []
+        db.write(_mark_published, {key: nodes[key] for key in published}, traits)
 
     def require_agreement(self, db: Database, free_cards: int) -> None:
         """Fail unless the server has changed nothing, and Placement offers just the free cards."""

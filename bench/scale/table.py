@@ -8,6 +8,8 @@ from scale.costs import OPERATIONS
 
 # The most that a cycle may grow from the smallest fleet to the largest.
 GROWTH = 1.2
+# With a larger standard error than this share of a cost, its growth is not judged.
+NOISY = 0.1
 IDLE_CORES = 0.25
 IDLE_MB = 350
 BACK_S = 60
@@ -25,7 +27,9 @@ def costs(by_hosts: dict[int, Figures]) -> None:
         by_size = [run["operations"][name] for run in runs]
         add(f"{OPERATIONS[name]}, CPU ms", own := [cost["cpu_ms"] for cost in by_size])
         if runs[1:] and name in ("cycle", "checked"):
-            lines[-1][-1] += f", at most {GROWTH}x{verdict(own[-1] <= GROWTH * own[0])}"
+            is_noisy = any(c["standard_error_ms"] > NOISY * c["cpu_ms"] for c in by_size)
+            judged = " TOO NOISY TO TELL" if is_noisy else verdict(own[-1] <= GROWTH * own[0])
+            lines[-1][-1] += f", at most {GROWTH}x{judged}"
         lines.append(["  standard error", *(number(c["standard_error_ms"]) for c in by_size), ""])
         add("  with the fleet's own CPU", [cost["cpu_ms_with_background"] for cost in by_size])
         add("  median elapsed ms", [cost["p50_ms"] for cost in by_size])

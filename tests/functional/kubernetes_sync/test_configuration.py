@@ -75,6 +75,7 @@ def test_selectors_mean_what_they_do_in_kubernetes(selector, chosen):
         (f"{HEAD}pool_resources = gpu", {}, "'gpu' is not a resource's name"),
         (HEAD, {"kube": "users: [{token: hunter2\nx: ]"}, "is not valid YAML"),
         (HEAD, {"kube": ""}, "not a kubeconfig"),
+        (HEAD, {"kube": r'a: "\U9991e999"'}, "not a kubeconfig"),
         (HEAD, {"kube": "a: hunter2"}, "no entry 'clusters'"),
         (HEAD, {"kube": KUBECONFIG.replace("https://", "")}, "must start with https://"),
         (
