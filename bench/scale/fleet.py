@@ -85,6 +85,8 @@ def served(
             f"[database]\nconnection = {connection}\n"
             # No host may be withdrawn because its agent has not connected yet.
             "[conductor]\nhost_grace_period = 86400\n"
+            # One admin and one agent call as fast as they can.
+            "[api]\ncalls_per_second = 1000000\n"
             "[nova]\nauth_type = admin_token\ntoken = stub\n"
             f"endpoint_override = {lab.url('nova-api')}/v2.1\n"
             + (placement.options if placement else "")
