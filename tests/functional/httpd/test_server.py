@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import itertools
 import socket
 import ssl
 import threading
@@ -9,11 +10,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 import trustme
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
 from accelyard.config.settings import Tls
 from accelyard.server import http as serving
+from accelyard.server.httpd import exchange, limits, stream
 from accelyard.server.httpd.server import MAX_THREADS
 from accelyard.web import event_loop
 from accelyard.web.thread_pools import BoundedExecutor
@@ -53,7 +55,10 @@ class Site:
         return self._stack.enter_context(sock)
 
     async def _app(self, scope, receive, send):
-        await (await self._answer(Request(scope, receive)))(scope, receive, send)
+        try:
+            await (await self._answer(Request(scope, receive)))(scope, receive, send)
+        except ClientDisconnect:
+            self.left.append(scope["path"])
 
     async def _answer(self, request):
         match request.scope["path"]:
@@ -64,6 +69,9 @@ class Site:
             case "/stream":
                 await event_loop.enter()
                 return StreamingResponse(iter([b"a", b"", LARGE]))
+            case "/endless":
+                await event_loop.enter()
+                return StreamingResponse(itertools.repeat(LARGE))
             case "/block":
                 self.waiting.append(request)
                 await self._slow.run(self.resume.wait)
@@ -207,3 +215,17 @@ def test_a_client_that_does_not_read_holds_up_nobody_and_one_that_leaves_is_noti
 
     assert wait_for(lambda: site.left) == [{"type": "http.disconnect"}]
     assert answer(deaf)[1] == b"a" + LARGE
+
+
+def test_a_client_that_stops_sending_or_reading_or_asking_is_dropped(plain, monkeypatch):
+    for module, limit in ((exchange, "BODY_PERIOD_S"), (stream, "WRITE_S")):
+        monkeypatch.setattr(module, limit, 0)
+    monkeypatch.setattr(limits, "KEEP_ALIVE_S", 0)
+    deaf = send(plain.connect(), "/endless")
+    mute = send(plain.connect(), "/echo", "Content-Length: 9", method="POST", body=b"a")
+    (idle := plain.connect()).sendall(b"GET / HTTP/1.1\r\n\r\n")
+
+    assert mute.recv(1) == b""
+    assert idle.makefile("rb").read().endswith(b"done")
+    wait_for(lambda: "/endless" in plain.left)
+    assert deaf.recv(12) == b"HTTP/1.1 200"
