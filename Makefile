@@ -13,11 +13,13 @@ ON_PLACEMENT := tests/functional/regressions tests/functional/openstack_sync \
   tests/functional/inventory$(if $(SHARE),/test_shared_devices.py)
 ON_OTHER_SERVERS := tests/functional/store/test_database.py tests/functional/store/test_releases.py \
   tests/functional/store/test_damage.py tests/functional/reporting/test_usage_events_metrics.py \
-  tests/functional/api/test_arqs.py
+  tests/functional/api/test_arqs.py tests/functional/api/test_kept_lists.py \
+  tests/functional/store/test_batches.py
 
 .PHONY: demo install test lint test-peers test-databases test-openstack test-captures test-install
 .PHONY: test-kubernetes test-takeover test-browser test-fuzz screenshot reference constraints clean
 .PHONY: test-other-databases docs bench bench-scale bench-pages bench-flood bench-queue chaos test-chaos
+.PHONY: test-mysqlclient
 .PHONY: fuzz-parsers test-machine test-machine-quick test-nova-guest test-lending test-upgrade failover
 .NOTPARALLEL:
 
@@ -57,6 +59,11 @@ test-databases: $(READY)
 test-other-databases: $(READY)
 	$(BIN)/pytest -q --database pgbouncer $(ON_OTHER_SERVERS) tests/functional/store/test_pgbouncer.py
 	$(BIN)/pytest -q --database mysql $(ON_OTHER_SERVERS) tests/functional/store/test_large_documents.py
+
+## The store's tests and Nova's calls, on MariaDB through the optional driver in C.
+test-mysqlclient: $(READY)
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt mysqlclient
+	$(BIN)/pytest -q --database mysqlclient tests/functional/store tests/functional/api/test_arqs.py
 
 ## The lab's folder, with its logs, is kept only if a test fails.
 test-openstack: $(READY)
@@ -169,7 +176,7 @@ reference: $(READY)
 constraints: $(READY)
 	$(BIN)/pip install -q uv
 	{ head -n 1 constraints.txt; $(BIN)/uv pip compile -q pyproject.toml --extra dev --extra fuzz \
-	  --universal --python-version 3.11 --no-header --no-annotate; } > constraints.new
+	  --extra mysqlclient --universal --python-version 3.11 --no-header --no-annotate; } > constraints.new
 	mv constraints.new constraints.txt
 
 clean:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from accelyard.store.batches.connection import TAKES_SEVERAL
 from accelyard.store.failures import drop_pool_after_failover
 
 TIMEOUT_S = 5
@@ -107,7 +108,7 @@ def _prepare_postgresql(connection: Any, record: sa.pool.ConnectionPoolEntry) ->
         record.info["begin"] = "; ".join([_BEGIN["postgresql"], *limits])
 
 
-def _prepare_mariadb(connection: Any, _record: object) -> None:
+def _prepare_mariadb(connection: Any, record: sa.pool.ConnectionPoolEntry) -> None:
     with connection.cursor() as cursor:
         # After waiting for a host's row, a transaction must see what the winner committed.
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -124,3 +125,7 @@ def _prepare_mariadb(connection: Any, _record: object) -> None:
             cursor.execute(f"SET SESSION sort_buffer_size = {SORT_BUFFER_BYTES}")
         if variables.get("wsrep_on") == "ON":
             cursor.execute("SET SESSION wsrep_sync_wait = 1")
+        else:
+            # Galera may undo a transaction between two statements. Nothing promises that the rest
+            # of a batch would then be dropped, and not run outside the transaction.
+            record.info[TAKES_SEVERAL] = True

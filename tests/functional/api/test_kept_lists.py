@@ -1,6 +1,6 @@
 """A list of the whole fleet is answered from memory, yet is never behind the database."""
 
-import sqlalchemy as sa
+from tests.support.statements import sent_to_the_driver
 
 EARLIER = "'2020-01-02 03:04:05.000000'"
 # Each is made behind the server's back, as by another replica, a restore or an operator's SQL.
@@ -40,19 +40,13 @@ def test_a_change_by_anybody_shows_in_the_very_next_list(make_cloud):
 
 def test_an_unchanged_list_costs_one_query_even_after_a_bind(make_cloud):
     cloud = make_cloud(alone=True)
-    host, sent = cloud.add_host(gpus=2), []
+    host = cloud.add_host(gpus=2)
     first = cloud.admin.get("/v2/deployables")
     cloud.boot(host)
 
-    def note(_conn, _cursor, sql, *_):
-        sent.append(sql)
-
-    sa.event.listen(sa.Engine, "before_cursor_execute", note)
-    try:
+    with sent_to_the_driver() as sent:
         assert cloud.admin.get("/v2/deployables") == first
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", note)
-    assert sum("accelyard_deployables" in sql for sql in sent) == 1
+    assert len(sent) == 1
 
 
 def test_a_caller_never_gets_the_answer_that_was_kept_for_another(make_cloud, tmp_path):

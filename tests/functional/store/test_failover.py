@@ -7,11 +7,13 @@ import pytest
 import sqlalchemy as sa
 import trustme
 
+from accelyard.store import leases
 from accelyard.store.admin.schema import open_database
 from accelyard.store.database import Database
 from tests.support import databases
 from tests.support.cloud import Cloud
 from tests.support.relay import Relay
+from tests.support.statements import sent_to_the_driver
 from tests.support.waiting import free_port
 
 
@@ -67,7 +69,10 @@ def test_a_demoted_mariadb_or_galera_node_is_left_for_the_new_one(
 ):
     new, old_port = sa.make_url(database_url), galera_node.url.port
     galera_node.run(f"CREATE DATABASE {new.database}")
-    open_database(new.set(port=old_port).render_as_string()).close()
+    with closing(open_database(new.set(port=old_port).render_as_string())) as db:
+        with sent_to_the_driver() as sent:
+            db.write(leases.lock, "name")
+        assert [len(statements) for statements in sent] == [1, 1, 1, 1]  # Galera gets no batches.
     relay = Relay(new.port)
     with cloud_behind(relay, database_url, tmp_path, "app") as cloud:
         # They give the errors 1290 and 1047.

@@ -1,12 +1,12 @@
 """What Nova's cycle costs the database. A count that rises here slows every VM's boot."""
 
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from accelyard.conductor.periodic import JobName
 from tests.support.cloud import ARQS, PROFILES, new_uuid
+from tests.support.statements import sent_to_the_driver
 
 
 class Cost(NamedTuple):
@@ -15,21 +15,6 @@ class Cost(NamedTuple):
     # On MariaDB and MySQL. Elsewhere each statement goes by itself.
     round_trips: int
     commits: int
-
-
-@contextmanager
-def sent_to_the_driver():
-    sent = []
-
-    def note(_conn, _cursor, sql, *_):
-        if "accelyard_tokens" not in sql:  # With Keystone, no token is looked up here.
-            sent.append([part for part in sql.split("; ") if not part.startswith("SET LOCAL")])
-
-    sa.event.listen(sa.Engine, "before_cursor_execute", note)
-    try:
-        yield sent
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", note)
 
 
 def test_each_of_novas_calls_costs_no_more_than_it_did(cloud, database_url):

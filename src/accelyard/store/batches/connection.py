@@ -10,6 +10,8 @@ from accelyard.store.batches.compiled import Compiled, Rows
 
 # A batch must stay far below the largest packet that MariaDB takes.
 MAX_BATCH = 32
+# This key of a connection's `info` says that its server may be sent several statements in one text.
+TAKES_SEVERAL = "takes several statements"
 
 
 @dataclass(slots=True)
@@ -71,7 +73,7 @@ class BatchingConnection(sa.Connection):
             return
         steps, self._waiting, self.has_sent = self._waiting, [], True
         try:
-            if self.dialect.name == "mysql":
+            if self.info.get(TAKES_SEVERAL):
                 self._send_together(steps)
             else:
                 self._send_in_turn(steps)

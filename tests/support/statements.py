@@ -1,0 +1,21 @@
+"""Watch what goes to the database."""
+
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+
+@contextmanager
+def sent_to_the_driver():
+    """Gives a list that gets the statements of each round trip."""
+    sent = []
+
+    def note(_conn, _cursor, sql, *_):
+        if "accelyard_tokens" not in sql:  # With Keystone, no token is looked up here.
+            sent.append([part for part in sql.split("; ") if not part.startswith("SET LOCAL")])
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    try:
+        yield sent
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", note)
