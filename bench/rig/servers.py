@@ -17,6 +17,13 @@ def start_accelyard(lab: Lab, *configs: Path, url: str | None = None) -> None:
     await_accelyard(lab, url)
 
 
+def upgrade_database(lab: Lab, *configs: Path) -> None:
+    processes.run(lab, "accelyard-upgrade", [
+        Path(sys.executable).with_name("accelyard"), "db", "upgrade",
+        "--state-dir", state_folder(lab), *(f"--config-file={file}" for file in configs),
+    ])  # fmt: skip
+
+
 def await_accelyard(lab: Lab, url: str | None = None) -> None:
     client = Client(url or lab.url("accelerator"))
     processes.wait(lab, "accelyard", lambda: client.call("GET", "/healthz").status == 200)

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import agentbench
+import commandbench
 from oslab import install
 from oslab.layout import Lab, default_cache
 from rig import command, folders
@@ -53,12 +54,12 @@ def _measure(
 
 def main() -> None:
     parser = command.parser("speed", __doc__, port_base=25000)
-    add, usual = parser.add_argument, [*(row for row in ROWS if row != "idle"), table.AGENT]
+    add, usual = parser.add_argument, [*(row for row in ROWS if row != "idle"), *table.ONCE]
     add("--systems", nargs="*", choices=systems.NAMES, default=systems.NAMES)
     add(
         "--rows",
         nargs="+",
-        choices=[*ROWS, table.AGENT],
+        choices=[*ROWS, *table.ONCE],
         default=usual,
         help="default: all but idle",
     )
@@ -68,6 +69,9 @@ def main() -> None:
     if table.AGENT in args.rows:
         folders.say("the idle agent, for two minutes")
         results[table.AGENT] = {**command.conditions(args), **agentbench.idle_with_cards()}
+        command.save(args.save, results)
+    if table.COMMANDS in args.rows:
+        results[table.COMMANDS] = {**command.conditions(args), **commandbench.measure()}
         command.save(args.save, results)
     if args.systems:
         install.debian_packages(with_tests="postgresql" in args.systems)

@@ -46,7 +46,10 @@ def _accelyard(cloud: Cloud, database: str, stack: ExitStack) -> System:
     lab = cloud.lab
     # The server uses mysqlclient only if that is installed.
     url = databases.start(lab, database).replace("+pymysql", "+mysqldb")
-    servers.start_accelyard(lab, *_config_files(cloud, url, "[DEFAULT]\ntransport_url =\n"))
+    configs = _config_files(cloud, url, "[DEFAULT]\ntransport_url =\n")
+    # A server that upgrades the schema itself keeps Alembic in its memory, until its next start.
+    servers.upgrade_database(lab, *configs)
+    servers.start_accelyard(lab, *configs)
     (credentials := lab.data / "agents").mkdir(exist_ok=True)
 
     @cache

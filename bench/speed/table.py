@@ -43,22 +43,28 @@ LINES = (
 )
 # What is asked of a figure that misses its target.
 MOST_TIMES_THE_FLOOR = 1.5
-# This row is measured once, since it is the same whichever database the server has.
-AGENT = "agent"
+AGENT, COMMANDS = "agent", "commands"
 AGENT_LINES = (
     ("Idle agent with 8 cards, MB", "mb", 60),
     ("  percent of a core", "percent_of_core", 0.5),
     ("From a fault to its card's withdrawal, s", "withdrawal_median_s", 5),
     ("  at most", "withdrawal_most_s", 5),
 )
+COMMAND_LINES = (
+    ("accelyard --help, CPU s", "help_cpu_s", 0.25),
+    ("accelyard device list, CPU s", "client_cpu_s", 0.25),
+)
+# These rows are measured once, since they are the same whichever database the server has.
+ONCE = {AGENT: AGENT_LINES, COMMANDS: COMMAND_LINES}
 
 
 def show(results: Results) -> None:
-    if agent := results.get(AGENT):
+    for name in [name for name in ONCE if name in results]:
+        row = results[name]
         print_table(
             [
-                [label, number(agent[figure]) + verdict(agent[figure] < most), f"under {most}"]
-                for label, figure, most in AGENT_LINES
+                [label, number(row[figure]) + verdict(row[figure] < most), f"under {most}"]
+                for label, figure, most in ONCE[name]
             ]
         )
     if systems := [name for name in NAMES if name in results]:
