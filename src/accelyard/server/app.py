@@ -159,7 +159,7 @@ class Service:
                 settings.cors_origins,
                 allow_methods=["GET", "POST", "PATCH", "DELETE"],
                 allow_headers=["*"],
-                expose_headers=["OpenStack-API-Version", "X-OpenStack-Request-Id"],
+                expose_headers=["OpenStack-API-Version", "X-OpenStack-Request-Id", "Retry-After"],
             )
         pages = DashboardContext(
             conductor=self.conductor,

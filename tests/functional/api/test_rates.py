@@ -14,6 +14,7 @@ from accelyard.auth.attempts import MAX_FAILURES, Attempts, TooManyFailures
 from accelyard.client import transport
 from accelyard.client.login import Login
 from accelyard.model.errors import TooManyCalls, Unauthenticated, Unavailable
+from accelyard.store.tables import tokens
 from accelyard.web import rates
 from accelyard.web.rates import budgets
 from accelyard.workers.memory import SharedMemory
@@ -69,6 +70,13 @@ def test_a_loop_is_refused_everywhere_while_others_and_nova_go_on(make_cloud, st
 
     still_time.now += int(refusal.headers["Retry-After"])
     assert looper.call("GET", WHOAMI).status_code == 200
+
+    # A refusal looks no token up, so it does not even notice that this one has gone.
+    first_refusal(lambda: looper.call("GET", WHOAMI))
+    cloud.service.db.write(lambda conn: conn.execute(tokens.delete().filter_by(name="user")))
+    assert looper.call("GET", WHOAMI).status_code == 429
+    still_time.now += 100
+    assert looper.call("GET", WHOAMI).status_code == 401
 
 
 def test_bad_tokens_are_only_answered_late_and_cost_their_address_nothing(make_cloud, still_time):
