@@ -28,7 +28,8 @@ def catch_up(conn: Connection) -> None:
     for hold in demo.holds(conn, datetime.min):
         simulated, last = simulated_hold(hold), last_spans.get(hold.id)
         since, until = last.ended_at if last else hold.started_at, hold.ended_at or now
-        if last and hold.ended_at:
+        # A lent card's load is that of the pod on it.
+        if (last and hold.ended_at) or hold.kind == "loan":
             continue
         is_measured = any(hold.model in chip or chip in hold.model for chip in CHIPS)
         if is_measured and hold.fraction == 1 and not simulated.hidden:

@@ -133,7 +133,8 @@ HARDWARE = _of_topics(
 ) | _of_topics("reshape")
 # Those whose subject is a claim.
 OF_CLAIMS = _of_topics("claim")
-OF_LOANS = _of_topics("loan")
+# Those whose subject is a loan. A late allocation is recorded under its host.
+OF_LOANS = _of_topics("loan") - {Action.LOAN_LATE}
 FAILURES = frozenset(
     {
         Action.BREAKER_TRIP,

@@ -137,6 +137,8 @@ def test_the_past_is_in_order_and_never_gave_out_more_than_a_card(demo):
     assert times[0] - times[-1] > timedelta(days=30)
     usage = demo.get("usage", until="14d")["usage"]
     assert all(any(row[f"{kind}_hours"] for row in usage) for kind in ("vm", "claim", "pod"))
+    lent = [row for row in demo.get("usage")["usage"] if row["lent_idle_hours"]]
+    assert [row["busy_hours"] for row in lent] == [None]
 
 
 def test_an_h100_is_cut_in_two_for_two_claims_and_is_whole_again_afterwards(
