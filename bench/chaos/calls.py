@@ -5,14 +5,21 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from accelyard.model.names import provider_uuid
 from chaos.hardware import CARDS, NAMES
-from chaos.history import ABSENT, GONE, Action, History, HolderState, RecordedCall
+from chaos.history import ABSENT, GONE, Action, History, HolderState, Kind, RecordedCall
+from chaos.neighbours.cluster import handle_of
 from chaos.stack import PROJECTS, REPLICAS, Stack
 from cybench import api
 from cybench.client import NO_REPLY, Client, Reply
 
 ARQS = f"/v2{api.ARQS}"
-CLAIMS = "/api/v1/claims"
+PATHS: dict[Kind, str] = {
+    "claim": "/api/v1/claims",
+    "queue": "/api/v1/claims",
+    "reservation": "/api/v1/reservations",
+    "loan": "/api/v1/loans",
+}
 # Shorter than a pause, so that calls take effect after their callers have given up.
 SHORT_TIMEOUT_S = 3
 LONG_TIMEOUT_S = 60
@@ -26,10 +33,31 @@ def request_seen(arq: Mapping[str, Any]) -> HolderState:
     return HolderState(arq["uuid"], arq["state"], handles, arq["instance_uuid"])
 
 
-def claim_seen(claim: Mapping[str, Any]) -> HolderState:
-    cards = claim["cards"] if claim["state"] == "active" else []
-    handles = tuple(f"{claim['host']} {card['address']}" for card in cards)
-    return HolderState(claim["uuid"], claim["state"], handles)
+def holder_seen(kind: Kind, view: Mapping[str, Any]) -> HolderState:
+    """Return a claim, a reservation or a loan in the history's terms."""
+    state, cards = view["state"], view["cards"]
+    if kind == "reservation":
+        state = "reserved" if state in ("booked", "active") else state
+        handles = [f"{card['host']} {card['address']}" for card in cards if not card["problem"]]
+    elif kind == "loan":
+        kept = [card for card in cards if card["state"] not in ("returned", "failed")]
+        handles = [handle_of(card["host"], card["slice_name"]) for card in kept]
+        if state in ("lending", "active"):
+            waits = any(card["state"] == "waiting" for card in cards)
+            state = "waiting" if waits else "active" if kept == cards else "partly lent"
+    else:
+        handles = [f"{view['host']} {card['address']}{_part(card['partition'])}" for card in cards]
+    return HolderState(view["uuid"], state, tuple(handles), project=view["project_id"])
+
+
+def _part(partition: Mapping[str, Any] | None) -> str:
+    return f"/{partition['model']}/{partition['start']}" if partition else ""
+
+
+def card_of(handle: str) -> str:
+    """Return the name of the card that has a handle."""
+    host, address = handle.partition("/")[0].split()
+    return NAMES.get((host, address)) or f"{host}_FakeDevice"
 
 
 class Calls:
@@ -46,13 +74,6 @@ class Calls:
             for project, token in tokens.items()
         }
         self._avoid_until = dict.fromkeys(REPLICAS, 0.0)
-        deployables = self.get("/v2/deployables")["deployables"]
-        self._providers = {deployable["name"]: deployable["rp_uuid"] for deployable in deployables}
-        devices = self.get("/api/v1/devices")["devices"]
-        self._devices = {
-            NAMES[device["host"], device["local_id"]]: device["uuid"] for device in devices
-        }
-        self._cards = {uuid: name for name, uuid in self._devices.items()}
 
     def get(self, path: str) -> Any:
         """Make a GET as the admin, without recording it."""
@@ -67,7 +88,8 @@ class Calls:
         live = [name for name, until in self._avoid_until.items() if until < now]
         replica = random.choice(live or REPLICAS)
         reply = self._clients[replica, project].call(method, path, body)
-        if reply.status == NO_REPLY:
+        # Other calls may be slow because Placement is, which is no fault of the replica.
+        if reply.status == NO_REPLY and (method == "GET" or path.startswith(ARQS)):
             self._avoid_until[replica] = time.monotonic() + min(1 + 4 * reply.seconds, 12)
         return reply
 
@@ -76,11 +98,11 @@ class Calls:
         call.seen = tuple(map(request_seen, made["arqs"] if made else ()))
         return tuple(what.holder for what in self._record(call).seen)
 
-    def bind(self, project: str, instance: str, cards: Mapping[str, str]) -> RecordedCall:
-        """`cards` has a card's name for each request."""
-        body = {arq: api.bind_operations(self._target(c), instance) for arq, c in cards.items()}
-        call, _ = self._call("bind", project, "PATCH", ARQS, body, holders=cards)
-        call.instance, call.cards = instance, tuple(cards.values())
+    def bind(self, project: str, instance: str, targets: Mapping[str, str]) -> RecordedCall:
+        """`targets` has a provider's name for each request: a card's, or a virtual function's."""
+        body = {arq: api.bind_operations(_target(name), instance) for arq, name in targets.items()}
+        call, _ = self._call("bind", project, "PATCH", ARQS, body, holders=targets)
+        call.instance, call.cards = instance, tuple(map(_card_named, targets.values()))
         return self._record(call)
 
     def unbind(self, project: str, arqs: Sequence[str]) -> RecordedCall:
@@ -108,41 +130,75 @@ class Calls:
             call.seen = tuple(seen.values())
         return self._record(call)
 
-    def claim(self, project: str, profile: str, key: str) -> RecordedCall:
-        body = {"profile": profile, "project_id": project, "key": key}
-        call, claim = self._call("claim", None, "POST", CLAIMS, body)
+    def take(self, kind: Kind, project: str, key: str, **body: object) -> RecordedCall:
+        """Make a claim, a reservation or a loan. A member does, if the project has one who may."""
+        by = project if project in PROJECTS and kind != "loan" else None
+        body |= {"key": key} if by else {"key": key, "project_id": project, "new_project": True}
+        call, view = self._call("claim", by, "POST", PATHS[kind], body)
         call.project, call.key = project, key
-        if claim:
-            call.seen = (claim_seen(claim),)
-            call.cards = tuple(self._cards[card["device_uuid"]] for card in claim["cards"])
-        return self._record(call)
+        return self._record_holder(call, kind, view)
 
-    def read_claim(self, uuid: str) -> RecordedCall:
-        call, claim = self._call("read", None, "GET", f"{CLAIMS}/{uuid}")
-        if claim or call.status == 404:
-            call.seen = (claim_seen(claim) if claim else HolderState(uuid, GONE),)
-        return self._record(call)
+    def read(self, kind: Kind, uuid: str) -> RecordedCall:
+        call, view = self._call("read", None, "GET", f"{PATHS[kind]}/{uuid}")
+        if call.status == 404:
+            call.seen = (HolderState(uuid, GONE),)
+        return self._record_holder(call, kind, view)
 
-    def release(self, uuid: str) -> RecordedCall:
-        call, _ = self._call("release", None, "DELETE", f"{CLAIMS}/{uuid}", holders=[uuid])
-        return self._record(call)
+    def wait(self, kind: Kind, uuid: str, state: str, seconds: float) -> RecordedCall:
+        """Read a claim by long polls until it has left a state, or the time is up."""
+        deadline, body = time.monotonic() + seconds, dict[str, object]()
+        while True:
+            call, view = self._call("read", None, "POST", f"{PATHS[kind]}/{uuid}/wait", body)
+            self._record_holder(call, kind, view)
+            if (view and view["state"] != state) or time.monotonic() > deadline or call.refused:
+                return call
+            body = {"version": view["version"], "wait_s": 1} if view else {}
+
+    def extend(self, kind: Kind, uuid: str, duration: str) -> RecordedCall:
+        path = f"{PATHS[kind]}/{uuid}/extend"
+        call, view = self._call("extend", None, "POST", path, {"duration": duration})
+        return self._record_holder(call, kind, view)
+
+    def end(self, kind: Kind, uuid: str) -> RecordedCall:
+        """As the admin, release a claim, delete a reservation or recall a loan."""
+        path = f"{PATHS[kind]}/{uuid}"
+        if kind == "loan":
+            call, view = self._call("recall", None, "POST", f"{path}/recall", {}, holders=[uuid])
+        else:
+            call, view = self._call("release", None, "DELETE", path, holders=[uuid])
+        return self._record_holder(call, kind, view)
 
     def set_quarantine(self, card: str, *, on: bool) -> RecordedCall:
         action: Action = "quarantine" if on else "restore"
-        path = f"/api/v1/devices/{self._devices[card]}/{action}"
-        call, _ = self._call(action, None, "POST", path, {"reason": "chaos"} if on else {})
-        call.cards = (card,)
+        body = {"reason": "chaos"} if on else {}
+        call, _ = self._call(action, None, "POST", f"{_device_path(card)}/{action}", body)
+        call.cards, call.kind = (card,), "operator"
         return self._record(call)
 
-    def _target(self, name: str) -> api.Target:
-        card = CARDS[name]
-        return api.Target(
-            name=name,
-            hostname=card.host,
-            rp_uuid=self._providers[name],
-            resource_class=card.resource_class,
-            handles=card.slots,
-        )
+    def look(self, card: str) -> str:
+        """Read a device, and return the reason why it is not offered, if any."""
+        call, device = self._call("read", None, "GET", _device_path(card))
+        call.cards, call.kind, call.note = (card,), "operator", device["state"] if device else ""
+        self._record(call)
+        return (device and device["reason"]) or ""
+
+    def reshape(self, card: str, layout: str, *, when_idle: bool) -> RecordedCall:
+        """`layout` is written as `Hardware.layout` does."""
+        spec: dict[str, object] = {"vfs": int(layout)} if layout.isdigit() else {"whole": True}
+        if "g" in layout:
+            spec = {"mig": layout.split(",")}
+        path = f"{_device_path(card)}/layout"
+        call, _ = self._call("reshape", None, "PUT", path, {**spec, "when_idle": when_idle})
+        call.cards, call.kind, call.note = (card,), "reshape", call.note or layout
+        return self._record(call)
+
+    def read_layout(self, card: str) -> str | None:
+        """Return the state of a card's layout."""
+        call, view = self._call("read", None, "GET", f"{_device_path(card)}/layout")
+        call.cards, call.kind = (card,), "reshape"
+        call.note = f"{view['state']}: {view['current_name']}" if view else ""
+        self._record(call)
+        return view["state"] if view else None
 
     def _call(
         self,
@@ -163,10 +219,32 @@ class Calls:
             holders=tuple(holders),
             project=project,
         )
-        return call, reply.json() if reply.status in (200, 201) else None
+        if reply.status >= 400 and reply.status != 404:
+            call.note = reply.body[:400].decode(errors="replace")
+        return call, reply.json() if reply.status in (200, 201, 202) and reply.body else None
+
+    def _record_holder(self, call: RecordedCall, kind: Kind, view: Any) -> RecordedCall:
+        call.kind = kind
+        if view:
+            call.seen = (what := holder_seen(kind, view),)
+            call.cards = tuple(map(card_of, what.handles))
+        return self._record(call)
 
     def _record(self, call: RecordedCall) -> RecordedCall:
         self.history.add(call)
-        if call.unknown:
+        if call.unknown or call.status == 429:
             time.sleep(0.2)  # Without a pause, an outage would flood the history.
         return call
+
+
+def _card_named(provider: str) -> str:
+    return provider if provider in CARDS else card_of(provider.replace("_", " "))
+
+
+def _target(provider: str) -> api.Target:
+    card = CARDS[_card_named(provider)]
+    return api.Target(provider, card.host, provider_uuid(provider), card.resource_class, card.slots)
+
+
+def _device_path(card: str) -> str:
+    return f"/api/v1/devices/{CARDS[card].host}:{CARDS[card].address}"

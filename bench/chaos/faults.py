@@ -1,5 +1,6 @@
 """The faults. Each breaks something, waits, and returns once that is up again."""
 
+import itertools
 import random
 import signal
 import threading
@@ -11,8 +12,8 @@ from functools import partial
 
 from chaos.hardware import HOSTS
 from chaos.history import Fault, History
-from chaos.nova import Nova
-from chaos.stack import GRACE_S, REPLICAS, Stack, send
+from chaos.neighbours.service import HANG_UP, Service
+from chaos.stack import GRACE_S, REPLICAS, Neighbours, Stack, send
 
 # The lease runs for 10 s, and the other replicas try for it every 3.
 PAST_THE_LEASE_S = 15
@@ -21,26 +22,34 @@ PAST_THE_TIMEOUT_S = 17
 
 
 class Faults:
-    def __init__(self, stack: Stack, nova: Nova, history: History) -> None:
+    def __init__(self, stack: Stack, neighbours: Neighbours, history: History) -> None:
         self._stack = stack
-        self._nova = nova
+        self._neighbours = neighbours
+        self._nova = neighbours.nova
         self._history = history
         # Faults overlap, but not on one victim.
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def deal(self, rng: random.Random) -> Iterator[Callable[[], None]]:
-        """Yield faults without end, in shuffled sets that each have every kind."""
-        while True:
+        """Yield faults without end, in shuffled sets.
+
+        Little gets done in a long pause, so only the first set and every third have those.
+        """
+        nova, webhook = self._neighbours.nova, self._neighbours.webhook
+        for number in itertools.count():
+            outage = rng.choice((HANG_UP, 503))
             kinds: list[Callable[[], None]] = [
                 partial(self._kill, "kill replica", rng.choice(REPLICAS), rng.uniform(0, 2)),
                 partial(self._kill_lease_holder, rng.uniform(0, 2)),
                 partial(self._kill, "kill agent", rng.choice(HOSTS), rng.uniform(0, 2 * GRACE_S)),
                 partial(self._kill, "crash database", self._stack.database.name, rng.random()),
-                self._pause_lease_holder,
-                partial(self._kill, "kill Placement", "placement", rng.uniform(0, 4)),
-                self._pause_placement,
-                partial(self._take_nova_away, rng.choice((0, 503)), rng.uniform(2, 10)),
+                partial(self._kill_placement, rng.uniform(0, 4)),
+                partial(self._take_away, "Nova", nova, outage, rng.uniform(2, 10)),
+                partial(self._take_away, "the webhook", webhook, outage, rng.uniform(2, 4)),
+                partial(self._take_kubernetes_away, rng.uniform(1, 4)),
             ]
+            if number % 3 == 0:
+                kinds += [self._pause_lease_holder, self._pause_placement]
             rng.shuffle(kinds)
             yield from kinds
 
@@ -69,15 +78,33 @@ class Faults:
             if successor not in (None, victim):
                 fault.note = f"{successor} took over"
 
-    def _pause_placement(self) -> None:
-        with self._fault("pause Placement", "placement"), self._paused("placement"):
-            time.sleep(PAST_THE_TIMEOUT_S)
+    def _kill_placement(self, seconds: float) -> None:
+        if stand_in := self._neighbours.placement:
+            self._take_away("Placement", stand_in, HANG_UP, 1 + seconds)
+        else:
+            self._kill("kill Placement", "placement", seconds)
 
-    def _take_nova_away(self, status: int, seconds: float) -> None:
-        with self._fault("take Nova away", "nova"):
-            self._nova.outage = status
+    def _pause_placement(self) -> None:
+        with self._fault("pause Placement", "placement"):
+            if stand_in := self._neighbours.placement:
+                stand_in.running.clear()
+                time.sleep(PAST_THE_TIMEOUT_S)
+                stand_in.running.set()
+            else:
+                with self._paused("placement"):
+                    time.sleep(PAST_THE_TIMEOUT_S)
+
+    def _take_away(self, name: str, service: Service, status: int, seconds: float) -> None:
+        with self._fault(f"take {name} away", name.lower()):
+            service.outage = status
             time.sleep(seconds)
-            self._nova.outage = None
+            service.outage = None
+
+    def _take_kubernetes_away(self, seconds: float) -> None:
+        with self._fault("take Kubernetes away", "kubernetes"):
+            self._neighbours.cluster.set_outage(503)
+            time.sleep(seconds)
+            self._neighbours.cluster.set_outage(None)
 
     @contextmanager
     def _paused(self, victim: str) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """What a run records, as JSON lines. It is all that the checker sees. Times are Unix seconds."""
 
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
@@ -8,8 +9,23 @@ import msgspec
 from msgspec import Struct
 
 Action = Literal[
-    "create", "bind", "unbind", "delete", "claim", "release", "read", "quarantine", "restore"
+    "create",
+    "bind",
+    "unbind",
+    "delete",
+    # It makes a claim, a reservation or a loan, as the call's kind says.
+    "claim",
+    "extend",
+    # It ends one. A recall only asks, and the loan ends when its cards are back.
+    "release",
+    "recall",
+    "reshape",
+    "quarantine",
+    "restore",
+    "read",
 ]
+Kind = Literal["vm", "operator", "claim", "queue", "reservation", "reshape", "loan"]
+SHARING: tuple[Kind, ...] = ("claim", "queue", "reservation", "reshape", "loan")
 # States that stand for an answer without the holder: it does not exist, or is not that VM's.
 GONE, ABSENT = "gone", "absent"
 
@@ -22,23 +38,42 @@ class Card(Struct, frozen=True):
     address: str
     resource_class: str
     slots: int
+    # A program can open it, so a holder may have to wait for its host's check, and may then fail.
+    opens: bool = False
+    # If it can be reshaped: each handle that it can have -> the slots of the card that this takes.
+    parts: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def handle(self) -> str:
+        return f"{self.host} {self.address}"
 
 
 class Fleet(Struct, tag=True):
     cards: list[Card]
+    # Project -> how many cards it may hold.
+    quotas: dict[str, float] = {}
 
 
 class HolderState(Struct, frozen=True, omit_defaults=True):
-    """An accelerator request or a claim, as an answer showed it. A handle is "host address"."""
+    """An accelerator request, a claim, a reservation or a loan, as an answer showed it.
+
+    A handle is "host address", and for a MIG instance "host address/profile/start".
+    """
 
     holder: str
     state: str
     handles: tuple[str, ...] = ()
     instance: str | None = None
+    project: str | None = None
 
     @property
     def holding(self) -> bool:
+        """Return whether its cards are its own to use."""
         return self.state in ("Bound", "active")
+
+    @property
+    def over(self) -> bool:
+        return self.state in ("BindFailed", "released", "failed", "ended", "deleted", "lapsed")
 
 
 class RecordedCall(Struct, tag=True, omit_defaults=True):
@@ -52,9 +87,12 @@ class RecordedCall(Struct, tag=True, omit_defaults=True):
     cards: tuple[str, ...] = ()
     instance: str | None = None
     project: str | None = None
-    # A claim's, which is the same in each retry.
+    # A claim's, a reservation's or a loan's, which is the same in each retry.
     key: str | None = None
     seen: tuple[HolderState, ...] = ()
+    kind: Kind = "vm"
+    # The layout that it asks for, the state in which it read a card, or the start of an error.
+    note: str = ""
 
     @property
     def unknown(self) -> bool:
@@ -78,6 +116,45 @@ class Event(Struct, tag=True):
     request: str
     instance: str
     status: str
+
+
+class Notice(Struct, tag=True):
+    """One notice of a message that the webhook accepted. `about` is a holder, if it names one."""
+
+    at: float
+    message: str
+    kind: str
+    about: str | None
+
+
+class Program(Struct, tag=True):
+    """A program had a card open until `end`, and from `start` the service had to know of it.
+
+    That is so if it was started under the claim `owner`, or once a read has named it.
+    """
+
+    card: str
+    start: float
+    end: float
+    owner: str | None = None
+
+
+class Pod(Struct, tag=True):
+    """The DRA driver had a card prepared for a pod, all through this time."""
+
+    handle: str
+    loan: str
+    start: float
+    end: float
+
+
+class Reshaped(Struct, tag=True):
+    """These handles of a card were destroyed on its host, at some moment between the times."""
+
+    card: str
+    handles: list[str]
+    start: float
+    end: float
 
 
 class Fault(Struct, tag=True):
@@ -105,6 +182,16 @@ class Provider(Struct):
     allocations: dict[str, int]
 
 
+class Shape(Struct):
+    """A card that can be reshaped: its layout and handles on its host, and the service's word."""
+
+    layout: str
+    handles: list[str]
+    state: str
+    # Its last change failed.
+    failed: bool = False
+
+
 class Snapshot(Struct, tag=True):
     """The state of the service and of Placement, read while no client was at work.
 
@@ -120,8 +207,15 @@ class Snapshot(Struct, tag=True):
     providers: dict[str, Provider]
     requests: list[HolderState]
     claims: list[HolderState]
-    # Claim -> when it was made, for those that are still choosing a host.
+    # Claim or loan -> when it was made, for those that are still choosing their cards.
     placing: dict[str, float]
+    reservations: list[HolderState] = []
+    loans: list[HolderState] = []
+    shapes: dict[str, Shape] = {}
+    # The cards that a program has open.
+    opened: list[str] = []
+    # The cards that a reservation has booked, whether or not it can count on them.
+    reserved: list[str] = []
 
 
 class Probe(Struct, tag=True):
@@ -138,6 +232,8 @@ class Hold(Struct):
     project: str
     since: float
     until: float | None
+    kind: str = "arq"
+    fraction: float = 1
 
 
 class Ledger(Struct, tag=True):
@@ -148,21 +244,63 @@ class Ledger(Struct, tag=True):
     hours_by_host: dict[str, float]
 
 
-Record = Fleet | RecordedCall | Event | Fault | Snapshot | Probe | Ledger
+Record = (
+    Fleet
+    | RecordedCall
+    | Event
+    | Notice
+    | Program
+    | Pod
+    | Reshaped
+    | Fault
+    | Snapshot
+    | Probe
+    | Ledger
+)
+
+
+class Counts:
+    """Counts calls. An operation is a call with a clear answer that is not a poll.
+
+    A poll is a read that shows just what the last read of the same thing did.
+    """
+
+    def __init__(self) -> None:
+        self.operations = 0
+        # The operations of the kinds in SHARING, but for the writes that were refused.
+        self.sharing = 0
+        # By kind, and by "writes", "refused", "reads", "polls" or "unknown".
+        self.calls: Counter[tuple[Kind, str]] = Counter()
+        self._last_read: dict[object, object] = {}
+
+    def add(self, call: RecordedCall) -> None:
+        outcome = self._outcome(call)
+        self.calls[call.kind, outcome] += 1
+        self.operations += outcome in ("writes", "refused", "reads")
+        self.sharing += call.kind in SHARING and outcome in ("writes", "reads")
+
+    def _outcome(self, call: RecordedCall) -> str:
+        if call.unknown:
+            return "unknown"
+        if call.action != "read":
+            return "writes" if call.acknowledged else "refused"
+        subject = tuple(what.holder for what in call.seen) or call.cards
+        last, self._last_read[subject] = self._last_read.get(subject), (call.seen, call.note)
+        return "polls" if last == (call.seen, call.note) else "reads"
 
 
 class History:
     def __init__(self, path: Path) -> None:
         self.records: list[Record] = []
-        # Calls whose outcome is known.
-        self.answered = 0
+        self.counts = Counts()
         self._file = path.open("wb")
         self._lock = threading.Lock()
 
     def add(self, record: Record) -> None:
         with self._lock:
             self.records.append(record)
-            self.answered += isinstance(record, RecordedCall) and not record.unknown
+            if isinstance(record, RecordedCall):
+                self.counts.add(record)
             self._file.write(msgspec.json.encode(record) + b"\n")
 
     def close(self) -> None:

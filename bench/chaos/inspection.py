@@ -1,4 +1,4 @@
-"""Between rounds: wait until all agree, take a snapshot, release every card, try every handle."""
+"""After a round: wait until all agree, take a snapshot, release every card, try every handle."""
 
 import time
 from collections.abc import Iterator
@@ -7,17 +7,21 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from chaos.calls import ARQS, CLAIMS, Calls, claim_seen, request_seen
-from chaos.checker import events, snapshots
+from chaos.calls import ARQS, PATHS, Calls, holder_seen, request_seen
+from chaos.checker import events, notices, snapshots, waiters
 from chaos.checker.facts import Facts
-from chaos.hardware import CARDS, NAMES
-from chaos.history import Card, Device, History, Hold, Ledger, Probe, Provider, Snapshot
+from chaos.hardware import CARDS, NAMES, RESHAPED
+from chaos.history import Card, Device, Hold, Kind, Ledger, Probe, Provider, Shape, Snapshot
+from chaos.neighbours.webhook import Webhook
 from chaos.stack import PROJECTS, Stack
 from cybench.api import new_uuid
 from cybench.client import UnexpectedReply
 from oslab import LabError
 
+LAYOUTS = "/api/v1/layouts?"
 DELETED_AT_ONCE = 20
+# A message whose sender died is sent again after a minute, and others wait behind it.
+RESEND_S = 75
 
 
 def attempts(seconds: float) -> Iterator[None]:
@@ -32,11 +36,19 @@ def attempts(seconds: float) -> Iterator[None]:
 class Inspection:
     """Waits for the checks to pass, for at most `timeout` seconds, and records what it saw."""
 
-    def __init__(self, stack: Stack, calls: Calls, history: History, timeout: float) -> None:
+    def __init__(self, stack: Stack, calls: Calls, webhook: Webhook, timeout: float) -> None:
         self._stack = stack
         self._calls = calls
-        self._history = history
+        self._history = calls.history
+        self._webhook = webhook
+        self.resend_s = RESEND_S
         self.timeout = timeout
+
+    def finish(self, snapshot: Snapshot) -> None:
+        self.empty(snapshot)
+        self.probe()
+        self.read_accounts()
+        self.await_messages()
 
     def settle(self, quiet_since: float) -> Snapshot:
         snapshot, failure = None, None
@@ -46,7 +58,8 @@ class Inspection:
             except UnexpectedReply as error:
                 failure = error
                 continue
-            if not [*snapshots.unsettled(CARDS, snapshot), *snapshots.differences(CARDS, snapshot)]:
+            wrong = [*snapshots.unsettled(CARDS, snapshot), *snapshots.differences(CARDS, snapshot)]
+            if not (wrong or any(waiters.passed_over(snapshot))):
                 break
         if not snapshot:
             raise LabError(f"the fleet cannot be read: {failure}")
@@ -54,19 +67,33 @@ class Inspection:
         return snapshot
 
     def empty(self, snapshot: Snapshot) -> None:
-        """Give back all that the snapshot found, and whatever a late call has added since."""
+        """Give back all that the snapshot found, and whatever a late call has added since.
+
+        Waiters are left in the queue, so each must get its turn.
+        """
         hardware = self._stack.hardware
         for name in sorted(hardware.unplugged):
             hardware.plug(CARDS[name])
         for _ in attempts(self.timeout):
             self._delete([what.holder for what in snapshot.requests])
-            for what in snapshot.claims:
-                self._calls.release(what.holder)
-            for name in (name for name, device in snapshot.devices.items() if not device.offered):
-                self._calls.set_quarantine(name, on=False)
+            self._await_starts(snapshot)
+            for what in (what for what in snapshot.claims if what.state != "queued"):
+                self._calls.end("claim", what.holder)
+            for what in snapshot.reservations:
+                self._calls.end("reservation", what.holder)
+            for what in snapshot.loans:
+                self._calls.end("loan", what.holder)
+            for name, device in snapshot.devices.items():
+                if not (device.offered or CARDS[name].parts):
+                    self._calls.set_quarantine(name, on=False)
+            for name, shape in snapshot.shapes.items():
+                if shape.layout != "whole" or shape.state == "waiting":
+                    self._calls.reshape(name, "whole", when_idle=True)
             snapshot = self.settle(time.time())
             offered = all(device.offered for device in snapshot.devices.values())
-            if offered and not (snapshot.requests or snapshot.claims):
+            whole = all(shape.layout == "whole" for shape in snapshot.shapes.values())
+            left = (*snapshot.requests, *snapshot.claims, *snapshot.reservations, *snapshot.loans)
+            if offered and whole and not left:
                 return
 
     def probe(self) -> None:
@@ -86,9 +113,10 @@ class Inspection:
             self.empty(self.settle(time.time()))
         self._history.add(Probe(best))
 
-    def await_events(self) -> None:
-        for _ in attempts(self.timeout):
-            if not events.undelivered(Facts(self._history.records)):
+    def await_messages(self) -> None:
+        for _ in attempts(self.timeout + self.resend_s):
+            facts = Facts(self._history.records)
+            if not (events.undelivered(facts) or notices.undelivered(facts)):
                 return
 
     def read_accounts(self) -> None:
@@ -104,8 +132,28 @@ class Inspection:
                 if all(hold.until for hold in holds) and not self._holds(ended_too=False):
                     break
             self.empty(self.settle(time.time()))
-        if ledger:
-            self._history.add(ledger)
+        if not ledger:
+            return
+        self._history.add(ledger)
+        # Nobody has seen those that failed before their callers heard of them, or the end of a
+        # loan that took its time.
+        lives = Facts(self._history.records).lives
+        for hold in ledger.holds:
+            life = lives.get(hold.holder)
+            if hold.kind == "claim" and not (life and life.seen):
+                self._read("claim", hold.holder)
+            elif hold.kind == "loan" and not (life and life.states & {"ended", "failed"}):
+                self._read("loan", hold.holder)
+
+    def _read(self, kind: Kind, uuid: str) -> None:
+        any(self._calls.read(kind, uuid).seen for _ in attempts(self.timeout))
+
+    def _await_starts(self, snapshot: Snapshot) -> None:
+        """Keep the claims that have waited until their owners have been told that they started."""
+        if active := {what.holder for what in snapshot.claims if what.holding}:
+            owed = notices.undelivered(Facts(self._history.records))
+            owed = {(kind, holder) for kind, holder in owed if holder in active}
+            any(owed <= self._webhook.heard for _ in attempts(self.timeout + self.resend_s))
 
     def _holds(self, *, ended_too: bool = True) -> list[Hold]:
         path = "/api/v1/holds?all=true&" if ended_too else "/api/v1/holds?"
@@ -127,7 +175,8 @@ class Inspection:
     def _bind(self, arq: str, card: str) -> bool:
         self._calls.bind(PROJECTS[0], new_uuid(), {arq: card})
         reads = (self._calls.read_request(PROJECTS[0], arq) for _ in attempts(self.timeout))
-        seen = next((call.seen for call in reads if not call.unknown), ())
+        answers = (call.seen for call in reads if call.seen)
+        seen = next((seen for seen in answers if seen[0].state != "BindStarted"), ())
         return any(what.holding for what in seen)
 
     def _hours(self, by: str) -> dict[str, float]:
@@ -148,8 +197,16 @@ class Inspection:
             for device in self._pages("/api/v1/devices?", "devices")
         }
         requests = [request_seen(arq) for arq in self._calls.get(ARQS)["arqs"]]
-        claims = list(self._pages(f"{CLAIMS}?", "claims"))
-        placing = {c["uuid"]: _time(c["created_at"]) for c in claims if c["state"] == "placing"}
+        claims, reservations, loans = (
+            list(self._pages(f"{PATHS[kind]}?", f"{kind}s"))
+            for kind in ("claim", "reservation", "loan")
+        )
+        placing = {
+            view["uuid"]: _time(view["created_at"])
+            for view in (*claims, *loans)
+            if view["state"] == "placing"
+        }
+        shapes = dict(self._shapes())
         providers, unplugged = dict(self._providers()), sorted(self._stack.hardware.unplugged)
         return Snapshot(
             quiet_since=quiet_since,
@@ -159,9 +216,22 @@ class Inspection:
             devices=devices,
             providers=providers,
             requests=requests,
-            claims=[claim_seen(claim) for claim in claims],
+            claims=[holder_seen("claim", view) for view in claims],
             placing=placing,
+            reservations=[holder_seen("reservation", view) for view in reservations],
+            loans=[holder_seen("loan", view) for view in loans],
+            shapes=shapes,
+            opened=sorted(+self._stack.hardware.opened),
+            reserved=[NAMES[c["host"], c["address"]] for r in reservations for c in r["cards"]],
         )
+
+    def _shapes(self) -> Iterator[tuple[str, Shape]]:
+        hardware = self._stack.hardware
+        views = {NAMES[v["host"], v["address"]]: v for v in self._pages(LAYOUTS, "layouts")}
+        for card in RESHAPED:
+            view, handles = views[card.name], sorted(hardware.pieces(card))
+            failed = bool(view["failure"])
+            yield card.name, Shape(hardware.layout(card), handles, view["state"], failed)
 
     def _providers(self) -> Iterator[tuple[str, Provider]]:
         get = self._stack.placement.get
@@ -184,10 +254,10 @@ class Inspection:
 
 
 def _device(device: Any) -> Device:
-    holders = [holder["uuid"] for holder in device["holders"]]
+    holders = [holder["uuid"] for holder in device["holders"] if holder["kind"] != "pod"]
     return Device(
         state=device["state"],
-        offered=device["reason"] is None,
+        offered=device["state"] in ("available", "allocated"),
         slots=device["slots"],
         traits=device["traits"],
         holders=holders,
@@ -203,6 +273,8 @@ def _hold(hold: Any) -> Hold:
         project=hold["project"],
         since=_time(hold["since"]),
         until=until,
+        kind=hold["kind"],
+        fraction=hold["fraction"],
     )
 
 

@@ -6,7 +6,18 @@ So every check asks only for what holds in either case.
 
 from collections.abc import Iterable
 
-from chaos.checker import accounts, changes, events, exclusion, quarantine, snapshots
+from chaos.checker import (
+    accounts,
+    changes,
+    events,
+    exclusion,
+    notices,
+    quarantine,
+    quotas,
+    snapshots,
+    use,
+    waiters,
+)
 from chaos.checker.facts import Facts
 from chaos.history import Record
 
@@ -15,7 +26,10 @@ CONVERGENCE_S = 30.0
 
 def check(records: Iterable[Record], convergence: float = CONVERGENCE_S) -> dict[str, list[str]]:
     """Return each check's violations, by the check's name."""
-    facts = Facts(records)
+    return judge(Facts(records), convergence)
+
+
+def judge(facts: Facts, convergence: float) -> dict[str, list[str]]:
     violations = {
         "one_holder": exclusion.two_holders(facts),
         "one_bind": exclusion.two_binds(facts),
@@ -25,5 +39,10 @@ def check(records: Iterable[Record], convergence: float = CONVERGENCE_S) -> dict
         "events": events.wrong(facts),
         "placement": snapshots.placement_differs(facts, convergence),
         "usage": accounts.wrong(facts),
+        "quotas": quotas.exceeded(facts),
+        "waiters": waiters.lost(facts),
+        "notifications": notices.wrong(facts),
+        "in_use": use.offered_or_given(facts),
+        "reshapes": use.reshaped_wrongly(facts),
     }
     return {name: list(dict.fromkeys(messages)) for name, messages in violations.items()}

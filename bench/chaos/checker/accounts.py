@@ -37,15 +37,23 @@ def _hours(facts: Facts, ledger: Ledger) -> Iterator[str]:
     most: dict[str, float] = defaultdict(float)
     for hold in ledger.holds:
         life = facts.lives.get(hold.holder)
-        if not (life and (windows := _windows(hold, life))):
+        # A pod's times are those at which the server heard of it. A loan that failed, as its
+        # caller was told, is known by its hold alone.
+        by_record = hold.kind == "pod" or bool(
+            life and "failed" in life.states and not life.created
+        )
+        if not (windows := _windows(hold, None if by_record else life or Life())):
             yield f"no calls explain that {hold.holder} held from {hold.since} to {hold.until}"
             continue
-        if hold.project not in {call.project for call in life.takes}:
+        if life and not by_record and hold.project not in {call.project for call in life.takes}:
             yield f"the hold of {hold.holder} is charged to {hold.project}"
         card, (began, ended) = facts.cards[hold.card], windows
+        share = hold.fraction if card.parts else 1 / card.slots
+        if hold.kind == "loan":  # Only its pods' time is in anybody's hours.
+            continue
         for name in (f"project {hold.project}", f"host {card.host}"):
-            least[name] += max(ended[0] - began[1], 0) / card.slots / 3600
-            most[name] += (ended[1] - began[0]) / card.slots / 3600
+            least[name] += max(ended[0] - began[1], 0) * share / 3600
+            most[name] += (ended[1] - began[0]) * share / 3600
     stated = {f"project {name}": hours for name, hours in ledger.hours_by_project.items()}
     stated |= {f"host {name}": hours for name, hours in ledger.hours_by_host.items()}
     for name in sorted({*stated, *least}):
@@ -56,14 +64,16 @@ def _hours(facts: Facts, ledger: Ledger) -> Iterator[str]:
         yield f"the projects' hours come to {projects:.4f}, and the hosts' to {hosts:.4f}"
 
 
-def _windows(hold: Hold, life: Life) -> tuple[Window, Window] | None:
+def _windows(hold: Hold, life: Life | None) -> tuple[Window, Window] | None:
     """Return when a hold can have begun and ended, by both the calls and the record.
 
     Return None if the two disagree.
     """
     if hold.until is None:
         return None
-    asked = min((call.start for call in life.takes), default=inf)
-    began = max(asked, hold.since), min(life.held_by, life.released_by, hold.since + 1)
-    ended = max(life.held_until, hold.until), min(life.released_by, hold.until + 1)
+    if life is None:
+        return (hold.since, hold.since + 1), (hold.until, hold.until + 1)
+    began = max(life.asked, hold.since), min(life.held_by, life.released_by, hold.since + 1)
+    kept_until = life.held_until if life.held_by < inf else 0  # Or else it may have failed.
+    ended = max(kept_until, hold.until), min(life.released_by, hold.until + 1)
     return (began, ended) if began[0] <= began[1] and ended[0] <= ended[1] else None

@@ -9,14 +9,16 @@ from chaos.history import ABSENT, GONE
 
 def lost(facts: Facts) -> Iterator[str]:
     for holder, life in facts.lives.items():
-        for problem in _holding(life) if life.is_claim else (*_holding(life), *_existence(life)):
+        rules = {"vm": (_holding, _existence), "reservation": (_promised,)}
+        for problem in (p for rule in rules.get(life.kind, (_holding,)) for p in rule(life)):
             yield f"{holder} {problem}"
 
 
 def _holding(life: Life) -> Iterator[str]:
     for start, end, what in life.seen:
         if not what.holding:
-            if life.held_by < start and end < life.held_until:
+            since = life.ready_by if what.state == "BindStarted" else life.held_by
+            if since < start and end < life.held_until:
                 yield f"held cards, and was {what.state} before anyone released it"
         elif start > life.released_by:
             yield "held cards after its release was acknowledged"
@@ -26,6 +28,18 @@ def _holding(life: Life) -> Iterator[str]:
             yield "held cards, though every such call was refused"
     if len(life.handles) > 1:
         yield "was moved to other handles"
+
+
+def _promised(life: Life) -> Iterator[str]:
+    made_by = min((s.end for s in life.seen if s.what.state == "reserved"), default=inf)
+    for start, end, what in life.seen:
+        if what.state != "reserved":
+            if made_by < start and end < life.held_until:
+                yield f"was reserved, and was {what.state} before anyone deleted it"
+        elif start > life.released_by:
+            yield "was reserved after its deletion was acknowledged"
+        elif life.asked > end:
+            yield "was reserved, though every such call was refused"
 
 
 def _existence(life: Life) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Nova hears how every bind ended, and of no bind that did not happen."""
 
 from collections.abc import Iterator
+from math import inf
 
 from chaos.checker.facts import Facts
 
@@ -20,8 +21,9 @@ def wrong(facts: Facts) -> Iterator[str]:
 def undelivered(facts: Facts) -> set[tuple[str, str | None, str]]:
     owed = set()
     for holder, life in facts.lives.items():
-        if not life.is_claim:
-            owed |= {(holder, c.instance, "completed") for c in life.takes if c.acknowledged}
+        if life.kind == "vm":
+            if life.held_by < inf:  # A bind that waits may be deleted before it ends.
+                owed |= {(holder, c.instance, "completed") for c in life.takes if c.acknowledged}
             owed |= {
                 (holder, what.instance, _STATUSES[what.state])
                 for _, _, what in life.seen

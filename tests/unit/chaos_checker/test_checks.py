@@ -18,9 +18,14 @@ from chaos.history import (
     Hold,
     HolderState,
     Ledger,
+    Notice,
+    Pod,
     Probe,
+    Program,
     Provider,
     RecordedCall,
+    Reshaped,
+    Shape,
     Snapshot,
 )
 
@@ -79,18 +84,63 @@ def ledger(*holds, hours=1.0):
 
 
 def violations(check, *records):
-    return checker.check([Fleet([CARD]), *records])[check]
+    fleet = [] if any(isinstance(record, Fleet) for record in records) else [Fleet([CARD])]
+    return checker.check([*fleet, *records])[check]
+
+
+def held(name, state="active", handles=HANDLE, project="alpha"):
+    return HolderState(name, state, tuple(handles), project=project)
+
+
+def take(kind, what, at):
+    return call("claim", at, 201, key=what.holder, seen=(what,), kind=kind, cards=("gpu",))
+
+
+def piece(name, handle, at):
+    return take("claim", held(name, handles=[handle]), at)
+
+
+def see(kind, what, at):
+    return call("read", at, seen=(what,), kind=kind, cards=("gpu",))
+
+
+def end(kind, name, at, status=200):
+    return call("recall" if kind == "loan" else "release", at, status, [name], kind=kind)
+
+
+def reserve(name, at, handles=HANDLE, project="alpha"):
+    what = held(name, "reserved", handles, project)
+    return [take("reservation", what, at), see("reservation", what, at + 50)]
+
+
+def reshape(layout, at, status=202):
+    return call("reshape", at, status, cards=("gpu",), kind="reshape", note=layout)
+
+
+def shaped(layout="whole", handles=HANDLE, state="applied", **more):
+    return snapshot(shapes={"gpu": Shape(layout, list(handles), state)}, **more)
 
 
 AN_HOUR = [*boot("a", 0), delete("a", 3602)]
 SOUND = [Fleet([CARD]), *AN_HOUR, snapshot(), Probe({"gpu": 1}), ledger(hold())]
-CLAIMED = call(
-    "claim", 10, 201, key="k", cards=("gpu",), seen=(HolderState("c", "active", HANDLE),)
-)
+CLAIMED = take("claim", held("c"), 10)
 QUARANTINED = replace(FREE, state="quarantined", offered=False)
 ALLOCATED = replace(PROVIDER, allocations={"c": 1})
 PLACING = {"claims": [HolderState("c", "placing")], "placing": {"c": 8990}}
 PROBED = Probe({"gpu": 1})
+HALF, QUARTER, OTHER_HALF = (f"{HANDLE[0]}/{part}" for part in ("3g/0", "2g/2", "3g/4"))
+PARTS = {HANDLE[0]: (*range(8),), HALF: (0, 1, 2, 3), QUARTER: (2, 3), OTHER_HALF: (4, 5, 6, 7)}
+CUT = Fleet([replace(CARD, parts=PARTS)], {"alpha": 0.5})
+WHOLE = "host_0000:1a:00.0"
+OPENS = Fleet([replace(CARD, opens=True)])
+LENT = take("loan", held("l"), 0)
+RETURNED = [LENT, end("loan", "l", 10), see("loan", held("l", "ended", ()), 20)]
+QUEUED = take("queue", held("w", "queued", ()), 0)
+DELETED = [*reserve("r", 0), end("reservation", "r", 60)]
+DELETED.append(see("reservation", held("r", "deleted", ()), 62))
+TOLD = Notice(70, "m", "reservation.deleted", "r")
+OUTLIVED = [take("claim", held("c"), 0), end("claim", "c", 5), Program("gpu", 3, 100, "c")]
+IS_LENT = {"device": replace(FREE, holders=["l"]), "loans": [held("l")]}
 
 # fmt: off
 WRONG = [
@@ -153,6 +203,71 @@ WRONG = [
     ("usage", "no calls explain", [*AN_HOUR, ledger(hold(until=None))]),
     ("usage", "no calls explain", [*AN_HOUR, ledger(hold(), hold("b"))]),
     ("usage", "only part", [call("bind", 2, 0, "ab"), delete("a", 3602), ledger(hold())]),
+    ("one_holder", "both a and c", [CUT, *boot("a", 0), piece("c", HALF, 9)]),
+    ("one_holder", "slot 2 of", [CUT, piece("b", QUARTER, 0), piece("c", HALF, 9)]),
+    ("one_holder", "both r and a", [*reserve("r", 0), *boot("a", 10)]),
+    ("one_holder", "both r and s", [*reserve("r", 0), *reserve("s", 10)]),
+    ("one_holder", "both r and l", [*reserve("r", -9, project="beta"), LENT]),
+    ("one_holder", "both l and a", [LENT, *boot("a", 10)]),
+    ("one_holder", "pod of l and a", [*RETURNED, Pod(HANDLE[0], "l", 5, 19), *boot("a", 12)]),
+    ("one_holder", "l and a pod of l", [Pod(HANDLE[0], "l", 5, 9), Pod(HANDLE[0], "l", 6, 9)]),
+    ("nothing_lost", "was ended", [LENT, see("loan", held("l", "ended", ()), 20)]),
+    ("nothing_lost", "was reserved, and was gone", [*reserve("r", 0), snapshot()]),
+    ("nothing_lost", "after its deletion", [*reserve("r", 0), end("reservation", "r", 9)]),
+    ("nothing_lost", "was refused", [snapshot(reservations=[held("r", "reserved")])]),
+    ("quarantine", "given out", [order("quarantine", -9), QUEUED, see("queue", held("w"), 9)]),
+    ("quarantine", "given out", [order("quarantine", -9), LENT]),
+    ("nothing_stuck", "still recalling", [PROBED, snapshot(loans=[held("l", "recalling")])]),
+    ("nothing_stuck", "still reshaping", [PROBED, shaped(state="reshaping")]),
+    ("nothing_stuck", "still waiting", [PROBED, shaped(state="waiting")]),
+    ("nothing_stuck", "its 2 handles", [PROBED, shaped(handles=[HALF, OTHER_HALF])]),
+    ("nothing_stuck", "it is open", [PROBED, snapshot(opened=["gpu"])]),
+    ("placement", "reserved", [snapshot(reserved=["gpu"])]),
+    ("placement", "which is lent", [snapshot(**IS_LENT)]),
+    ("placement", "does not offer", [CUT, shaped(providers={WHOLE: RESERVED})]),
+    ("placement", "does not have now", [CUT, shaped(handles=[HALF], providers={WHOLE: PROVIDER})]),
+    ("placement", "no holder explains", [CUT, shaped(providers={WHOLE: ALLOCATED})]),
+    ("usage", "is charged 1.0 hours", [*RETURNED, ledger(replace(hold("l", 0, 15), kind="loan"))]),
+    ("quotas", "held 1 cards", [CUT, LENT]),
+    ("quotas", "held 0.75 cards", [CUT, piece("b", QUARTER, 0), piece("c", OTHER_HALF, 9)]),
+    ("quotas", "had reserved 1", [CUT, *reserve("r", 0)]),
+    ("waiters", "was gone", [QUEUED, snapshot()]),
+    ("waiters", "was released", [QUEUED, see("queue", held("w", "released", ()), 9)]),
+    ("waiters", "was failed", [QUEUED, see("queue", held("w", "failed", ()), 9)]),
+    ("waiters", "every card is free", [QUEUED, snapshot(claims=[*QUEUED.seen])]),
+    ("notifications", "never got reservation.deleted", DELETED),
+    ("notifications", "never got loan.ended", RETURNED),
+    ("notifications", "never got holder.claim_started", [QUEUED, snapshot(claims=[held("w")])]),
+    ("notifications", "nobody asked for", [*reserve("r", 0), TOLD]),
+    ("notifications", "2 messages", [*DELETED, TOLD, replace(TOLD, message="n")]),
+    ("in_use", "given to a", [*OUTLIVED, *boot("a", 10)]),
+    ("in_use", "on offer", [*OUTLIVED, call("read", 9, cards=("gpu",), note="available")]),
+    ("in_use", "stayed on offer", [snapshot(opened=["gpu"])]),
+    ("in_use", "stayed on offer", [snapshot(QUARANTINED, opened=["gpu"])]),
+    ("in_use", "had ended", [*RETURNED, Pod(HANDLE[0], "l", 5, 30)]),
+    ("reshapes", "while a had it", [*boot("a", 0), Reshaped("gpu", [*HANDLE], 9, 10)]),
+    ("reshapes", "while r had it", [*reserve("r", 0), Reshaped("gpu", [*HANDLE], 9, 10)]),
+    ("reshapes", "a pod of l", [Pod(HANDLE[0], "l", 5, 30), Reshaped("gpu", [*HANDLE], 9, 10)]),
+    ("reshapes", "last asked for", [reshape("whole", 0), reshape("2", 9), shaped()]),
+]
+# What looks much like one of those, and is right.
+RIGHT = [
+    ("one_holder", [CUT, piece("b", HALF, 0), piece("c", OTHER_HALF, 0)]),
+    ("one_holder", [*reserve("r", -9), LENT, Pod(HANDLE[0], "l", 5, 9)]),
+    ("one_holder", [*reserve("r", 0), Notice(9, "m", "reservation.moved", "r"), *boot("a", 10)]),
+    ("nothing_lost", [LENT, end("loan", "l", 5), see("loan", held("l", "recalling"), 9)]),
+    ("nothing_lost", [OPENS, bind("a", 0), read(HolderState("a", "BindFailed"), 9)]),
+    ("nothing_lost", [bind("a", 0), read(HolderState("a", "BindStarted"), 5), read(bound("a"), 9)]),
+    ("events", [OPENS, bind("a", 0), delete("a", 5)]),
+    ("placement", [snapshot(provider=replace(PROVIDER, allocations={"hidden": 1}), **IS_LENT)]),
+    ("placement", [snapshot(provider=RESERVED, **IS_LENT)]),
+    ("quotas", [CUT, piece("b", HALF, 0), end("claim", "b", 5, 0), piece("c", HALF, 9)]),
+    ("waiters", [QUEUED, end("queue", "w", 5, 0), snapshot()]),
+    ("waiters", [QUEUED, see("queue", held("w", "failed"), 9), snapshot()]),
+    ("notifications", [*DELETED, TOLD, TOLD]),
+    ("in_use", [*OUTLIVED, see("claim", held("c"), 3.5), *boot("a", 95.5)]),
+    ("reshapes", [*boot("a", 0), delete("a", 9.5), Reshaped("gpu", [*HANDLE], 9, 10)]),
+    ("reshapes", [reshape("whole", 0, 0), reshape("2", 9), shaped()]),
 ]
 # fmt: on
 
@@ -169,6 +284,20 @@ def test_a_sound_history_passes_every_check_after_it_was_written_down(tmp_path):
 @pytest.mark.parametrize(("check", "words", "records"), WRONG)
 def test_a_planted_fault_is_found(check, words, records):
     assert words in " ".join(violations(check, *records))
+
+
+@pytest.mark.parametrize(("check", "records"), RIGHT)
+def test_what_may_be_right_is_not_objected_to(check, records):
+    assert not violations(check, *records)
+
+
+def test_polls_and_lost_calls_are_no_operations_and_refusals_add_nothing_to_the_share():
+    counts = history.Counts()
+    waiting, started = (see("queue", held("w", state), 5) for state in ("queued", "active"))
+    refused, lost = (call("claim", 0, status, kind="loan") for status in (409, 0))
+    for made in (QUEUED, waiting, waiting, started, started, refused, lost, create("a", 0)):
+        counts.add(made)
+    assert (counts.operations, counts.sharing, counts.calls["queue", "polls"]) == (5, 3, 2)
 
 
 @pytest.mark.parametrize("status", LOST)
@@ -198,14 +327,14 @@ def test_a_restore_without_an_answer_may_overtake_a_later_quarantine(status):
 
 def test_a_claim_whose_caller_never_heard_of_it_is_explained_by_the_lost_call():
     taken = snapshot(replace(FREE, holders=["c"]), ALLOCATED, claims=[*CLAIMED.seen])
-    assert not violations("nothing_lost", call("claim", 0, 0, key="k"), taken)
+    assert not violations("nothing_lost", call("claim", 0, 0, key="k", kind="claim"), taken)
     assert not violations("placement", taken)
     assert violations("nothing_lost", call("claim", 0, 409, key="k"), taken)
 
 
 def test_a_retried_claim_may_have_got_its_card_before_the_quarantine():
     assert not violations(
-        "quarantine", call("claim", 0, 0, key="k"), order("quarantine", 5), CLAIMED
+        "quarantine", call("claim", 0, 0, key="c"), order("quarantine", 5), CLAIMED
     )
 
 

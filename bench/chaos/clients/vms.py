@@ -1,4 +1,4 @@
-"""What the clients do: boot and delete VMs as Nova does, claim, race, and change the fleet."""
+"""Boot and delete VMs as Nova does, and race while doing so."""
 
 import random
 import threading
@@ -9,17 +9,24 @@ from functools import partial
 from typing import NamedTuple
 
 from chaos.calls import Calls
-from chaos.hardware import CARDS, FPGAS, GPUS, Hardware
-from chaos.history import Card, RecordedCall
+from chaos.hardware import FPGAS, GPUS, RESHAPED, Hardware
+from chaos.history import RecordedCall
 from chaos.stack import PROJECTS
 from cybench.api import new_uuid
 
 # Name -> the class of each group.
-PROFILES = {"PGPU": ["PGPU"], "FPGA": ["FPGA"], "both": ["PGPU", "FPGA"]}
-# VMs and claims that a tenant keeps while it goes on to the next.
-KEPT = 3
-# So many calls are answered, on average, between two of the operator's acts.
-OPERATOR_EVERY = 100
+PROFILES = {
+    "PGPU": ["PGPU"],
+    "FPGA": ["FPGA"],
+    "both": ["PGPU", "FPGA"],
+    "CUSTOM_NIC": ["CUSTOM_NIC"],
+}
+# VMs that a tenant keeps while it goes on to the next.
+KEPT = 2
+# VMs are quick, so they wait whenever the other kinds have less than this share of the operations.
+SHARING = 0.35
+# Down to this share a few go on, so that some boot in any outage.
+LEAST_SHARING = 0.338
 
 
 class _Kept(NamedTuple):
@@ -29,8 +36,14 @@ class _Kept(NamedTuple):
 
 class Tenant:
     def __init__(
-        self, calls: Calls, rng: random.Random, pool: Executor, stop: threading.Event
+        self,
+        calls: Calls,
+        hardware: Hardware,
+        rng: random.Random,
+        pool: Executor,
+        stop: threading.Event,
     ) -> None:
+        self._hardware = hardware
         self._calls = calls
         self._rng = rng
         self._pool = pool
@@ -41,16 +54,20 @@ class Tenant:
     def run(self) -> None:
         """Work until stopped. Whatever the tenant holds at that time stays held."""
         steps = {
-            self._boot: 82,
+            self._boot: 85,
             self._bind_twice: 5,
             self._bind_on_two_hosts: 5,
             self._bind_and_delete: 5,
-            self._claim: 3,
         }
         while not self._stop.is_set():
+            counts = self._calls.history.counts
+            share = LEAST_SHARING if self._rng.random() < 0.05 else SHARING
+            if counts.sharing < share * counts.operations:
+                self._stop.wait(0.05)
+                continue
             self._rng.choices(list(steps), list(steps.values()))[0]()
-            for holder in self._kept:  # A lost change may show for only a while.
-                holder.read()
+            if self._kept and self._rng.random() < 0.2:  # A lost change may show only later.
+                self._kept[0].read()
             if len(self._kept) > KEPT:
                 self._kept.popleft().end()
 
@@ -83,18 +100,8 @@ class Tenant:
             self._together(bind, partial(self._calls.delete, self._project, list(cards)))
             self._end_instance(None, list(cards))
 
-    def _claim(self) -> None:
-        claim = partial(self._calls.claim, self._project, self._profile(), new_uuid())
-        call = claim()
-        # Some callers give up, and leave the service to tidy up after them.
-        if call.unknown and self._rng.random() < 0.8:
-            call = claim()
-        for what in call.seen:
-            read = partial(self._calls.read_claim, what.holder)
-            self._kept.append(_Kept(read, partial(self._end_claim, what.holder)))
-
     def _profile(self) -> str:
-        return self._rng.choices(list(PROFILES), (15, 80, 5))[0]
+        return self._rng.choices(list(PROFILES), (24, 66, 5, 5))[0]
 
     def _requests(self) -> dict[str, str]:
         """Create ARQs, and choose a card for each.
@@ -102,12 +109,19 @@ class Tenant:
         Nobody asks Placement, so many of the cards turn out to be taken.
         """
         profile, gpu = self._profile(), self._rng.choice(GPUS)
-        cards = {"PGPU": gpu, "FPGA": next(card for card in FPGAS if card.host == gpu.host)}
+        fpga = next(card for card in FPGAS if card.host == gpu.host)
+        targets = {"PGPU": gpu.name, "FPGA": fpga.name}
+        if profile == "CUSTOM_NIC":  # Or the card that can be cut into MIG instances, when whole.
+            card = self._rng.choice(RESHAPED)
+            pieces = [handle for handle in self._hardware.pieces(card) if "/" not in handle]
+            profile = card.resource_class
+            targets[profile] = self._rng.choice(pieces).replace(" ", "_") if pieces else gpu.name
         arqs = self._calls.create(self._project, profile)
-        return {arq: cards[kind].name for arq, kind in zip(arqs, PROFILES[profile], strict=False)}
+        return {arq: targets[kind] for arq, kind in zip(arqs, PROFILES[profile], strict=False)}
 
     def _follow(self, instance: str, arqs: list[str], *, sure: bool) -> None:
         read = partial(self._calls.read_instance, self._project, instance, arqs)
+        read()
         self._kept.append(
             _Kept(read, partial(self._end_instance, instance if sure else None, arqs))
         )
@@ -122,12 +136,8 @@ class Tenant:
         self._retry_until_answered(partial(self._calls.delete, self._project, arqs, bound_to))
         read()
 
-    def _end_claim(self, uuid: str) -> None:
-        self._retry_until_answered(partial(self._calls.release, uuid))
-        self._calls.read_claim(uuid)
-
     def _retry_until_answered(self, call: Callable[[], RecordedCall]) -> None:
-        while call().unknown and not self._stop.is_set():
+        while ((made := call()).unknown or made.status == 429) and not self._stop.is_set():
             pass
 
     def _together(
@@ -137,25 +147,3 @@ class Tenant:
         first()
         for request in sent:
             request.result()
-
-
-def operate(calls: Calls, hardware: Hardware, rng: random.Random, stop: threading.Event) -> None:
-    """Keep a few cards quarantined and a few unplugged, held or not. Agents report the latter."""
-    quarantined: deque[str] = deque()
-    unplugged: deque[Card] = deque()
-    while not stop.is_set():
-        due = calls.history.answered + rng.randrange(2 * OPERATOR_EVERY)
-        while calls.history.answered < due and not stop.wait(0.2):
-            pass
-        if rng.random() < 0.25:
-            if len(unplugged) > 1:
-                hardware.plug(unplugged.popleft())
-            else:
-                unplugged.append(rng.choice(GPUS))
-                hardware.unplug(unplugged[-1])
-        elif len(quarantined) > 1:
-            if calls.set_quarantine(quarantined[0], on=False).acknowledged:
-                quarantined.popleft()
-        else:
-            quarantined.append(rng.choice(list(CARDS)))
-            calls.set_quarantine(quarantined[-1], on=True)

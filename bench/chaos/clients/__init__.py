@@ -1,0 +1,1 @@
+"""What the clients do: boot VMs, share cards in every other way, and change the fleet."""

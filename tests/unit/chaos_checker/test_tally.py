@@ -1,0 +1,35 @@
+"""A long chaos run goes on from its finished rounds."""
+
+import pytest
+
+from chaos.tally import Tally
+from oslab import LabError
+
+
+def finished(number, violations=0):
+    sums = {"operations": 90, "sharing_operations": 30, "faults": 2, "seconds": 5}
+    counts = {"calls": {"loan": {"writes": 4}}, "outcomes": {}, "fault_kinds": {}, "cpu_s": {}}
+    set_up = {"database": "mariadb", "placement": "real", "commit": "abc"}
+    return {"round": number, "violations": violations, **sums, **counts, **set_up}
+
+
+def test_a_new_run_counts_the_finished_rounds_and_not_one_that_was_being_written(tmp_path):
+    first = Tally(tmp_path)
+    first.add(finished(first.next_number, violations=3))
+    first.add(finished(first.next_number))
+    (tmp_path / "draft").write_text('{"round": 3, "oper')
+
+    totals = (second := Tally(tmp_path)).totals()
+
+    assert second.next_number == 3
+    assert (totals["operations"], totals["faults"], totals["sharing_share"]) == (180, 4, 0.3333)
+    assert (totals["calls"], totals["rounds_with_violations"]) == ({"loan": {"writes": 8}}, [1])
+
+
+def test_two_runs_cannot_share_a_tally(tmp_path):
+    with (
+        Tally(tmp_path).alone(),
+        pytest.raises(LabError, match="another run"),
+        Tally(tmp_path).alone(),
+    ):
+        pass
