@@ -18,7 +18,12 @@ from oslab import LabError
 PROJECT = PROJECTS[0]
 # A project with no quota.
 UNLIMITED = "gamma"
-ALL_OF_A_HOST: dict[str, Any] = {"models": ["a100"], "host": HOSTS[-1], "count": len(GPUS) // len(HOSTS)}
+ALL_OF_A_HOST: dict[str, Any] = {"models": ["a100"], "host": HOSTS[-1]}
+ALL_OF_A_HOST["count"] = len(GPUS) // len(HOSTS)
+    "models": ["a100"],
+    "host": HOSTS[-1],
+    "count": len(GPUS) // len(HOSTS),
+}
 # What was planted never heals, so there is no use in waiting long for it.
 TIMEOUT_S = 5
 

@@ -104,6 +104,12 @@ def note_allocated(conn: Connection, claim: Claim, *, allocated: bool) -> None:
     conn.execute(claims.update().where(claims.c.id == claim.id).values(allocated=allocated))
 
 
+def note_freed(conn: Connection, claim: Claim) -> None:
+    """Note that the claim has no allocation, unless it has left the queue since it was read."""
+    as_read = (claims.c.id == claim.id, claims.c.state == claim.state)
+    conn.execute(claims.update().where(*as_read).values(allocated=False))
+
+
 def cards(conn: Connection, uuids: Collection[str]) -> dict[str, list[ClaimedCard]]:
     by_claim = defaultdict(list)
     for row in conn.execute(_CARDS.where(holds.c.instance_uuid.in_(uuids))):

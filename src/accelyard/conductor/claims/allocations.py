@@ -85,9 +85,9 @@ class ClaimAllocations:
                     raise
 
     def _delete(self, placement: Placement, claim: Claim, *, force: bool) -> None:
-        """Delete the allocation of a claim that has ended.
+        """Delete the allocation of a claim that has ended, or is back in the queue.
 
-        If it ended before it had a host, a call to allocate may still be on its way to Placement.
+        If it never had a host, a call to allocate may still be on its way to Placement.
         So its allocation is deleted a second time, a little later.
         """
         first = self._freed_at.get(claim.uuid)
@@ -95,9 +95,13 @@ class ClaimAllocations:
             return
         placement.deallocate(claim.uuid)
         if claim.host_name or first is not None:
-            self._db.write(claims.note_allocated, claim, allocated=False)
+            self._db.write(claims.note_freed, claim)
         else:
             self._freed_at[claim.uuid] = time.monotonic()
+        if claim.state == ClaimState.QUEUED:
+            # Another pass may have started it meanwhile, and the deletion undone its allocation.
+            # If it has no cards yet, that pass finds this when it checks Placement.
+            self.restore(claim)
 
 
 def _out_of_step(conn: Connection) -> list[Claim]:

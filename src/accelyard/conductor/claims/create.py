@@ -338,14 +338,13 @@ class ClaimCreator:
         providers = {offer.provider_uuid for offer in chosen if not offer.kept_from_nova}
         if all(placement.free_on(uuid) >= 0 for uuid in providers):
             bind(confirm=False)
+            consumers = {uuid: placement.allocations_on(uuid).keys() for uuid in providers}
+            # Clearing up after a waiter's earlier start may have deleted this allocation.
+            deleted = any(claim.uuid not in those for those in consumers.values())
             # A card that will need cleaning is reserved once it is held, and so has no room.
-            shared = (
-                provider
-                for provider in providers
-                if placement.allocations_on(provider).keys() - {claim.uuid}
-            )
-            overbooked = any(placement.free_on(uuid) < 0 for uuid in shared)
-            if not (overbooked and self._db.write(lifecycle.give_back, claim)):
+            shared = (uuid for uuid, those in consumers.items() if those - {claim.uuid})
+            lost = deleted or any(placement.free_on(uuid) < 0 for uuid in shared)
+            if not (lost and self._db.write(lifecycle.give_back, claim)):
                 self._db.write(steps.confirm, caller, claim.uuid, chosen)
                 return True
         placement.deallocate(claim.uuid)
