@@ -28,7 +28,7 @@ def _card(host: str, address: str, kind: str, parts: dict[str, tuple[int, ...]])
 def _nic(host: str) -> Card:
     functions = {f"{host} 0000:5e:00.{4 + n}": (n,) for n in range(4)}
     whole = {f"{host} 0000:5e:00.0": (0, 1, 2, 3)}
-    return _card(host, "0000:5e:00.0", "CUSTOM_NIC", whole | functions)
+    return _card(host, "0000:5e:00.0", "CUSTOM_NIC", {**whole, **functions})
 
 
 def _h100(host: str) -> Card:

@@ -18,8 +18,7 @@ from oslab import LabError
 PROJECT = PROJECTS[0]
 # A project with no quota.
 UNLIMITED = "gamma"
-ALL_OF_A_HOST: dict[str, Any] = {"models": ["a100"], "host": HOSTS[-1]}
-ALL_OF_A_HOST["count"] = len(GPUS) // len(HOSTS)
+ALL_OF_A_HOST: dict[str, Any] = {
     "models": ["a100"],
     "host": HOSTS[-1],
     "count": len(GPUS) // len(HOSTS),
