@@ -46,11 +46,14 @@ def mutate(target: "Target", seconds: float, seed: int, folder: Path) -> None:
     ]
     known = [word for data in seeds for word in re.findall(rb"\w+", data)]
     known += [word.encode() for word in (*_WORDS, *target.words)]
+    word = rb"\w+"
+    if all(b"\0" in data for data in seeds):  # A binary format's words are its kinds and counts.
+        word, known = rb"(?s).{4}", [number.to_bytes(4, "little") for number in range(32)]
 
     def change(data: bytes, most: int, seed: int) -> bytes:
         """Changed bytes seldom get past a format's syntax, so half the time change one word."""
         choose = random.Random(seed)
-        if choose.random() < 0.5 or not (places := list(re.finditer(rb"\w+", data))):
+        if choose.random() < 0.5 or not (places := list(re.finditer(word, data))):
             return bytes(atheris.Mutate(data, most))
         start, end = choose.choice(places).span()
         return (data[:start] + bytes(choose.choice(known)) + data[end:])[:most]

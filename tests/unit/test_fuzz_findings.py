@@ -10,7 +10,9 @@ import pytest
 from accelyard.auth import policy_files
 from accelyard.cli import profile_file
 from accelyard.drivers.builtin.nvidia import nvidia_smi
+from accelyard.model.addresses import parse_address
 from accelyard.model.errors import BadConfiguration, Invalid
+from accelyard.model.reservations import calendar
 from fuzzing.targets import TARGETS
 
 
@@ -32,3 +34,13 @@ def test_a_list_of_mig_placements_with_no_end_is_passed_over():
 def test_tags_that_nvidia_smi_never_closes_cost_no_other_card(tag):
     answer = TARGETS["nvidia-xml"].seed_bytes()[0]
     assert len(nvidia_smi.parse(answer + b"<gpu >" + tag * 200_000)) == 1
+
+
+@pytest.mark.parametrize("text", ["[fe80::1%1:\u2028]", "fe80::1%eth0", "[fe80::1%any text]:80"])
+def test_an_address_carries_no_text_along_as_its_zone(text):
+    assert str(parse_address(text)) == "fe80::1"
+
+
+def test_a_time_zone_with_hundreds_of_parts_is_refused_in_words():
+    with pytest.raises(Invalid, match="is no time zone"):
+        calendar.zone("a/" * 800 + "Paris")

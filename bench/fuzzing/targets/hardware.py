@@ -72,7 +72,11 @@ def _xclbin(data: bytes) -> None:
 
 
 def _xclbin_seeds() -> list[bytes]:
-    return [images.xclbin(), images.older_xclbin("a" * 32, "B" * 32)]
+    # Without its payload, more of the changes fall on its header.
+    bare = bytearray(images.xclbin()[:496])
+    struct.pack_into("<Q", bare, 304, len(bare))
+    struct.pack_into("<Q", bare, 488, 0)
+    return [bytes(bare), images.older_xclbin("a" * 32, "B" * 32)]
 
 
 def _kernel_line(data: bytes) -> None:

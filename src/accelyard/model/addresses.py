@@ -7,7 +7,7 @@ _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([\d.]+):\d+")
 
 
 def parse_address(text: str) -> IPv4Address | IPv6Address | None:
-    """Parse an IP address, dropping any port. Return None if the text is no address.
+    """Parse an IP address, dropping any port or zone. Return None if the text is none.
 
     An IPv4 peer of a socket of both families is returned as IPv4.
     """
@@ -17,7 +17,10 @@ def parse_address(text: str) -> IPv4Address | IPv6Address | None:
         address = ip_address(text)
     except ValueError:
         return None
-    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+    if isinstance(address, IPv4Address):
+        return address
+    # Python takes any text after % for a zone, and would tell two addresses apart by it.
+    return address.ipv4_mapped or IPv6Address(int(address))
 
 
 def is_loopback(host: str) -> bool:

@@ -44,6 +44,9 @@ def zone(name: str | None) -> tzinfo:
     if not name or name.strip().upper() == "UTC":
         return UTC
     try:
+        # Python imports a package for each part of an unknown name, and would run out of stack.
+        if len(name) > times.MAX_TEXT:
+            raise ValueError(name)
         if name.startswith(("+", "-")):
             return datetime.strptime(name, "%z").tzinfo or UTC
         return ZoneInfo(name.strip())
