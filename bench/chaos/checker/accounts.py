@@ -51,7 +51,9 @@ def _hours(facts: Facts, ledger: Ledger) -> Iterator[str]:
         share = hold.fraction if card.parts else 1 / card.slots
         if hold.kind == "loan":  # Only its pods' time is in anybody's hours.
             continue
-        for name in (f"project {hold.project}", f"host {card.host}"):
+        # A pod's project is CLUSTER/NAMESPACE, and its host CLUSTER/NODE.
+        cluster = f"{hold.project.partition('/')[0]}/" if hold.kind == "pod" else ""
+        for name in (f"project {hold.project}", f"host {cluster}{card.host}"):
             least[name] += max(ended[0] - began[1], 0) * share / 3600
             most[name] += (ended[1] - began[0]) * share / 3600
     stated = {f"project {name}": hours for name, hours in ledger.hours_by_project.items()}

@@ -71,9 +71,10 @@ class Life:
 
         A bind takes its cards at once, but loses them if it waits for a check that then fails.
         """
-        waited = self.may_wait or self.states & {"BindStarted", "BindFailed"}
-        if waited and self.ready_by == inf:
-            return inf
+        waited = self.may_wait or "BindStarted" in self.states
+        # After a failure, a call that came late may have bound it again.
+        if "BindFailed" in self.states or (waited and self.ready_by == inf):
+            return self.ready_by
         binds = [call.end for call in self.takes if call.action == "bind" and call.acknowledged]
         return min([*binds, self.ready_by])
 

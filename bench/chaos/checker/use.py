@@ -22,6 +22,8 @@ def offered_or_given(facts: Facts) -> Iterator[str]:
     for of_handle in reads.values():
         of_handle.sort()
     for program in facts.programs:
+        if program.owner and facts.lives[program.owner].held_until < program.start:
+            continue  # Somebody else was already releasing its claim.
         of_card = reads[facts.cards[program.card].handle]
         first, last = (bisect_left(of_card, (at,)) for at in (program.start, program.end))
         for _, end, holder in of_card[first:last]:

@@ -50,8 +50,8 @@ class Sharer:
         wish = self._wish()
         with self._holder("claim", self._rng.choice(PROJECTS), **wish) as made:
             if made and (what := self._ready("claim", made)).holding:
-                if "duration" in wish:
-                    self._calls.extend("claim", what.holder, "2h")
+                for hours in range(2, self._rng.randint(3, 4)) if "duration" in wish else ():
+                    self._calls.extend("claim", what.holder, f"{hours}h")
                 self._use("claim", what)
 
     def queue(self) -> None:
@@ -61,6 +61,8 @@ class Sharer:
         with self._holder("queue", self._rng.choice(PROJECTS), **wish) as made:
             if made and (what := self._ready("queue", made)).holding:
                 self._use("queue", what)
+        # While anybody waits, every claim plans the whole queue, and costs twice as much.
+        self._stop.wait(self._rng.uniform(0, 3))
 
     def reserve(self) -> None:
         project, model = self._rng.choice(PROJECTS), self._rng.choices(("a100", "h100"), (9, 1))[0]
@@ -74,6 +76,7 @@ class Sharer:
                             self._ready("claim", claim)
                 self._stop.wait(self._rng.uniform(0.1, 0.6))
                 self._calls.read("reservation", made.holder)
+        self._stop.wait(self._rng.uniform(0, 1))
 
     def lend(self) -> None:
         """Lend, run a pod, and often recall before the pod has ended."""
@@ -98,7 +101,7 @@ class Sharer:
 
     def reshape_nic(self) -> None:
         self._reshape(self._rng.choice(NICS), NIC_LAYOUTS)
-        self._stop.wait(self._rng.uniform(0, 2))
+        self._stop.wait(self._rng.uniform(0, 4))
 
     def reshape_mig(self) -> None:
         self._reshape(MIG_CARD, MIG_LAYOUTS)
@@ -130,7 +133,7 @@ class Sharer:
         return [self._rng.choice(layout.split(","))] if layout else []
 
     def _duration(self) -> dict[str, object]:
-        return {"duration": "1h"} if self._rng.random() < 0.7 else {}
+        return {"duration": "1h"} if self._rng.random() < 0.8 else {}
 
     @contextmanager
     def _holder(self, kind: Kind, project: str, **wish: object) -> Iterator[HolderState | None]:

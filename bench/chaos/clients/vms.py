@@ -27,6 +27,8 @@ KEPT = 2
 SHARING = 0.35
 # Down to this share a few go on, so that some boot in any outage.
 LEAST_SHARING = 0.338
+# About so many operations follow the last fault, to bind every handle once.
+INSPECTION = 300
 
 
 class _Kept(NamedTuple):
@@ -62,7 +64,7 @@ class Tenant:
         while not self._stop.is_set():
             counts = self._calls.history.counts
             share = LEAST_SHARING if self._rng.random() < 0.05 else SHARING
-            if counts.sharing < share * counts.operations:
+            if counts.sharing < share * (counts.operations + INSPECTION):
                 self._stop.wait(0.05)
                 continue
             self._rng.choices(list(steps), list(steps.values()))[0]()

@@ -140,6 +140,7 @@ DELETED = [*reserve("r", 0), end("reservation", "r", 60)]
 DELETED.append(see("reservation", held("r", "deleted", ()), 62))
 TOLD = Notice(70, "m", "reservation.deleted", "r")
 OUTLIVED = [take("claim", held("c"), 0), end("claim", "c", 5), Program("gpu", 3, 100, "c")]
+IN_A_POD = Hold("p", "gpu", "k/ns", 0, 3600, "pod")
 IS_LENT = {"device": replace(FREE, holders=["l"]), "loans": [held("l")]}
 
 # fmt: off
@@ -265,6 +266,8 @@ RIGHT = [
     ("waiters", [QUEUED, end("queue", "w", 5, 0), snapshot()]),
     ("waiters", [QUEUED, see("queue", held("w", "failed"), 9), snapshot()]),
     ("notifications", [*DELETED, TOLD, TOLD]),
+    ("usage", [Ledger([IN_A_POD], {"k/ns": 1}, {"k/host": 1})]),
+    ("in_use", [*OUTLIVED, end("claim", "c", 2, 0), *boot("a", 10)]),
     ("in_use", [*OUTLIVED, see("claim", held("c"), 3.5), *boot("a", 95.5)]),
     ("reshapes", [*boot("a", 0), delete("a", 9.5), Reshaped("gpu", [*HANDLE], 9, 10)]),
     ("reshapes", [reshape("whole", 0, 0), reshape("2", 9), shaped()]),

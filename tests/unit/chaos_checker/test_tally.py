@@ -3,7 +3,8 @@
 import pytest
 
 from chaos.tally import Tally
-from oslab import LabError
+from oslab import LabError, processes
+from oslab.layout import Lab
 
 
 def finished(number, violations=0):
@@ -33,3 +34,15 @@ def test_two_runs_cannot_share_a_tally(tmp_path):
         Tally(tmp_path).alone(),
     ):
         pass
+
+
+def test_the_servers_that_a_killed_run_has_left_are_stopped(tmp_path):
+    tally = Tally(tmp_path / "tally")
+    lab = Lab(tmp_path / "left", tmp_path, 0)
+    for folder in (lab.logs, lab.run):
+        folder.mkdir(parents=True)
+    processes.start(lab, "replica1", ["sleep", "60"])
+    (tmp_path / "tally/running").symlink_to(lab.root)
+
+    with tally.running_in(tmp_path / "next"):
+        assert processes.pid(lab, "replica1") is None
