@@ -43,10 +43,14 @@ script = /usr/bin/sh -c 'echo "$0" >> /tmp/cleaned'
 cluster = lab
 kubeconfig = lab.kubeconfig
 recall_delay = 1
+# It outlasts a boot, so the runtime must also run the hook that checks the boot.
+cdi_dir = /etc/cdi
 """
 SET_UP = f"""
 modprobe -a vfio-pci bochs
-mkdir -p /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry
+mkdir -p /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry /etc/cdi
+printf '[Service]\\nReadWritePaths=/etc/cdi\\n' |
+  install -D -m 644 /dev/stdin /etc/systemd/system/accelyard-agent.service.d/cdi.conf
 for address in {LENT} {COMPANION}; do
   cd /sys/bus/pci/devices/$address
   echo vfio-pci > driver_override
@@ -122,6 +126,7 @@ def test_a_pod_opens_the_lent_card_and_no_other_and_the_card_goes_home(boot, clu
             api, "train", container=container, hostNetwork=True, terminationGracePeriodSeconds=1
         )
         said = eventually(output)
+        assert "createRuntime" in machine.run("cat /etc/cdi/*.json")
         major, minor = map(int, number(LENT).split(":"))
         assert said["nodes"] == f"/dev/dri/card{minor}"
         assert said["own"] == f"{major:x}:{minor:x}"
@@ -135,7 +140,7 @@ def test_a_pod_opens_the_lent_card_and_no_other_and_the_card_goes_home(boot, clu
         host.api("POST", f"{loan_path}/recall", {"evict": True})
         eventually(lambda: not api.get(pod_path(""))["items"])
         eventually(lambda: LENT in machine.attempt("cat /tmp/cleaned").stdout)
-        assert (machine.run("ls /run/cdi"), drivers()) == ("", ["bochs-drm", "virtio-pci"])
+        assert (machine.run("ls /etc/cdi"), drivers()) == ("", ["bochs-drm", "virtio-pci"])
         dra_objects.delete_claim(api, "train")
         host.wait_for_state(LENT, "available")
         assert drivers() == ["vfio-pci", "vfio-pci"]
