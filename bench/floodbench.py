@@ -50,9 +50,9 @@ def server(hosts: int, workers: int, config: str) -> Iterator[tuple[str, str, st
             process.wait()
 
 
-def flood(url: str, token: str, kind: str, connections: int, seconds: float) -> Counter[int]:
+def flood(url: str, token: str, kind: str, connections: int, until: float) -> Counter[int]:
     """Call as fast as answers come, whatever they say. Return how many had each status."""
-    client, until = Client(url, token=token), time.monotonic() + seconds
+    client = Client(url, token=token)
 
     def call() -> Reply:
         if kind == "writes":
@@ -69,14 +69,17 @@ def flood(url: str, token: str, kind: str, connections: int, seconds: float) -> 
         return sum(pool.map(loop, range(connections)), Counter())
 
 
-def time_binds(nova: Client, target: api.Target, seconds: float) -> str:
-    latencies, until = [], time.monotonic() + seconds
+def time_binds(nova: Client, target: api.Target, until: float) -> str:
+    """Time the binds that begin before `until`, on the monotonic clock."""
+    latencies = []
     while time.monotonic() < until:
         instance, (arq,) = api.new_uuid(), api.create_arqs(nova, PROFILE)
-        latencies.append(api.bind(nova, instance, {arq: target}).expect(202).seconds)
+        is_in_time = time.monotonic() < until
+        bind = api.bind(nova, instance, {arq: target}).expect(202)
+        latencies += [bind.seconds] if is_in_time else []
         nova.call("DELETE", f"{api.ARQS}?instance={instance}").expect(204)
         time.sleep(PAUSE_S)
-    return f"{len(latencies)} binds, {latency_summary(latencies)}"
+    return f"{len(latencies)} binds, {latency_summary(latencies)}" if latencies else "no bind"
 
 
 def measure(args: argparse.Namespace, config: str) -> None:
@@ -91,13 +94,14 @@ def measure(args: argparse.Namespace, config: str) -> None:
         target = api.free_targets(admin, "host")[0]
         # The VMs are the member's own, so only the service token tells Nova's calls from theirs.
         nova = Client(f"{url}/v2", token=member_token, service_token=admin_token)
-        time_binds(nova, target, 1)
-        print(f"  alone: {time_binds(nova, target, args.seconds)}", flush=True)
+        flooder.submit(flood, url, member_token, "cheap", 1, 0).result()  # This starts its process.
+        time_binds(nova, target, time.monotonic() + 1)
+        print(f"  alone: {time_binds(nova, target, time.monotonic() + args.seconds)}", flush=True)
         for kind in args.floods:
-            seconds = args.lead + args.seconds
-            statuses = flooder.submit(flood, url, member_token, kind, args.connections, seconds)
-            print(f"  {kind}, at first: {time_binds(nova, target, args.lead)}")
-            print(f"  {kind}, then: {time_binds(nova, target, args.seconds)}")
+            until = time.monotonic() + args.lead + args.seconds
+            statuses = flooder.submit(flood, url, member_token, kind, args.connections, until)
+            print(f"  {kind}, at first: {time_binds(nova, target, until - args.seconds)}")
+            print(f"  {kind}, then: {time_binds(nova, target, until)}")
             print(f"    the member's answers, by status: {dict(statuses.result())}", flush=True)
             time.sleep(args.rest)
 
