@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -12,9 +12,12 @@ import pytest
 from accelyard.config.files import Config
 from accelyard.model.errors import Conflict, NotFound, Unavailable
 from accelyard.openstack.glance import Glance
+from accelyard.openstack.nova import Nova, bound_event
 from accelyard.simulation import cards
 from tests.support.cloud import new_uuid
 from tests.support.hardware import address, card
+from tests.support.neighbours import FakeNova
+from tests.support.waiting import free_port
 
 
 def answer_as_novas_root(nova, versions):
@@ -169,3 +172,19 @@ def test_an_admins_token_finds_only_the_functions_that_the_project_has(glance, c
         search(*hidden)
     with pytest.raises(Conflict, match="this project sees 2"):
         search(image("alpha", "private"), *hidden, image("beta", "public"))
+
+
+def test_calls_go_through_the_proxy_that_the_environment_names(tmp_path, monkeypatch):
+    unreachable = f"http://127.0.0.1:{free_port()}"
+    file = tmp_path / "a.conf"
+    file.write_text(f"[nova]\nauth_type = none\nendpoint_override = {unreachable}\n")
+    with closing(FakeNova()) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.delenv("no_proxy")
+        monkeypatch.delenv("NO_PROXY")
+        nova = Nova(Config([file]))
+
+        for arq in ("a", "b"):
+            nova.send_events([bound_event("vm", arq, bound=True)])
+
+        assert proxy.statuses == {"a": "completed", "b": "completed"}
