@@ -98,6 +98,8 @@ class Database:
         def transact(conn: BatchingConnection) -> T:
             conn.defer(Step(engines.begin(conn), []))
             try:
+                if conn.dialect.name == "sqlite":
+                    conn.flush()  # There BEGIN is the lock, which `work` may need before any SQL.
                 result = work(conn, *args, **kwargs)
                 _commit(conn)
             except BaseException:

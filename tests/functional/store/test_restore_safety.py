@@ -1,6 +1,7 @@
 """After a restore nothing is released, erased or programmed by itself, or offered unclean."""
 
 import shutil
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support import fpga, layouts
 from tests.support.cloud import CLAIMS, Cloud
 from tests.support.hardware import DRIVE, address, drive_config
 from tests.support.health import effects, logged, observe_only
+from tests.support.statements import just_before
 
 DATA = b"a tenant's data"
 
@@ -333,3 +335,21 @@ def test_a_card_is_not_put_back_in_the_layout_of_the_backup(deployment, how):
     shown = layouts.layout(deployment.cloud, host)
     state = "applied" if how == "over the database" else "drifted"
     assert (shown["current"], shown["state"]) == ({}, state)
+
+
+def test_no_bind_comes_between_a_restores_look_at_the_database_and_its_replacement(deployment):
+    deployment.back_up()
+    outcomes = []
+
+    def write_as_a_server_would(_cursor):
+        with closing(sqlite3.connect(deployment.file, timeout=0)) as server:
+            try:
+                server.execute("BEGIN IMMEDIATE")
+                outcomes.append("let in")
+            except sqlite3.OperationalError as error:
+                outcomes.append(str(error))
+
+    with just_before("DELETE FROM accelyard_leases", write_as_a_server_would):
+        deployment.db("restore", deployment.backup)
+
+    assert set(outcomes) == {"database is locked"}
