@@ -5,9 +5,10 @@ The numbers need no shared lock, so a worker that is killed or stopped leaves th
 
 import fcntl
 import mmap
-import os
+import tempfile
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 
 
 def shared_numbers(size: int) -> "memoryview[float]":
@@ -51,7 +52,9 @@ class SharedLock:
 
     def __init__(self) -> None:
         self._threads = threading.Lock()
-        self._file = os.memfd_create("lock")
+        # Not every Python has `os.memfd_create`: conda's does not.
+        self._file, path = tempfile.mkstemp()
+        Path(path).unlink()
 
     def __enter__(self) -> None:
         self._threads.acquire()

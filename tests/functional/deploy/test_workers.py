@@ -1,5 +1,6 @@
 """`serve --workers`. Each call has a new connection, so any worker may get it."""
 
+import multiprocessing
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ import trustme
 
 from accelyard.conductor.periodic import Job, JobName
 from accelyard.server.workers import connect
+from accelyard.workers.memory import SharedLock
 from accelyard.workers.messages import Inbox
 from accelyard.workers.parent import Worker
 from tests.support.waiting import wait_for
@@ -136,3 +138,26 @@ def test_a_change_in_one_worker_wakes_the_jobs_and_the_polls_of_another(make_clo
     second.service.conductor.queue.wake()
     assert jobs[1].wake.wait(30)
     assert polls_look.wait(30)
+
+
+def test_workers_share_a_lock_on_a_python_that_was_built_for_an_old_c_library(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # conda's has none.
+    lock, forking = SharedLock(), multiprocessing.get_context("fork")
+    held = forking.Event()
+
+    def hold():
+        with lock:
+            held.set()
+            signal.pause()
+
+    (holder := forking.Process(target=hold, daemon=True)).start()
+    assert held.wait(30)
+    with ThreadPoolExecutor(1) as pool:
+        entered = pool.submit(lock.__enter__)
+        try:
+            waits = rf"-> POSIX +ADVISORY +WRITE +{os.getpid()} "
+            wait_for(lambda: re.search(waits, Path("/proc/locks").read_text()))
+        finally:
+            holder.kill()
+            holder.join()
+        entered.result()
