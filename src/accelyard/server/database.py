@@ -1,6 +1,7 @@
 """Open a server's database, and check that it is the one that its state folder has served."""
 
 import logging
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -115,7 +116,9 @@ def _recover_if_restored(db: Database, folder: Path) -> None:
     known = _read_mark(folder)
     if not db.read(continuity.mark).is_before(known):
         return
-    if (notes := db.write(continuity.recover, known)) is not None:
+    with db.time_limit(math.inf):  # It may write to every device, in one transaction.
+        notes = db.write(continuity.recover, known)
+    if notes is not None:
         LOG.warning("The database has gone back in time, as by a restore. Run: accelyard doctor")
         for note in notes:
             LOG.warning("%s", note)

@@ -1,5 +1,6 @@
 """`accelyard db`. Give these the server's --config-file and --state-dir."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -81,7 +82,7 @@ def mark_restored(config_files: ConfigFiles = None, state_dir: StateDir = None) 
     with revisions.looking_at(url) as conn:
         if not (conn and revisions.current(conn)):
             raise BadConfiguration(f"{revisions.name_of(url)} has none of Accelyard's tables.")
-    with closing(open_database(url)) as db:
+    with closing(open_database(url)) as db, db.time_limit(math.inf):
         notes = db.write(continuity.mark_restored, operator())
     print(f"{db.name} will release, erase and program nothing that its backup had planned.")
     _print_notes(notes)
