@@ -130,6 +130,13 @@ def test_the_thread_that_reads_a_request_runs_its_handler(site):
     assert answer(send(sock, "/thread"))[1] == b"http"
 
 
+def test_a_client_that_offers_http_2_is_answered_as_any_other(plain):
+    sock, offer = plain.connect(), ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c")
+    for body in (b"", b"small", LARGE):
+        send(sock, "/echo", *offer, f"Content-Length: {len(body)}", method="POST", body=body)
+        assert answer(sock)[:2] == (200, body)
+
+
 def test_one_connection_carries_every_kind_of_body_and_answer(site):
     sock = site.connect()
     send(sock, "/echo", f"Content-Length: {len(LARGE)}", method="POST", body=LARGE)
@@ -164,7 +171,7 @@ def test_one_connection_carries_every_kind_of_body_and_answer(site):
         (b"POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
         (b"GET /split HTTP/1.1\r\n\r\n", 500),
         (b"GET / HTTP/1.0\r\n\r\n", 200),
-        (b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n", 200),
+        (b"CONNECT / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n", 200),
         (b"POST / HTTP/1.1\r\nContent-Length: 5\r\nExpect: 100-continue\r\n\r\n", 200),
     ],
 )

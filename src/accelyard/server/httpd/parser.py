@@ -73,8 +73,8 @@ class Parser:
         self.room -= len(data)
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:  # It is answered as HTTP, and what follows is not read.
-            self.has_ended = True
+        except httptools.HttpParserUpgrade as upgrade:
+            self._stay_with_http(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
             self.has_ended = True
             if not isinstance(error.__context__, _TooMany):
@@ -83,6 +83,18 @@ class Parser:
         else:
             self.has_ended = not (data and self.room)
             self.refusal = None if self.room else HEAD_TOO_LARGE
+
+    def _stay_with_http(self, rest: bytes) -> None:
+        """Read a request again without its offer of HTTP/2, which makes httptools skip its body."""
+        request = self.requests[-1]
+        lines = [b":".join(header) for header in request.headers if header[0] != b"upgrade"]
+        if len(lines) == len(request.headers):  # It is a CONNECT.
+            self.has_ended = True
+            return
+        self.requests.pop()
+        self._parser = httptools.HttpRequestParser(self)
+        start = b"%b %b HTTP/%b" % (request.method.encode(), self._url, request.version.encode())
+        self.feed(b"\r\n".join([start, *lines, b"", rest]))
 
     # httptools calls the rest.
 

@@ -109,7 +109,11 @@ class Stream:
         await event_loop.enter()
         self.stop_watching()
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        (loop.add_writer if to_write else loop.add_reader)(self.fd, ready.set)
+
+        def on_ready() -> None:
+            self.stop_watching()  # If the wait was cancelled, the loop would call this for ever.
+            ready.set()
+
+        (loop.add_writer if to_write else loop.add_reader)(self.fd, on_ready)
         self._unwatch = loop.remove_writer if to_write else loop.remove_reader
         await ready.wait()
-        self.stop_watching()
