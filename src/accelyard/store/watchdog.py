@@ -32,7 +32,10 @@ _IDENTITY = {
 }
 # psycopg gives no code for a failure to connect. mysqlclient gives the system's, in its text.
 _TIMED_OUT = re.compile(rf"timed out|timeout expired|(error: |\(){errno.ETIMEDOUT}\b")
-_FULL = re.compile("too many|max_user_connections|connection slots", re.IGNORECASE)
+_TURNED_AWAY = re.compile(
+    "too many|max_user_connections|connection slots|access denied|authentication failed",
+    re.IGNORECASE,
+)
 _UNWATCHED = nullcontext()
 
 
@@ -209,7 +212,7 @@ class Watchdog:
             with closing(self._connect()[0]):
                 pass
         except self._dialect.loaded_dbapi.Error as error:
-            if _FULL.search(str(error)):  # Only a server that is alive says so.
+            if _TURNED_AWAY.search(str(error)):  # Only a server that is alive says so.
                 self._heard = dict.fromkeys(list(self._heard), self.ticks)
 
 
