@@ -32,7 +32,8 @@ def _running(size: int, args: argparse.Namespace) -> Iterator[tuple[fleet.Deploy
         folders.say(f"{size} hosts: the agents connect")
         agents = AgentGroup(deployment, with_health="health" not in args.without)
         with agents.running():
-            wait_until(lambda: agents.all_reported(0) and agents.all_polling(0), "the agents", 900)
+            wait_until(lambda: agents.all_reported(0) and agents.all_polling(0), "the agents", 1800)
+            folders.say(f"{size} hosts: connected; failed calls: {agents.causes.most_common(5)}")
             if agents.with_health:
                 _require_faults(deployment)
             if "queue" not in args.without:
@@ -108,6 +109,7 @@ def main() -> None:
                 results.setdefault("costs", {})[size] = {
                     "operations": costs.measure(deployment, timer, args.operations),
                     "agents": dict(agents.counts),
+                    "agents_failures": dict(agents.causes.most_common(5)),
                 }
                 command.save(args.save, results)  # At once, so an interrupted run is not lost.
             for part, figures in (

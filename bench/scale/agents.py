@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 import uvloop
@@ -22,8 +22,8 @@ from scale import hosts
 from scale.fleet import Deployment, credential
 
 PERIOD_S = 60
-# So many agents connect in a second, each with its whole inventory.
-JOINING_PER_S = 40
+# So many agents connect at once. Each first sends its whole inventory.
+JOINING = 4
 _POLL = msgspec.json.encode(Poll([], MAX_WAIT_S))
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -41,28 +41,30 @@ class Agent:
         self._streams: dict[str, _Stream] = {}
 
     async def run(self) -> None:
-        await asyncio.sleep(self._number / JOINING_PER_S)
         try:
+            async with self._group.joining:
+                with suppress(OSError):  # It is counted, and the next report makes up for it.
+                    await self._report()
             await asyncio.gather(self._keep_reporting(), self._keep_polling())
         finally:
             for _, writer in self._streams.values():
                 writer.close()
 
     async def _keep_reporting(self) -> None:
-        failures, least = 0, 0.0  # Hosts do not report in step, however they joined.
+        failures = 0
+        await asyncio.sleep(random.uniform(0, PERIOD_S))  # Hosts do not report in step.
         while True:
-            began = time.monotonic()
             try:
                 await self._report()
-                self.reported_at, failures, delay = began, 0, float(PERIOD_S)
+                failures, delay = 0, float(PERIOD_S)
             except OSError:
                 failures, delay = failures + 1, min(2.0**failures, loop.MAX_RETRY_S)
-            await asyncio.sleep(delay * random.uniform(least, 1))
-            least = 0.8
+            await asyncio.sleep(delay * random.uniform(0.8, 1))
 
     async def _report(self, checks: tuple[str, ...] = ()) -> None:
         """As the real one, send the inventory only with checks, or when the server asks for it."""
         number, with_health = self._number, self._group.with_health
+        began = time.monotonic()
         async with self._reporting:
             self._reports += 1
             for in_full in (bool(checks), True):
@@ -77,6 +79,7 @@ class Agent:
                 answer = await self._post(REPORT_PATH, msgspec.json.encode(report))
                 self._counts["reports"] += 1
                 if not msgspec.json.decode(answer, type=Receipt).send_inventory:
+                    self.reported_at = began
                     return
 
     async def _keep_polling(self) -> None:
@@ -117,6 +120,7 @@ class Agent:
                 raise OSError(head.partition(b"\r")[0].decode())
         except (OSError, EOFError) as error:
             self._counts["failures"] += 1
+            self._group.causes[f"{path}: {error!r}"[:150]] += 1
             if stream := self._streams.pop(path, None):
                 stream[1].close()
             raise OSError(error) from None
@@ -139,6 +143,9 @@ class AgentGroup:
         self.port, self.with_health = deployment.lab.port("accelerator"), with_health
         self.tls = ssl.create_default_context() if deployment.url.startswith("https") else None
         self.counts = Counter({"reports": 0, "polls": 0, "failures": 0})
+        self.joining = asyncio.Semaphore(JOINING)
+        # Of the failures.
+        self.causes = Counter[str]()
         self.agents = [
             Agent(n, self) for n in range(deployment.hosts) if n != deployment.checked_host
         ]

@@ -60,7 +60,8 @@ def _beside_background(
     """
     latencies: list[float] = []
     busy, quiet = Counter[str](), Counter[str]()
-    by_round: list[float] = []
+    # Each round's CPU less the fleet's own, in ms, and its operations.
+    by_round: list[tuple[float, int]] = []
     others: list[float] = []
     for _ in range(timer.rounds + 1):
         took, meter = _repeat(timer, operation, events)
@@ -75,14 +76,17 @@ def _beside_background(
         busy.update({**loaded["server_cpu_s"], "wall": loaded["wall_s"]})
         quiet.update({**idle["server_cpu_s"], "wall": idle["wall_s"]})
         background = idle["server_cpu_ms_per_op"] * loaded["wall_s"] / idle["wall_s"]
-        by_round.append((loaded["server_cpu_ms_per_op"] - background) / len(took))
+        by_round.append((loaded["server_cpu_ms_per_op"] - background, len(took)))
     busy_s, quiet_s, count = busy.pop("wall"), quiet.pop("wall"), len(latencies)
     own = {name: 1000 * (busy[name] - quiet[name] * busy_s / quiet_s) / count for name in busy}
+    excess = [used - sum(own.values()) * operations for used, operations in by_round]
+    # Paced work slows down under load, which must not pass for a saving.
+    own = {name: max(used, 0) for name, used in own.items()}
     return {
         "operations": count,
         **latency_summary(latencies),
         "cpu_ms": sum(own.values()),
-        "standard_error_ms": statistics.stdev(by_round) / len(by_round) ** 0.5,
+        "standard_error_ms": statistics.stdev(excess) * len(excess) ** 0.5 / count,
         "cpu_ms_by_server": own,
         "cpu_ms_with_background": 1000 * busy.total() / count,
         "background_cores": {name: used / quiet_s for name, used in quiet.items()},
