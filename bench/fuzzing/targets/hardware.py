@@ -117,7 +117,8 @@ def _kernel_line_seeds() -> list[bytes]:
 def _nvidia_xml(data: bytes) -> None:
     for card in nvidia_smi.parse(data).values():
         # A value that `Device` refused would cost the host all its cards.
-        fields = dict(card.details, vendor="10de", product_id="20b2", model="A100")
+        fields = card.details.copy()
+        fields.update(vendor="10de", product_id="20b2", model="A100")
         device = Device(address=A, type="GPU", deployables=(_DEPLOYABLE,), **fields)
         require_storable((device, card.readings, card.observations))
 
