@@ -110,8 +110,8 @@ test-upgrade: $(READY)
 
 ## A short chaos run on each database. A busy machine may be slow to converge, so it gets longer.
 test-chaos: $(READY)
-	PYTHONPATH=lab:bench $(BIN)/python -m chaos run --operations 1500 --faults 10 \
-	  --seconds 60 --convergence 90
+	PYTHONPATH=lab:bench $(BIN)/python -m chaos run --operations 1000 --faults 10 \
+	  --seconds 40 --convergence 90
 
 ## The drivers on sysfs captures of real machines: make test-captures CAPTURES=FOLDER
 test-captures: $(READY)

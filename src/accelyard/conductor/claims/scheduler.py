@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -19,6 +19,7 @@ from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import SHARED_HOST, listed
 from accelyard.model.quotas import fit as quota_fit
+from accelyard.model.quotas.limits import OverQuota
 from accelyard.model.reservations import drawing
 from accelyard.store import hosts, quotas
 from accelyard.store.database import Database, utcnow
@@ -63,6 +64,7 @@ class Scheduler:
         self._hints: dict[int, list[DeployableCapacity]] = {}
         # Provider -> the most that may be taken, where that is less than our own tables say.
         self.limits: dict[str, int] = {}
+        self._has_caught_up = False
 
     def best(self, chosen_by_others: Mapping[str, int]) -> list[DeployableCapacity] | None:
         """Return a deployable for each group, or None if a fresh read shows no room.
@@ -115,6 +117,10 @@ class Scheduler:
         ledger = self._db.read(quotas.ledger, project_id)
         self.permitted = quota_fit.permitted_by(ledger, project_id, user_id)
         if self.permitted is not need_fit.always:
+            with suppress(OverQuota):  # Only a refusal needs the fleet as it is now.
+                kinds = self.kinds_of_host(current=False)
+                quota_fit.check(self._wanted, kinds, ledger, project_id, user_id)
+                return
             kinds = self.kinds_of_host(current=True)
             quota_fit.check(self._wanted, kinds, ledger, project_id, user_id)
 
@@ -131,8 +137,14 @@ class Scheduler:
             if current or self._only_host not in self._read:
                 self.reread(self._only_host)
             return [self._read[self._only_host]]
-        self._fleet_cache.catch_up(fully=current)
+        self._catch_up(fully=current)
         return [*self._fleet_cache.examples(among=self._among).values()]
+
+    def _catch_up(self, *, fully: bool) -> None:
+        """Refresh the cache's hints once for each claim, since on a busy fleet that is costly."""
+        if fully or not self._has_caught_up:
+            self._fleet_cache.catch_up(fully=fully)
+            self._has_caught_up = True
 
     def hosts_with_room(self) -> list[str]:
         """Name the hosts that it may choose and that have room now, going by the fleet cache."""
@@ -242,7 +254,7 @@ class Scheduler:
         self, chosen_by_others: Mapping[str, int], *, current: bool
     ) -> list[DeployableCapacity] | None:
         if not self._only_host:
-            self._fleet_cache.catch_up(fully=current)
+            self._catch_up(fully=current)
         # The host that seems best is read from the database, until the best is one already read.
         while True:
             if not self._only_host:
