@@ -1,9 +1,7 @@
 """One card at a time, between real Nova and a real scheduler."""
 
-import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from accelyard.simulation import kernel_drivers
 from tests.integration.lending import users
 from tests.integration.lending.fleet import MOVING
 from tests.integration.lending.users import Pod
@@ -49,28 +47,28 @@ def test_one_card_goes_to_a_vm_to_a_pod_and_back_to_a_vm(fleet):
 
 
 def test_the_checker_sees_a_card_that_is_away_and_one_with_two_users(fleet):
-    """The agent's journal is destroyed under a running pod, so that it gives the card back."""
-    host, flavor = fleet.hosts[MOVING], users.flavor(fleet)
-    with one_card_left(fleet):
+    """A program goes on using the card, unseen by its host, after its pod has ended."""
+    flavor = users.flavor(fleet)
+    with one_card_left(fleet), ExitStack() as unseen:
         loan, pod = fleet.lend(host=MOVING), Pod(fleet)
         wait_for(pod.node, 120)
         with pod.running() as card:
             away = fleet.away()
             assert f"Placement does not offer {'_'.join(card)}" in away
             assert f"{'_'.join(card)} has the driver nvidia" in away
-
-            host.agent.kill()
-            shutil.rmtree(host.state / f"lending-{MOVING}")
             fleet.recall(loan)
-            host.start()
-            wait_for_nova(fleet, card)
-            with users.vm(fleet, flavor, MOVING):
-                pass
+            unseen.enter_context(fleet.checker.using(card, "the program", "nvidia"))
+            fleet.checker.faults.clear()  # The pod's own program is no second user.
+
+        wait_for_nova(fleet, card)
+        with users.vm(fleet, flavor, MOVING):
+            pass
 
     assert any("has two users" in fault for fault in fleet.checker.faults)
-    assert any("has the driver nvidia under the VM" in fault for fault in fleet.checker.faults)
+    assert any(
+        "has the driver vfio-pci under the program" in fault for fault in fleet.checker.faults
+    )
     fleet.checker.faults.clear()
-    kernel_drivers.give_to(host.machine, card[1], "vfio-pci")
 
 
 def test_a_pod_that_waits_gets_a_loan_on_demand_and_the_card_then_goes_home(fleet, tmp_path):
