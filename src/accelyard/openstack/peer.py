@@ -1,6 +1,5 @@
 """One OpenStack service, reached with the credentials in a section of the configuration."""
 
-from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -50,6 +49,8 @@ class Peer:
         self._api_version = api_version
         # An endpoint -> where discovery found the API under it.
         self._discovered: dict[str, str] = {}
+        # A login's headers, and the endpoint in its catalog, which is costly to search.
+        self._listed: tuple[object, str] = (None, "")
         conf = config.oslo
         loading.register_auth_conf_options(conf, login)
         loading.register_session_conf_options(conf, section)
@@ -98,19 +99,12 @@ class Peer:
         """
         version = f"{self._service_type} {microversion or self._microversion}"
         headers = {"Accept": "application/json", "OpenStack-API-Version": version}
-        send = partial(
-            self._session.request,
-            method=method,
-            json=body,
-            headers=headers,
-            raise_exc=False,
-            log=False,
-            direct=True,
-        )
+        forbid_in_transaction(self._service_type)
         try:
-            answer = send((endpoint := self.url()) + path)
+            answer = self._send(method, path, body, headers)
             if answer.status_code == HTTPStatus.MULTIPLE_CHOICES and self._api_version:
-                answer = send(self._discover(endpoint) + path)
+                self._discover(self.url())
+                answer = self._send(method, path, body, headers)
             if 200 <= answer.status_code < 300:
                 return answer.json() if answer.content else None
         except (exceptions.ClientException, requests.RequestException) as error:
@@ -146,6 +140,35 @@ class Peer:
         except (exceptions.ClientException, requests.RequestException) as error:
             raise self._unavailable(error) from None
 
+    def _send(
+        self, method: str, path: str, body: object, headers: dict[str, str]
+    ) -> requests.Response:
+        def send() -> requests.Response:
+            # A section without `auth_type` has no login, and its calls go without one.
+            if (login := self._session.get_auth_headers() if self._session.auth else {}) is None:
+                raise exceptions.AuthorizationFailure("No valid authentication is available")
+            listed_for, endpoint = self._listed
+            if login != listed_for:
+                self._listed = login, (endpoint := self.url())
+            answer: requests.Response = self._session.request(
+                self._discovered.get(endpoint, endpoint) + path,
+                method,
+                json=body,
+                headers=headers | login,
+                authenticated=False,
+                raise_exc=False,
+                log=False,
+                direct=True,
+            )
+            return answer
+
+        answer = send()
+        # Keystone may have revoked the token.
+        if answer.status_code == 401 and self._session.auth and self._session.invalidate():
+            self._listed = (None, "")
+            return send()
+        return answer
+
     def _open(self, url: str, user_token: str | None) -> requests.Response:
         options: dict[str, Any] = {}
         if user_token:
@@ -157,7 +180,7 @@ class Peer:
         )
         return answer
 
-    def _discover(self, endpoint: str) -> str:
+    def _discover(self, endpoint: str) -> None:
         """Read the endpoint's list of versions, and remember where ours is."""
         versioned_url = discover.Discover(self._session, endpoint).url_for(self._api_version or "")
         if not versioned_url:
@@ -166,10 +189,7 @@ class Peer:
                 f"does not list version {self._api_version} of its API."
             )
         # Behind a proxy, a service may not know its own host and prefix.
-        self._discovered[endpoint] = url = (
-            f"{endpoint}/{versioned_url.rstrip('/').rpartition('/')[2]}"
-        )
-        return url
+        self._discovered[endpoint] = f"{endpoint}/{versioned_url.rstrip('/').rpartition('/')[2]}"
 
     def _refused(self, answer: requests.Response, call: str) -> Refused:
         detail, reason = _error_of(answer)
