@@ -14,7 +14,6 @@ from accelyard.demo.scenario import Booking, made_up_uuid
 from accelyard.model.allocation.claims import ClaimState
 from accelyard.model.device_view import DeviceView
 from accelyard.model.events import Action
-from accelyard.model.fleet import HostEquivalenceClass
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.kubernetes.clusters import Share
 from accelyard.store import demo, host_versions
@@ -27,9 +26,7 @@ def seed(conn: Connection, seeded: float) -> None:
     history = _History(seeded)
     for booking in scenario.BOOKINGS:
         history.add_booking(booking, holders.cards_of(conn, booking))
-    hosts = cache_loader.read(
-        conn, list(host_versions.every(conn)), placement=False, classify=HostEquivalenceClass
-    ).values()
+    hosts = cache_loader.read(conn, list(host_versions.every(conn)), classes={}).values()
     cards = {(card.place.name, card.local_id): card for host in hosts for card in host.cards}
     for card_share in cluster_objects.CARD_SHARES:
         pooled = card_share.node.plugin == "plain"

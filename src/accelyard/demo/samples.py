@@ -11,7 +11,7 @@ from accelyard.conductor.fleet import cache_loader
 from accelyard.demo import load_model
 from accelyard.demo.holds import by_card, moment
 from accelyard.demo.load_model import CHIPS, DAY, HOUR, Chip, SimulatedHold, Use
-from accelyard.model.fleet import HostEquivalenceClass, HostView
+from accelyard.model.fleet import HostView
 from accelyard.model.readings import Readings
 from accelyard.model.samples import EVERY_S, HostSample, Rates, card_key, kept_until
 from accelyard.store import demo, host_versions, samples
@@ -31,9 +31,7 @@ def catch_up(conn: Connection) -> None:
     kept = [index for index, at in enumerate(times) if kept_until(at) > now]
     fleet: list[tuple[Chip | None, list[Use]]] = []
     host_samples = []
-    for host in cache_loader.read(
-        conn, list(host_versions.every(conn)), placement=False, classify=HostEquivalenceClass
-    ).values():
+    for host in cache_loader.read(conn, list(host_versions.every(conn)), classes={}).values():
         cards = list(_cards(host, holds, times))
         fleet += ((chip, uses) for _, chip, uses in cards)
         measured: dict[int, dict[str, Readings]] = defaultdict(dict)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -38,6 +37,7 @@ _STATE_FROM_HOST = {
     HostTrouble.QUARANTINED: DeviceState.QUARANTINED,
 }
 _NO_READINGS = Readings()
+_Shape = tuple[object, ...]
 
 
 class WorkloadView(Struct, frozen=True, kw_only=True, gc=False):
@@ -83,18 +83,18 @@ class Load(NamedTuple):
 class HostEquivalenceClass:
     """Stands for all the hosts on which every profile fits alike."""
 
-    def __init__(self, deployables: list[DeployableCapacity]) -> None:
+    def __init__(self, deployables: list[DeployableCapacity], shapes: list[_Shape]) -> None:
+        """Here and below, `shapes` has the shape of each deployable, which is costly to find."""
         self.deployables = deployables
+        self._shapes = shapes
 
-    @cached_property
-    def _shapes(self) -> list[tuple[object, ...]]:
-        return [deployable.shape for deployable in self.deployables]
-
-    def ids_of(self, host: list[DeployableCapacity]) -> tuple[int, ...]:
+    def ids_of(self, host: list[DeployableCapacity], shapes: list[_Shape]) -> tuple[int, ...]:
         """Return the ids of a member's deployables, each where the class has one of its shape."""
+        if shapes == self._shapes:
+            return tuple(deployable.offer.deployable_id for deployable in host)
         by_shape = defaultdict(list)
-        for deployable in reversed(host):
-            by_shape[deployable.shape].append(deployable.offer.deployable_id)
+        for deployable, shape in zip(reversed(host), reversed(shapes), strict=True):
+            by_shape[shape].append(deployable.offer.deployable_id)
         return tuple(by_shape[shape].pop() for shape in self._shapes)
 
 
@@ -122,8 +122,6 @@ class HostView(Struct, frozen=True, kw_only=True):
     quarantine: str | None
     drain: Drain | None
     labels: dict[str, str]
-    # Its own deployables, in the order of those of its equivalence class.
-    deployable_ids: tuple[int, ...] = ()
 
     @property
     def is_retired(self) -> bool:
@@ -164,7 +162,6 @@ def host_view(
     host: HostFacts,
     cards: list[DeviceView],
     equivalence_class: HostEquivalenceClass | None = None,
-    deployable_ids: tuple[int, ...] = (),
 ) -> HostView:
     """Sum up a host's cards. A card that another platform counts is listed, and not added."""
     loads: dict[str, list[Load]] = defaultdict(list)
@@ -194,7 +191,6 @@ def host_view(
         quarantine=host.quarantine,
         drain=host.drain,
         labels=host.labels,
-        deployable_ids=deployable_ids,
     )
 
 

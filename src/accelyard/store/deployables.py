@@ -93,6 +93,10 @@ _STATUSES = (
     .order_by(deployables.c.id)
 )
 _BY_PROVIDER = Lookup(_STATUSES, deployables.c.provider_uuid)
+_BY_ID = Lookup(_STATUSES, deployables.c.id)
+_OF_DEVICES = Lookup(_STATUSES, devices.c.id)
+_OF_DEVICE_UUIDS = Lookup(_STATUSES, devices.c.uuid)
+_ON_HOSTS = Lookup(_STATUSES, devices.c.host_id)
 _HANDLE_COUNTS = Lookup(
     sa.select(deployables.c.device_id, sa.func.count())
     .join_from(handles, deployables)
@@ -125,7 +129,7 @@ def by_provider(conn: Connection, provider_uuids: Collection[str]) -> dict[str, 
 
 
 def by_id(conn: Connection, deployable_ids: Collection[int]) -> dict[int, DeployableStatus]:
-    rows = conn.execute(_STATUSES.where(deployables.c.id.in_(deployable_ids)))
+    rows = _BY_ID.rows(conn, deployable_ids)
     return {offer.deployable_id: offer for offer in (DeployableStatus(*row) for row in rows)}
 
 
@@ -136,14 +140,15 @@ def get(conn: Connection, deployable_id: int) -> DeployableStatus:
 
 
 def of_device(conn: Connection, uuid: str) -> list[DeployableStatus]:
-    return [DeployableStatus(*row) for row in conn.execute(_STATUSES.where(devices.c.uuid == uuid))]
+    return [DeployableStatus(*row) for row in _OF_DEVICE_UUIDS.rows(conn, [uuid])]
 
 
 def on_host(conn: Connection, host_id: int) -> list[DeployableStatus]:
-    return [
-        DeployableStatus(*row)
-        for row in conn.execute(_STATUSES.where(devices.c.host_id == host_id))
-    ]
+    return on_hosts(conn, [host_id])
+
+
+def on_hosts(conn: Connection, host_ids: Collection[int]) -> list[DeployableStatus]:
+    return [DeployableStatus(*row) for row in _ON_HOSTS.rows(conn, host_ids)]
 
 
 def every(conn: Connection, host_id: int | None = None) -> list[DeployableStatus]:
@@ -166,10 +171,7 @@ def count_handles_ahead(conn: Connection, device_ids: Collection[int]) -> None:
 
 
 def of_devices(conn: Connection, device_ids: Collection[int]) -> list[DeployableStatus]:
-    return [
-        DeployableStatus(*row)
-        for row in conn.execute(_STATUSES.where(devices.c.id.in_(device_ids)))
-    ]
+    return [DeployableStatus(*row) for row in _OF_DEVICES.rows(conn, device_ids)]
 
 
 def update(conn: Connection, deployable_id: int, **values: Any) -> None:

@@ -6,6 +6,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.store import clusters, node_instances
+from accelyard.store.batches.prepared import Lookup
+from accelyard.store.hosts import HAS_AGENT
 from accelyard.store.tables import devices, holds, hosts, nova_devices, pools
 
 # The id of a row of `hosts`, or the name of a host that only Nova knows.
@@ -25,6 +27,15 @@ _HOLDS = (
     .where(holds.c.ended_at.is_(None))
     .group_by(holds.c.host_name)
 )
+_CAPACITY = (
+    sa.select(hosts.c.id, hosts.c.generation + hosts.c.revision)
+    .add_columns(sa.func.count(holds.c.id), sa.func.sum(holds.c.id))
+    .outerjoin(holds, (holds.c.host_name == hosts.c.name) & holds.c.ended_at.is_(None))
+    .where(HAS_AGENT)
+    .group_by(*hosts.c["id", "generation", "revision"])
+    .order_by(hosts.c.id)
+)
+_CAPACITY_OF = Lookup(_CAPACITY, hosts.c.id)
 # Whether a cluster's card is counted depends on who holds the agent's entry for the same card.
 _DUPLICATE_IS_HELD = (holds.c.device_uuid == devices.c.twin_uuid) & holds.c.ended_at.is_(None)
 _DUPLICATES = (
@@ -69,6 +80,14 @@ def every(conn: Connection) -> dict[Key, HostVersion]:
         for key, name, cluster_id, problem, changes in conn.execute(_HOSTS).all()
     }
     return versions | {row[0]: (*row, held.get(row[0])) for row in conn.execute(_NOVA_HOSTS)}
+
+
+def of_capacity(
+    conn: Connection, host_ids: Collection[int] | None = None
+) -> dict[int, HostVersion]:
+    """Return versions that cover only what the agents' hosts have to give: all, or these."""
+    rows = conn.execute(_CAPACITY).all() if host_ids is None else _CAPACITY_OF.rows(conn, host_ids)
+    return {key: (changes, count, ids) for key, changes, count, ids in rows}
 
 
 def device_ids(conn: Connection, host_ids: Collection[int]) -> list[int]:

@@ -40,6 +40,9 @@ _UNPUBLISHED = (
     .order_by(hosts.c.id)
 )
 _LABELS = sa.select(*hosts.c["id", "name", "labels"]).where(HAS_AGENT).order_by(hosts.c.id)
+_LABEL_TEXTS = sa.select(hosts.c.id, sa.cast(hosts.c.labels, sa.Text)).where(
+    HAS_AGENT, hosts.c.labels.is_not(None)
+)
 _UPTIME = sa.select(uptime.c.seconds)
 
 
@@ -88,6 +91,11 @@ def selected(conn: Connection, selector: Selector) -> dict[int, str]:
     """Return the name of each host with an agent whose labels match, by id."""
     rows = conn.execute(_LABELS).all()
     return {host_id: name for host_id, name, labels in rows if selector.matches(labels or {})}
+
+
+def labels_as_json(conn: Connection) -> dict[int, str]:
+    """Return the labels of the hosts that have any, by id. Many are alike, so none is decoded."""
+    return dict(conn.execute(_LABEL_TEXTS).all())
 
 
 def sharing_short_name(conn: Connection, name: str) -> list[Host]:

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from accelyard.conductor.fleet import cache as fleet_cache
+from accelyard.conductor.fleet import capacity_cache
 from accelyard.simulation import cards, drives
 from accelyard.simulation.images import xclbin
 from accelyard.simulation.machine import T4, write
@@ -98,7 +98,7 @@ def test_a_claim_gives_way_when_placement_grants_its_card_to_a_vm_too(cloud, hos
 
 def test_claims_on_a_large_fleet_are_right_though_the_fleet_cache_lags(make_cloud):
     cloud = make_cloud(alone=True)
-    for number in range(fleet_cache.FEW_HOSTS):
+    for number in range(capacity_cache.FEW_HOSTS):
         cloud.service.db.write(hosts.add, f"empty{number}")
     a, b = (cloud.add_host(name, gpus=2) for name in "ab")
     first = claimed(cloud)

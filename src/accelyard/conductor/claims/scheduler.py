@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from accelyard.conductor.fleet.cache import FleetCache
-from accelyard.conductor.fleet.capacity import Alike, for_claims, judge, on_host
+from accelyard.conductor.fleet.capacity import Alike, for_claims, judge
 from accelyard.model.allocation import capacity, need_fit, shapes
 from accelyard.model.allocation.capacity import DeployableCapacity
 from accelyard.model.allocation.needs import Need, facts_of
@@ -48,7 +48,7 @@ class Scheduler:
     ) -> None:
         """`among` has the hosts that it may choose, as `allowed_hosts` returns them."""
         self._db = db
-        self._fleet_cache = fleet_cache
+        self._capacities = fleet_cache.capacities
         self._wanted = wanted
         self._among = among
         self._only_host = next(iter(among)) if among and len(among) == 1 else None
@@ -59,7 +59,7 @@ class Scheduler:
         self.permitted: need_fit.Permitted = need_fit.always
         # This decides which reserved cards it may have.
         self.tenure = drawing.Tenure(project_id="", start=utcnow(), end=None)
-        # By host id: what has been read from the database, and what the fleet cache expects.
+        # By host id: what has been checked with the database, and what the fleet cache expects.
         self._read: dict[int, list[DeployableCapacity]] = {}
         self._hints: dict[int, list[DeployableCapacity]] = {}
         # Provider -> the most that may be taken, where that is less than our own tables say.
@@ -72,13 +72,13 @@ class Scheduler:
         It avoids the units, by provider, that other claims are about to take. If there is nothing
         else it competes for them, since those claims may yet fail.
         """
-        if self._only_host and self._only_host not in self._read:
-            self.reread(self._only_host)
-        if deployables := self._best(chosen_by_others, current=False):
-            return deployables
-        self._read = {}
+        # What has been read before may be out of date, and so may the hints.
+        if self._read or not self._only_host:
+            if deployables := self._best(chosen_by_others, current=False):
+                return deployables
+            self._read = {}
         if self._only_host:
-            self.reread(self._only_host)
+            self._look_at(self._only_host)
         if deployables := self._best(chosen_by_others, current=True):
             return deployables
         return self._best({}, current=False) if chosen_by_others else None
@@ -94,8 +94,7 @@ class Scheduler:
     def reread(self, host_id: int) -> bool:
         """Read a host from the database, and return whether it differs from the last read."""
         before = self._read.get(host_id)
-        capacities = self._db.read(on_host, host_id, self._placement)
-        self._read[host_id] = [deployable.for_claims() for deployable in capacities]
+        self._look_at(host_id, trusting=False)
         return self._read[host_id] != before
 
     def check_could_fit(self) -> None:
@@ -132,22 +131,27 @@ class Scheduler:
         kinds = self._kinds_as_they_are(current=current)
         return [*kinds, *(other for host in kinds for other in shapes.other_shapes(host))]
 
+    def _look_at(self, host_id: int, *, trusting: bool = True) -> None:
+        capacities = self._capacities.on_host(host_id, trusting=trusting)
+        self._read[host_id] = [deployable.for_claims() for deployable in capacities]
+
     def _kinds_as_they_are(self, *, current: bool) -> list[list[DeployableCapacity]]:
         if self._only_host:
             if current or self._only_host not in self._read:
-                self.reread(self._only_host)
+                self._look_at(self._only_host)
             return [self._read[self._only_host]]
         self._catch_up(fully=current)
-        return [*self._fleet_cache.examples(among=self._among).values()]
+        return [*self._capacities.examples(among=self._among).values()]
 
     def _catch_up(self, *, fully: bool) -> None:
         """Refresh the cache's hints once for each claim, since on a busy fleet that is costly."""
         if fully or not self._has_caught_up:
-            self._fleet_cache.catch_up(fully=fully)
+            self._capacities.catch_up(fully=fully)
             self._has_caught_up = True
 
     def hosts_with_room(self) -> list[str]:
         """Name the hosts that it may choose and that have room now, going by the fleet cache."""
+        self._catch_up(fully=True)
         return sorted(
             name for host, names in self._alike() if self._choose({0: host}) for name in names
         )
@@ -203,9 +207,9 @@ class Scheduler:
         """
         if self.only_units is not None:
             return set()
-        for host_id, host in self._fleet_cache.examples(self._read, self._among).items():
+        for host_id, host in self._capacities.examples(self._read, self._among).items():
             if any(card.free and self.tenure.is_barred_from(card) for card in host):
-                self.reread(host_id)
+                self._look_at(host_id)
         fleet = {
             key: [self._limited(card, {}) for card in host] for key, host in self._read.items()
         }
@@ -227,14 +231,19 @@ class Scheduler:
         return [(self.tenure.view_of(host), names) for host, names in self._alike()]
 
     def _alike(self) -> Alike:
-        fleet = for_claims(self._fleet_cache.alike())
+        """Return the hosts that it may choose, as it last saw them."""
+        if self._among and (own := self._read.get(self._only_host or 0)):
+            return [(own, [*self._among.values()])]
+        self._catch_up(fully=False)
+        fleet = for_claims(self._capacities.alike())
         if self._among is None:
             return fleet
         allowed = set(self._among.values())
         return [(host, kept) for host, names in fleet if (kept := [*allowed.intersection(names)])]
 
     def _elsewhere(self, need: Need) -> str:
-        fleet = self._fleet_cache.alike()
+        self._catch_up(fully=True)
+        fleet = self._capacities.alike()
         names = sorted(
             name for host, names in fleet if need_fit.could_fit(need, host) for name in names
         )
@@ -255,12 +264,12 @@ class Scheduler:
     ) -> list[DeployableCapacity] | None:
         if not self._only_host:
             self._catch_up(fully=current)
-        # The host that seems best is read from the database, until the best is one already read.
+        # The host that seems best is checked with the database, until the best is one already read.
         while True:
             if not self._only_host:
                 self._hints = {
                     key: [deployable.for_claims() for deployable in host]
-                    for key, host in self._fleet_cache.examples(self._read, self._among).items()
+                    for key, host in self._capacities.examples(self._read, self._among).items()
                 }
             known = {
                 key: [self._limited(deployable, chosen_by_others) for deployable in host]
@@ -271,7 +280,7 @@ class Scheduler:
             host_id, fit = choice
             if host_id in known:
                 return fit
-            self.reread(host_id)
+            self._look_at(host_id)
 
     def _limited(
         self, deployable: DeployableCapacity, chosen_by_others: Mapping[str, int]

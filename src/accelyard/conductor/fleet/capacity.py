@@ -1,6 +1,7 @@
 """Work out how many more of a profile fit, and why none does."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -44,13 +45,14 @@ class Capacity(Struct, frozen=True):
 
 
 def on_host(conn: Connection, host_id: int, placement: bool) -> list[DeployableCapacity]:
-    return next(iter(by_host(conn, deployables.on_host(conn, host_id), placement).values()), [])
+    return on_hosts(conn, [host_id], placement).get(host_id, [])
 
 
-def by_host(
-    conn: Connection, offers: list[DeployableStatus], placement: bool
-) -> dict[str, list[DeployableCapacity]]:
-    offers = _without_former_shapes(offers)
+def on_hosts(
+    conn: Connection, host_ids: Collection[int], placement: bool
+) -> dict[int, list[DeployableCapacity]]:
+    """Return the deployables of those of these hosts that have any, by host id."""
+    offers = _without_former_shapes(deployables.on_hosts(conn, host_ids))
     attributes = devices.attributes_of(conn, [offer.deployable_id for offer in offers])
     availability, hosts = work.handle_availability(conn, offers), defaultdict(list)
     booked = bookings.by_device(conn, {offer.device_uuid for offer in offers if offer.reserved})
@@ -64,7 +66,7 @@ def by_host(
             deployable = replace(deployable, cuts=profiles)
         if placement and deployable.free and not offer.root_name:
             deployable = replace(deployable, free=0, state="not in Placement")
-        hosts[offer.host_name].append(deployable if placement else deployable.for_claims())
+        hosts[offer.host_id].append(deployable if placement else deployable.for_claims())
     return dict(hosts)
 
 

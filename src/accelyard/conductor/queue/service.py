@@ -74,7 +74,7 @@ class Queue:
         self._allocations = allocations
         self._periodic_jobs = periodic_jobs
         self._placement = placement
-        self._surveyor = Surveyor(db, fleet_cache)
+        self._surveyor = Surveyor(db, fleet_cache.capacities)
         # A waiter and a host -> how often it has failed there, when last, and why.
         self._failures: dict[tuple[int, int], tuple[int, float, str]] = {}
         # What was refused because reservations have the quota -> when, and why. Only the
@@ -102,10 +102,10 @@ class Queue:
 
     def run_pass(self) -> bool:
         """Start the waiters whose turn it is. Return whether another pass should follow at once."""
-        if not self._db.read(waiters.any_wait):
-            return False
         began = time.thread_time()
-        survey = self._survey()
+        if not (rows := self._db.read(waiters.queued)):
+            return False
+        survey = self._survey(rows)
         for claim_id in survey.without_profile:
             self._db.write(steps.fail, claim_id, "its device profile has been deleted")
         again = False
@@ -124,25 +124,29 @@ class Queue:
 
     def welcome(self, claim: Claim) -> None:
         """Start a claim that has just joined, if it is its turn, or else give it a place."""
+        needs_pass = True
         try:
             with suppress(Unavailable, Refused):  # It is in the queue, so the call has succeeded.
                 if self._db.read(waiters.count) > FEW_WAITERS:
                     return
-                survey = self._survey()
-                for start in survey.plan.starts:
-                    if start.waiter.id == claim.id:
-                        self._start(survey, start)
+                survey = self._survey(self._db.read(waiters.queued))
+                started = [
+                    start.waiter.id == claim.id and self._start(survey, start)
+                    for start in survey.plan.starts
+                ]
                 self._save(survey)
+                needs_pass = not all(started) or _asks_for_more(survey)
         finally:
-            self.wake()
+            if needs_pass:
+                self.wake()
 
     def room_left(self, claim: Claim) -> tuple[int, dict[int, int]] | None:
         """Find a host, and units on it, that no waiter wants. Return None if nobody waits."""
-        if not self._db.read(waiters.any_wait):
+        if not (rows := self._db.read(waiters.queued)):
             return None
-        survey = self._survey(waiters.as_queued(claim))
+        survey = self._survey(rows, waiters.as_queued(claim))
         if claim.id in _kept_by_reservations(survey) and self._creator.make_room_for(claim):
-            survey = self._survey(waiters.as_queued(claim))
+            survey = self._survey(self._db.read(waiters.queued), waiters.as_queued(claim))
         for start in survey.plan.starts:
             if start.waiter.id == claim.id:
                 if start.passes:  # It is held to its end, as a waiter that passes is.
@@ -203,7 +207,7 @@ class Queue:
                 return bool(claim and self._creator.make_room_for(claim))
         return False
 
-    def _survey(self, last: Queued | None = None) -> Survey:
+    def _survey(self, rows: list[Queued], last: Queued | None = None) -> Survey:
         since = time.monotonic() - AVOID_S
         failures = {key: each for key, each in list(self._failures.items()) if each[1] > since}
         self._failures, failed_on = failures, defaultdict(set)
@@ -218,7 +222,7 @@ class Queue:
         # whole fleet cache, which would take a quarter of the pass.
         gc.disable()
         try:
-            return self._surveyor.survey(dict(failed_on), last, self._unchanging, promised)
+            return self._surveyor.survey(rows, dict(failed_on), last, self._unchanging, promised)
         finally:
             gc.enable()
 
@@ -276,7 +280,7 @@ class Queue:
                 cause, detail = WaitCause.BUSY, f"It has just failed to start: {failure}"
             # Rounding up to the minute keeps the time the same from one pass to the next.
             start = None if stay.start == NEVER else math.ceil(round(now + stay.start, 3) / 60) * 60
-            others = [survey.hosts[key][0].place.name for key in stay.other_hosts]
+            others = [survey.hosts[key][0].name for key in stay.other_hosts]
             planned[stay.waiter.id] = Place(number, cause, start, detail, others)
         if documents := self._db.read(places.changes, planned):
             self._db.write(places.save, documents)
@@ -289,6 +293,11 @@ class Queue:
 def _kept_by_reservations(survey: Survey) -> list[int]:
     stays = (stay for stay in survey.plan.stays if stay.cause is WaitCause.RESERVED)
     return [stay.waiter.id for stay in stays][:FEW_WAITERS]
+
+
+def _asks_for_more(survey: Survey) -> bool:
+    """Return whether a pass would do more for this plan than start waiters and store places."""
+    return bool(survey.changes or survey.without_profile or _kept_by_reservations(survey))
 
 
 def _is_being_published(conn: Connection, host_id: int) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from accelyard.model.fleet import HostView
+from accelyard.conductor.fleet.capacity_cache import CachedHost
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.shared_reports import reaches
 from accelyard.model.names import SHARED_HOST
@@ -28,14 +28,14 @@ class Slots(NamedTuple):
 
 
 class SlotsInReach:
-    def __init__(self, conn: Connection, fleet: Mapping[int, tuple[HostView, Layout]]) -> None:
+    def __init__(self, conn: Connection, fleet: Mapping[int, tuple[CachedHost, Layout]]) -> None:
         self._conn = conn
         self._hosts = fleet
-        self._reach = shared_devices.reach(conn)
-        self._host_id = None
-        if self._reach:
-            named = (key for key, (view, _) in fleet.items() if view.place.name == SHARED_HOST)
-            self._host_id = next(named, None)
+        shared_id = next(
+            (key for key, (host, _) in fleet.items() if host.name == SHARED_HOST), None
+        )
+        self._reach = shared_devices.reach(conn) if shared_id else {}
+        self._host_id = shared_id if self._reach else None
         self.of = cache(self._of)
 
     def tie(self, wanted: Wanted, host_id: int) -> int:

@@ -1,7 +1,7 @@
 """Read the waiters, the hosts and their holders, and put them in the planner's terms."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
@@ -12,13 +12,13 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from accelyard.conductor.fleet.cache import FleetCache
+from accelyard.conductor.fleet.capacity_cache import CachedHost, CapacityCache
 from accelyard.conductor.queue import on_demand
 from accelyard.conductor.queue.recent_use import RecentUse
 from accelyard.conductor.queue.slots_in_reach import Slots, SlotsInReach
 from accelyard.conductor.queue.tenants import TenantCache, Tenants, seconds
 from accelyard.model.allocation.needs import Need
-from accelyard.model.fleet import HostEquivalenceClass, HostView
+from accelyard.model.fleet import HostEquivalenceClass
 from accelyard.model.inventory import labels
 from accelyard.model.queue import fair_share, planner
 from accelyard.model.queue.fair_share import Account
@@ -39,9 +39,9 @@ from accelyard.model.queue.terms import (
     Window,
 )
 from accelyard.model.quotas.limits import Quotas
+from accelyard.store import hosts as stored_hosts
 from accelyard.store import profiles, quotas
 from accelyard.store.database import Database, utcnow
-from accelyard.store.queue import waiters
 from accelyard.store.queue.waiters import Queued
 
 # A card that is being checked or cleaned is expected back in so long.
@@ -66,7 +66,7 @@ class Survey:
 
     now: datetime
     plan: Plan
-    hosts: dict[int, tuple[HostView, Layout]]
+    hosts: dict[int, tuple[CachedHost, Layout]]
     # Waiters whose device profile has been deleted.
     without_profile: list[int]
     # Waiters that have just become the first of their users'.
@@ -76,8 +76,8 @@ class Survey:
 
     def room(self, start: Start) -> dict[int, int]:
         """Return the units that a waiter may be given, by the ids of their deployables."""
-        view, layout = self.hosts[start.host]
-        return dict(zip(view.deployable_ids, layout.amounts(start.room), strict=True))
+        host, layout = self.hosts[start.host]
+        return dict(zip(host.deployable_ids, layout.amounts(start.room), strict=True))
 
     def passing(self, start: Start) -> tuple[int, datetime] | None:
         """Return the id of the waiter that a start passes, and when that needs the cards."""
@@ -85,9 +85,9 @@ class Survey:
 
 
 class Surveyor:
-    def __init__(self, db: Database, fleet_cache: FleetCache) -> None:
+    def __init__(self, db: Database, capacities: CapacityCache) -> None:
         self._db = db
-        self._fleet_cache = fleet_cache
+        self._capacities = capacities
         self._recent_use = RecentUse()
         # It remembers each user's limits, for as long as no quota changes.
         self._quotas = lru_cache(1)(Quotas)
@@ -96,35 +96,41 @@ class Surveyor:
 
     def survey(
         self,
+        rows: list[Queued],
         failed_on: Mapping[int, Collection[int]],
         last: Queued | None = None,
         unchanging: Container[int] = (),
         promised: Promised | None = None,
     ) -> Survey:
-        """Plan the queue. `failed_on` has, for some waiters, the hosts that they must avoid.
+        """Plan for the waiters in `rows`. `failed_on` has the hosts that some of them must avoid.
 
         `last` is a claim that does not wait, and so may have only what no waiter wants. Unlike a
         waiter it may be given a card that is still being checked or cleaned. `unchanging` has
         the ids of the layouts that are not to change on demand.
         """
-        # The waiters come first: one that starts meanwhile is then seen twice, and not missed.
-        rows = self._db.read(waiters.queued)
+        # The waiters were read first: one that starts meanwhile is then seen twice, and not missed.
+        self._capacities.catch_up()
         hosts = {
-            view.place.id: (view, self._layout(view.equivalence_class))
-            for view in self._fleet_cache.hosts(watching=False)
-            if view.equivalence_class and view.place.id is not None
+            key: (host, self._layout(host.equivalence_class))
+            for key, host in self._capacities.hosts().items()
         }
         survey = Survey(utcnow(), Plan(), hosts, without_profile=[], newly_first=[])
-        use = self._db.read(self._recent_use.read, survey.now)
+        use = defaultdict[Account, float](float)
+        # One user's waiters stay in the order in which they came, whatever anybody has used.
+        if len({(row.project_id, row.user_id) for row in rows}) > 1:
+            use = self._db.read(self._recent_use.read, survey.now)
         asking = [*rows, last] if last else rows
         taken = _Taken(survey.now, use, self._db.read(self._tenants.read, hosts))
-        fleet = _hosts(survey, taken, asking, failed_on, wait_to_settle=not last)
+        matched = self._db.read(_selectors_matched, asking)
+        fleet = _hosts(survey, taken, matched, failed_on, wait_to_settle=not last)
         line = self._db.read(_waiters, survey, asking, failed_on)
         behind = (
             [replace(line.pop(), waits=False)] if last and line and line[-1].id == last.id else []
         )
         limits = self._quotas(tuple(self._db.read(quotas.rows)))
-        known = self._db.read(on_demand.shapes, survey.now, unchanging)
+        layouts = {layout for _, layout in hosts.values()}
+        may_cut = any(card.cuts for layout in layouts for card in layout.deployables)
+        known = self._db.read(on_demand.shapes, survey.now, unchanging) if may_cut else {}
         flexible = [(host, hosts[host.id][1], known[host.id]) for host in fleet if host.id in known]
         shaper = Shaper(flexible, line) if flexible else None
         survey.plan = planner.plan(
@@ -166,24 +172,31 @@ class _Taken:
                 self.by_project[account[0]].append((account[1], facts, cards, end))
 
 
+def _selectors_matched(conn: Connection, rows: list[Queued]) -> Callable[[int], frozenset[str]]:
+    """Return a function that gives those of the waiters' selectors that a host's id matches."""
+    selectors = {text: labels.selector(text) for text in {r.asked_selector for r in rows} if text}
+    of_hosts = stored_hosts.labels_as_json(conn) if selectors else {}
+
+    @cache
+    def matching(host_labels: str) -> frozenset[str]:
+        given = msgspec.json.decode(host_labels) or {}
+        return frozenset(text for text, selector in selectors.items() if selector.matches(given))
+
+    return lambda host_id: matching(of_hosts.get(host_id, "{}"))
+
+
 def _hosts(
     survey: Survey,
     taken: _Taken,
-    rows: list[Queued],
+    selectors_of: Callable[[int], frozenset[str]],
     failed_on: Mapping[int, Collection[int]],
     *,
     wait_to_settle: bool,
 ) -> list[Host]:
-    selectors = {text: labels.selector(text) for text in {r.asked_selector for r in rows} if text}
     failed = defaultdict[int, frozenset[int]](frozenset)
     for waiter_id, host_ids in failed_on.items():
         for host_id in host_ids:
             failed[host_id] |= {waiter_id}
-
-    @cache
-    def matching(host_labels: tuple[tuple[str, str], ...]) -> frozenset[str]:
-        given = dict(host_labels)
-        return frozenset(text for text, selector in selectors.items() if selector.matches(given))
 
     @cache
     def kind(layout: Layout, matched: frozenset[str], off: frozenset[int], vms: Units) -> HostKind:
@@ -192,7 +205,7 @@ def _hosts(
         return HostKind(_Site(layout, matched, off), usable, _windows(layout, survey.now))
 
     hosts = []
-    for host_id, (view, layout) in survey.hosts.items():
+    for host_id, (_, layout) in survey.hosts.items():
         busy, unknown = taken.ends[host_id], layout.occupied
         for units, _ in busy:
             unknown &= ~units
@@ -200,8 +213,7 @@ def _hosts(
             busy.append((unknown, NEVER))
         if layout.settling and wait_to_settle:
             busy.append((layout.settling, SETTLING_S))
-        matched = matching(tuple(view.labels.items()) if selectors else ())
-        alike = kind(layout, matched, failed[host_id], taken.tenants[host_id].of_vms)
+        alike = kind(layout, selectors_of(host_id), failed[host_id], taken.tenants[host_id].of_vms)
         advisory = (layout.occupied | layout.settling) & ~taken.firm[host_id]
         hosts.append(Host(host_id, alike, busy, advisory))
     return hosts
@@ -220,7 +232,7 @@ def _windows(layout: Layout, now: datetime) -> tuple[Window, ...]:
 def _waiters(
     conn: Connection, survey: Survey, rows: list[Queued], failed_on: Collection[int]
 ) -> list[Waiter]:
-    host_ids = {view.place.name.lower(): key for key, (view, _) in survey.hosts.items()}
+    host_ids = {host.name.lower(): key for key, (host, _) in survey.hosts.items()}
     decode_need = msgspec.json.Decoder(Need).decode
     demand, slots = cache(_demand), SlotsInReach(conn, survey.hosts)
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.fleet.cache import FEW_HOSTS
+from accelyard.conductor.fleet.capacity_cache import FEW_HOSTS, CachedHost
 from accelyard.model.allocation.needs import CardFacts
-from accelyard.model.fleet import HostView
 from accelyard.model.queue.fair_share import Account
 from accelyard.model.queue.layouts import Layout
 from accelyard.model.queue.terms import NEVER, Units
 from accelyard.store.queue import holdings
+from accelyard.workers import cpu_time
 
 
 class Tenant(NamedTuple):
@@ -30,8 +30,8 @@ class Tenant(NamedTuple):
 
 
 class Tenants(NamedTuple):
-    # The view that they were read for.
-    view: HostView
+    # The read of the host that they go with.
+    host: CachedHost
     claims: list[Tenant]
     of_vms: Units
 
@@ -46,20 +46,22 @@ class TenantCache:
         self._known: dict[int, Tenants] = {}
 
     def read(
-        self, conn: Connection, hosts: Mapping[int, tuple[HostView, Layout]]
+        self, conn: Connection, hosts: Mapping[int, tuple[CachedHost, Layout]]
     ) -> dict[int, Tenants]:
         known = self._known if len(hosts) > FEW_HOSTS else {}
         current = {
             key: same
-            for key, (view, _) in hosts.items()
-            if (same := known.get(key)) and same.view is view
+            for key, (host, _) in hosts.items()
+            if (same := known.get(key)) and same.host is host
         }
-        changed = {key: host for key, host in hosts.items() if key not in current}
-        held = holdings.current(
-            conn, [key for view, _ in changed.values() for key in view.deployable_ids]
-        )
-        for key, (view, layout) in changed.items():
-            current[key] = _tenants(view, layout, held)
+        changed = {key: pair for key, pair in hosts.items() if key not in current}
+        # What a large fleet's pass reads is kept for the next.
+        with cpu_time.for_everybody():
+            held = holdings.current(
+                conn, [key for host, _ in changed.values() for key in host.deployable_ids]
+            )
+            for key, (host, layout) in changed.items():
+                current[key] = _tenants(host, layout, held)
         self._known = current
         return current
 
@@ -68,11 +70,13 @@ def seconds(time: datetime) -> float:
     return time.replace(tzinfo=UTC).timestamp()
 
 
-def _tenants(view: HostView, layout: Layout, held: Mapping[int, list[holdings.Holding]]) -> Tenants:
+def _tenants(
+    host: CachedHost, layout: Layout, held: Mapping[int, list[holdings.Holding]]
+) -> Tenants:
     units_of = defaultdict[tuple[holdings.Holder, CardFacts], Units](int)
     cards_of = defaultdict[tuple[holdings.Holder, CardFacts], float](float)
     of_vms = 0
-    for key, units, facts in zip(view.deployable_ids, layout.held, layout.facts, strict=True):
+    for key, units, facts in zip(host.deployable_ids, layout.held, layout.facts, strict=True):
         left = units
         for share, holder in held.get(key, ()):
             # A card that goes whole has one unit, but may have a hold on each of its functions.
@@ -95,4 +99,4 @@ def _tenants(view: HostView, layout: Layout, held: Mapping[int, list[holdings.Ho
         )
         for (holder, facts), units in units_of.items()
     ]
-    return Tenants(view, claims, of_vms)
+    return Tenants(host, claims, of_vms)

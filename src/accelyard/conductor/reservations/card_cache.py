@@ -5,11 +5,12 @@ from collections import defaultdict
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from accelyard.conductor.fleet.cache import BATCH
+from accelyard.conductor.fleet.capacity_cache import BATCH
 from accelyard.conductor.reservations import fleet
 from accelyard.conductor.reservations.fleet import Entry
 from accelyard.store import bookings, host_versions
 from accelyard.store.host_versions import HostVersion
+from accelyard.workers import cpu_time
 
 
 class CardCache:
@@ -34,8 +35,9 @@ class CardCache:
         changed, fresh = versions.keys() - current.keys(), defaultdict(list)
         # Each named host costs a query, so with many it is quicker to read them all.
         is_few = len(changed) <= max(BATCH, len(versions) // 4)
-        for entry in fleet.read(conn, changed if is_few else None, self._placement):
-            fresh[entry.card.host_id].append(entry)
+        with cpu_time.for_everybody():
+            for entry in fleet.read(conn, changed if is_few else None, self._placement):
+                fresh[entry.card.host_id].append(entry)
         self._hosts = current = current | {key: (versions[key], fresh[key]) for key in changed}
         # Bookings are few, and a reservation's end can change without its hosts.
         booked = bookings.by_device(conn)

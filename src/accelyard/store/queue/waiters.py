@@ -13,7 +13,7 @@ from accelyard.model.allocation.claims import OPEN, Claim, ClaimState
 from accelyard.model.allocation.profiles import BitstreamRequest
 from accelyard.model.work import Source
 from accelyard.store.claims import SELECT
-from accelyard.store.rows import MANY, in_chunks, select_record
+from accelyard.store.rows import MANY, in_chunks, one_of, select_record
 from accelyard.store.tables import claims, uptime, waiters
 
 
@@ -56,7 +56,7 @@ _ROW = select_record(WaiterRow, waiters).where(waiters.c.claim_id == sa.bindpara
 _ANY = sa.select(waiters.c.id).limit(1)
 # One that is being placed still waits, until it holds cards.
 _WAITS = sa.and_(
-    claims.c.state.in_((ClaimState.QUEUED, ClaimState.PLACING)),
+    one_of(claims.c.state, (ClaimState.QUEUED, ClaimState.PLACING)),
     claims.c.host_name.is_(None),
     ~waiters.c.told,
 )
@@ -78,7 +78,7 @@ _PASSED = claims.alias()
 _STILL_PASSING = sa.exists().where(
     _PASSED.c.id == waiters.c.passed_id, _PASSED.c.state == ClaimState.QUEUED
 )
-_SPENT = claims.c.state.not_in(OPEN) | (waiters.c.told & ~_STILL_PASSING)
+_SPENT = ~one_of(claims.c.state, OPEN) | (waiters.c.told & ~_STILL_PASSING)
 _DUE = (
     sa.select(claims.c.id)
     .select_from(_JOINED)
@@ -93,6 +93,18 @@ _DUE = (
         )
     )
 )
+_COUNT = sa.select(sa.func.count()).select_from(claims).filter_by(state=ClaimState.QUEUED)
+_COUNT_OF_USER = _COUNT.where(claims.c.user_id == sa.bindparam("user"))
+_OF_CLAIM = waiters.c.claim_id == sa.bindparam("claim")
+_SOURCES = sa.select(waiters.c.sources).where(_OF_CLAIM)
+_INSERT = waiters.insert()
+_UPDATE_IF_SAME = waiters.update().where(
+    _OF_CLAIM,
+    waiters.c.polls == sa.bindparam("had_polls"),
+    waiters.c.told == sa.bindparam("was_told"),
+)
+_NOTE_FIRST = waiters.update().where(waiters.c.claim_id.in_(MANY))
+_DELETE = waiters.delete().where(_OF_CLAIM)
 _Sources = list[tuple[BitstreamRequest, Source]]
 
 
@@ -104,12 +116,12 @@ def add(
         "heard_uptime": uptime_now(conn) if attended else None,
         "sources": msgspec.to_builtins(list(sources.items())) or None,
     }
-    conn.execute(waiters.insert(), values)
+    conn.execute(_INSERT, values)
 
 
 def add_passing(conn: Connection, claim: Claim, passed_id: int, leave_by: datetime) -> None:
     values = {"claim_id": claim.id, "told": True, "passed_id": passed_id, "leave_by": leave_by}
-    conn.execute(waiters.insert(), values)
+    conn.execute(_INSERT, values)
 
 
 def get(conn: Connection, claim_id: int) -> WaiterRow | None:
@@ -123,22 +135,22 @@ def is_untold(conn: Connection, claim_uuid: str) -> bool:
 
 def sources(conn: Connection, claim_id: int) -> dict[BitstreamRequest, Source]:
     """Return the images of its profile, as they were found with its owner's token."""
-    stored = conn.scalar(sa.select(waiters.c.sources).filter_by(claim_id=claim_id))
+    stored = conn.scalar(_SOURCES, {"claim": claim_id})
     return dict(msgspec.convert(stored or [], _Sources))
 
 
 def update(conn: Connection, row: WaiterRow, **values: Any) -> bool:
     """Update the row, unless its client has asked or its owner been told since it was read."""
-    same = waiters.update().filter_by(claim_id=row.claim_id, polls=row.polls, told=row.told)
-    return bool(conn.execute(same.values(values)).rowcount)
+    same = {"claim": row.claim_id, "had_polls": row.polls, "was_told": row.told}
+    return bool(conn.execute(_UPDATE_IF_SAME, same | values).rowcount)
 
 
 def note_first(conn: Connection, claim_ids: Collection[int], now: datetime) -> None:
-    conn.execute(waiters.update().where(waiters.c.claim_id.in_(claim_ids)).values(first_since=now))
+    conn.execute(_NOTE_FIRST, {"many": list(claim_ids), "first_since": now})
 
 
 def delete(conn: Connection, claim_id: int) -> None:
-    conn.execute(waiters.delete().filter_by(claim_id=claim_id))
+    conn.execute(_DELETE, {"claim": claim_id})
 
 
 def uptime_now(conn: Connection) -> float:
@@ -149,10 +161,11 @@ def any_wait(conn: Connection) -> bool:
     return conn.scalar(_ANY_WAITS) is not None
 
 
-def count(conn: Connection, /, **owner: str) -> int:
-    """Count the claims that are queued: all, or those with this `project_id` or `user_id`."""
-    statement = sa.select(sa.func.count()).select_from(claims)
-    return conn.execute(statement.filter_by(state=ClaimState.QUEUED, **owner)).scalar_one()
+def count(conn: Connection, user_id: str | None = None) -> int:
+    """Count the claims that are queued: all, or this user's."""
+    if user_id is None:
+        return conn.execute(_COUNT).scalar_one()
+    return conn.execute(_COUNT_OF_USER, {"user": user_id}).scalar_one()
 
 
 def queued(conn: Connection) -> list[Queued]:

@@ -6,7 +6,6 @@ Nova is never limited. It does not repeat a call, so a refusal would fail a boot
 import asyncio
 import math
 import threading
-import time
 from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar, TypeVarTuple
@@ -19,6 +18,7 @@ from accelyard.web import event_loop
 from accelyard.web.rates.budgets import Budgets
 from accelyard.web.rates.shares import Shares
 from accelyard.web.thread_pools import BoundedExecutor
+from accelyard.workers import cpu_time
 from accelyard.workers.memory import Rows, SharedMemory
 
 T = TypeVar("T")
@@ -182,11 +182,11 @@ class Visit:
             self.check()
 
     def _timed(self, work: Callable[[*Args], T], *args: *Args) -> T:
-        began = time.thread_time()
+        began = cpu_time.own_s()
         try:
             return work(*args)
         finally:
-            self._cpu_s += time.thread_time() - began
+            self._cpu_s += cpu_time.own_s() - began
 
     def _charge(self) -> None:
         """Take from the budget what the call has cost since the last time."""
