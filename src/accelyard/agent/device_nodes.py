@@ -6,6 +6,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,11 +54,12 @@ def of_vfio(root: Path, device: Path) -> list[Node]:
     `device` is the sysfs folder of a function that is bound to VFIO, or of a mediated device.
     """
     nodes = [
-        Node(f"vfio/devices/{folder.name}", _number(folder)) for folder in device.glob("vfio-dev/*")
+        Node(f"vfio/devices/{folder.name}", _number(folder))
+        for folder in sysfs.glob(device, "vfio-dev/*")
     ]
-    if group := sysfs.link(device / "iommu_group"):
+    if group := sysfs.link(f"{device}/iommu_group"):
         for name in (group, f"noiommu-{group}"):
-            nodes.append(Node(f"vfio/{name}", _number(root / "sys/class/vfio" / name)))
+            nodes.append(Node(f"vfio/{name}", _number(f"{root}/sys/class/vfio/{name}")))
     return nodes
 
 
@@ -159,24 +161,30 @@ def _nvidia_minors(
     if not cards:
         return
     known = {address: [card.minor] for address, card in activity.items() if card.minor is not None}
-    for folder in root.glob("proc/driver/nvidia/gpus/*"):
+    for folder in sysfs.glob(root, "proc/driver/nvidia/gpus/*"):
         if minor := re.search(r"Device Minor:\s*(\d+)", sysfs.read(folder / "information") or ""):
             known[folder.name.lower()] = [int(minor[1])]
     yield from _numbered(cards, known, _NVIDIA_MINORS)
 
 
-def _mig_capabilities(root: Path) -> dict[int, dict[str, Node]]:
+def _mig_capabilities(root: Path) -> Mapping[int, Mapping[str, Node]]:
     """Return the MIG capability nodes, by the card's minor number and a path like `gi1/access`.
 
     A program opens the ones that belong to its MIG instance.
     """
     table = sysfs.read(root / "proc/driver/nvidia-caps/mig-minors") or ""
     major = re.search(r"(\d+) nvidia-caps$", sysfs.read(root / "proc/devices") or "", re.MULTILINE)
+    return _parse_mig_minors(table, int(major[1]) if major else None)
+
+
+@lru_cache(1)
+def _parse_mig_minors(table: str, major: int | None) -> Mapping[int, Mapping[str, Node]]:
+    """Parse the driver's table, which has over 4,000 lines and changes only with the driver."""
     nodes: dict[int, dict[str, Node]] = defaultdict(dict)
     for card, path, minor in re.findall(r"gpu(\d+)/(\S+) (\d+)", table):
-        number = Number(is_block=False, major=int(major[1]), minor=int(minor)) if major else None
+        number = None if major is None else Number(is_block=False, major=major, minor=int(minor))
         nodes[int(card)][path] = Node(f"nvidia-caps/nvidia-cap{minor}", number)
-    return nodes
+    return dict(nodes)
 
 
 def _ascend(root: Path, functions: list[PciFunction]) -> Iterator[tuple[str, Node]]:
@@ -201,11 +209,11 @@ def _numbered(
         yield from ((address, number) for number in known.get(address) or unused)
 
 
-def _number(folder: Path, *, is_block: bool = False) -> Number | None:
-    match = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9})", sysfs.read(folder / "dev") or "")
+def _number(folder: Path | str, *, is_block: bool = False) -> Number | None:
+    match = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,9})", sysfs.read(f"{folder}/dev") or "")
     if not match:
         return None
-    is_block = is_block or (folder / "size").exists()
+    is_block = is_block or os.access(f"{folder}/size", os.F_OK)
     return Number(is_block=is_block, major=int(match[1]), minor=int(match[2]))
 
 

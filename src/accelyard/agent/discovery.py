@@ -9,17 +9,16 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from accelyard.agent import guests
+from accelyard.agent import driver_runs, guests
 from accelyard.agent.accounts import Accounts
 from accelyard.agent.guards import Guards
 from accelyard.agent.nova_config import NovaConfig
@@ -31,24 +30,22 @@ from accelyard.drivers import (
     Driver,
     DriverContext,
     DriverError,
-    Observer,
     Reshaper,
-    Telemetry,
     links,
     sysfs,
 )
-from accelyard.drivers.activity import Activity, ReportsActivity
-from accelyard.drivers.links import Links, ReportsLinks
+from accelyard.drivers.activity import Activity
+from accelyard.drivers.links import Links
 from accelyard.drivers.plugins import registry
-from accelyard.drivers.switches import ReportsSwitchLinks, SwitchLinks
+from accelyard.drivers.switches import SwitchLinks
 from accelyard.drivers.sysfs import PciFunction
 from accelyard.drivers.tools import explain
 from accelyard.model.errors import AccelyardError, Invalid
-from accelyard.model.hardware import Deployable, Device, Handle, Skipped, device_address
+from accelyard.model.hardware import Deployable, Device, Handle, device_address
 from accelyard.model.hardware.layouts import CardLayouts
-from accelyard.model.health.observations import MAX_OBSERVATIONS, Observation, ObservationKind
+from accelyard.model.health.observations import Observation
 from accelyard.model.names import check_host_name
-from accelyard.model.protocol import MAX_DEVICES, DriverResult, Inventory
+from accelyard.model.protocol import DriverResult, Inventory
 from accelyard.model.readings import Readings
 from accelyard.model.upgrades.versions import own_version
 from accelyard.model.work import WorkKind
@@ -58,7 +55,6 @@ LOG = logging.getLogger(__name__)
 _GRACE_S = 0.5
 # The kinds of device whose place in the host's topology is reported.
 _WIRED_TYPES = ("GPU", "AICHIP", "FPGA", "PCI")
-T = TypeVar("T")
 
 
 class DiscoveryResult(NamedTuple):
@@ -70,18 +66,8 @@ class DiscoveryResult(NamedTuple):
     switch_links: SwitchLinks
     # Each card that can be reshaped, by address.
     layouts: dict[str, tuple[Reshaper, CardLayouts]]
-
-
-class _DriverRun(NamedTuple):
-    """The results of one driver in one pass, which arrive in this order."""
-
-    discovered: Future[list[Device | Skipped]]
-    activity: Future[Mapping[str, Activity]]
-    layouts: Future[list[CardLayouts]]
-    readings: Future[Mapping[str, Readings]]
-    observations: Future[list[Observation]]
-    links: Future[Links]
-    switch_links: Future[SwitchLinks]
+    # Every PCI function, offered or not, by address.
+    functions: dict[str, PciFunction]
 
 
 class Discovery:
@@ -102,11 +88,13 @@ class Discovery:
         self._nova = NovaConfig(root, settings.nova_config_files)
         self._nova_version = NovaVersion(config, root)
         names = registry.DEFAULT_DRIVERS if settings.drivers is None else settings.drivers
-        self._drivers = {
-            name: registry.load(name, self.context, config, settings.driver_timeout)
+        self._runners = {
+            name: driver_runs.Runner(
+                registry.load(name, self.context, config, settings.driver_timeout)
+            )
             for name in names
         }
-        self._runs: dict[str, _DriverRun] = {}
+        self._runs: dict[str, driver_runs.DriverRun] = {}
         self._lock = threading.Lock()
         self._resumed = threading.Event()
         self._paused_until = 0.0
@@ -176,7 +164,7 @@ class Discovery:
         # A thread cannot be killed, so a driver that still hangs is not called again.
         stuck = {name for name, last in self._runs.items() if not last[-1].done()}
         self._runs |= {
-            name: _start(driver) for name, driver in self._drivers.items() if name not in stuck
+            name: runner.start() for name, runner in self._runners.items() if name not in stuck
         }
         running = [run[-1] for name, run in self._runs.items() if name not in stuck]
         wait(running, deadline - time.monotonic())
@@ -199,14 +187,14 @@ class Discovery:
                 screened = [
                     kept for item in current.discovered.result() for kept in guards().screen(item)
                 ]
-                results.append(_result(name, screened, results))
+                results.append(driver_runs.result_of(name, screened, results))
             except Exception as error:
                 LOG.debug("%s failed.", name, exc_info=True)
                 results.append(DriverResult(name, error=explain(error)))
             with suppress(Exception):  # Without it, every program that has a card open counts.
                 activity |= current.activity.result(0)
             with suppress(Exception):  # A card that is left out has a layout that is unknown.
-                if not results[-1].error and isinstance(driver := self._drivers[name], Reshaper):
+                if not results[-1].error and (driver := self._runners[name].reshaper):
                     described = current.layouts.result(0)
                     own = {c.address: c for c in described if c.address not in layouts}.values()
                     cards = tuple(guards().screen_layouts(card) for card in own)
@@ -219,28 +207,26 @@ class Discovery:
                     address: measured[address] for address in addresses if address in measured
                 }
             with suppress(Exception):
-                observations += _about(results[-1], current.observations.result(0))
+                observations += driver_runs.own_observations(
+                    results[-1], current.observations.result(0)
+                )
             with suppress(Exception):  # The server keeps the links that it knows.
                 peers = {**current.links.result(0), **peers}
             with suppress(Exception):
                 switch_links = current.switch_links.result(0) or switch_links
         devices = {
-            device.address: (self._drivers[result.name], device)
+            device.address: (self._runners[result.name].driver, device)
             for result in results
             for device in result.devices
         }
-        inventory = self._inventory(results, functions, activity)
-        if functions is not None:
-            wired = {at for at, (_, device) in devices.items() if device.type in _WIRED_TYPES}
-            topology = links.read(functions, wired, peers, self.settings.linked_sets_for_vms)
-            inventory = replace(inventory, topology=topology)
         return DiscoveryResult(
-            inventory=inventory,
+            inventory=self._inventory(results, functions, activity, peers),
             readings=readings,
             devices=devices,
             observations=observations,
             switch_links=switch_links,
             layouts=layouts,
+            functions={str(function.address): function for function in functions or ()},
         )
 
     def _inventory(
@@ -248,6 +234,7 @@ class Discovery:
         results: list[DriverResult],
         functions: list[PciFunction] | None,
         activity: dict[str, Activity],
+        peers: Links,
     ) -> Inventory:
         if self.work.cleaning:
             results = [
@@ -256,7 +243,9 @@ class Discovery:
             ]
         settings, root = self.settings, self.context.root
         named = settings.drivers is not None
-        inventory = Inventory(
+        devices = [device for result in results for device in result.devices]
+        inventory = partial(
+            Inventory,
             drivers=tuple(results),
             fqdn=self._fqdn,
             provider_name=settings.provider_name,
@@ -266,13 +255,12 @@ class Discovery:
             work_kinds=tuple(kind.value for kind in WorkKind),
             check_if_new=tuple(
                 device.address
-                for result in results
-                for device in result.devices
+                for device in devices
                 if self.work.recovery_of(device).check_new_cards
             ),
         )
         if functions is None:
-            return inventory
+            return inventory()
         evidence = guests.Evidence(
             addresses=_addresses(results, functions),
             activity=activity,
@@ -280,8 +268,8 @@ class Discovery:
         )
         users = guests.find(root, functions, evidence)
         self._evidence = dataclasses.replace(evidence, openers=users.openers)
-        return replace(
-            inventory,
+        wired = {device.address for device in devices if device.type in _WIRED_TYPES}
+        return inventory(
             # These let the server notice when, say, a disk takes the address of a held card.
             occupants={
                 str(function.address): f"{function.vendor}:{function.product}"
@@ -292,6 +280,7 @@ class Discovery:
             card_users=users.by_account(Accounts(root, settings.system_users)),
             mediated=guests.mediated_devices(root),
             machine=_machine(root),
+            topology=links.read(functions, wired, peers, settings.linked_sets_for_vms),
         )
 
     def _with_cleaning_steps(self, device: Device) -> Device:
@@ -345,87 +334,3 @@ def _partitions(results: list[DriverResult]) -> dict[str, list[Handle]]:
         for device in result.devices
         if device.deployables[0].part
     }
-
-
-def _start(driver: Driver) -> _DriverRun:
-    """Start the driver's pass in a thread of its own."""
-    current = _DriverRun(Future(), Future(), Future(), Future(), Future(), Future(), Future())
-
-    def settle(future: Future[T], ask: Callable[[], T]) -> None:
-        try:
-            future.set_result(ask())
-        except Exception as error:
-            LOG.debug("%s failed.", type(driver).__name__, exc_info=True)
-            future.set_exception(error)
-
-    def observations() -> list[Observation]:
-        observed = driver.observations() if isinstance(driver, Observer) else ()
-        return list(islice(observed, MAX_OBSERVATIONS))
-
-    def layouts() -> list[CardLayouts]:
-        return list(islice(driver.layouts() if isinstance(driver, Reshaper) else (), MAX_DEVICES))
-
-    def run() -> None:
-        settle(current.discovered, lambda: list(islice(driver.discover(), 2 * MAX_DEVICES + 1)))
-        if error := current.discovered.exception():
-            for future in current[1:]:
-                future.set_exception(error)
-            return
-        settle(current.activity, driver.activity if isinstance(driver, ReportsActivity) else dict)
-        settle(current.layouts, layouts)
-        settle(current.readings, driver.readings if isinstance(driver, Telemetry) else dict)
-        settle(current.observations, observations)
-        settle(current.links, driver.links if isinstance(driver, ReportsLinks) else dict)
-        on_switches = driver.switch_links if isinstance(driver, ReportsSwitchLinks) else dict
-        settle(current.switch_links, on_switches)
-
-    threading.Thread(target=run, name="driver", daemon=True).start()
-    return current
-
-
-def _about(result: DriverResult, observations: list[Observation]) -> list[Observation]:
-    """Keep the observations of a driver's own devices, and of the cards that those are parts of.
-
-    A driver's event is dropped, since its number would hide the kernel log's from the server.
-    """
-    own = {at for device in result.devices for at in (device.address, device.parent_address)}
-    return [s for s in observations if s.address in own and s.kind != ObservationKind.EVENT]
-
-
-def _result(
-    name: str, discovered: list[Device | Skipped], earlier: list[DriverResult]
-) -> DriverResult:
-    """Build a driver's result, skipping the devices that an earlier driver has reported.
-
-    Where two drivers find one device, the driver that is named first keeps it.
-    """
-    owners = {
-        key: result.name
-        for result in earlier
-        for device in result.devices
-        for key in device.unique_keys()
-    }
-    # A device that its driver cannot read now, as while a guest has it, is still that driver's.
-    owners |= {
-        f"address {skip.address}": result.name
-        for result in earlier
-        for skip in result.skipped
-        if skip.unreadable
-    }
-    devices: list[Device] = []
-    conflicts: list[Skipped] = []
-    for device in (item for item in discovered if isinstance(item, Device)):
-        if clash := next((key for key in device.unique_keys() if key in owners), None):
-            conflicts.append(
-                Skipped(device.address, f"{owners[clash]} already reports the {clash}")
-            )
-        else:
-            devices.append(device)
-            owners |= dict.fromkeys(device.unique_keys(), name)
-    skipped = [*(item for item in discovered if isinstance(item, Skipped)), *conflicts]
-    total = len(devices) + sum(len(result.devices) for result in earlier)
-    if max(total, len(skipped)) > MAX_DEVICES:
-        raise Invalid(f"a host may report at most {MAX_DEVICES} devices")
-    return DriverResult(
-        name=name, devices=tuple(devices), skipped=tuple(skipped), conflicts=tuple(conflicts)
-    )

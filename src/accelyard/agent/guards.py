@@ -99,8 +99,14 @@ class Guards:
                 if deployable.keeps_data and not deployable.cleaning
             ]
             warnings = dict.fromkeys((*unerased, *device.warnings, *self._warnings(deployables)))
-            device = replace(device, serial=device.serial or self._drive_serial(device))
-            yield replace(device, deployables=deployables, warnings=tuple(warnings)[:MAX_WARNINGS])
+            screened = {
+                "serial": device.serial or self._drive_serial(device),
+                "deployables": deployables,
+                "warnings": tuple(warnings)[:MAX_WARNINGS],
+            }
+            # A copy checks itself all over again, and most devices pass as they are.
+            is_same = all(getattr(device, name) == value for name, value in screened.items())
+            yield device if is_same else replace(device, **screened)
         elif device.address not in refused:
             first = next(iter(refused.values()))
             reason = f"its function {first.address} is passed over: {first.reason}"
@@ -187,9 +193,9 @@ class Guards:
         if function.read("boot_vga") == "1":
             return "it is the host's boot display"
         # Not `sriov_numvfs`: reading that blocks while the kernel waits for a guest to let go.
-        if (function.path / "virtfn0").is_symlink():
+        if function.link("virtfn0"):
             return "it is split into virtual functions"
-        if any(function.path.glob("mdev_supported_types/*/devices/*")):
+        if function.glob("mdev_supported_types/*/devices/*"):
             return "it is split into mediated devices"
         return None
 

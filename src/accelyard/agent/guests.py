@@ -268,4 +268,4 @@ def _describe(process: Process) -> str:
 
 
 def _mediated(root: Path) -> list[Path]:
-    return sorted(path for path in root.glob("sys/bus/mdev/devices/*") if path.is_symlink())
+    return sorted(path for path in sysfs.glob(root, "sys/bus/mdev/devices/*") if path.is_symlink())

@@ -22,6 +22,7 @@ from accelyard.model.lending.protocol import CardOrder, Lending
 from accelyard.model.programs import ProgramFates
 from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.readings import Readings
+from accelyard.model.work import MAX_ATTEMPTS
 
 LOG = logging.getLogger(__name__)
 MAX_RETRY_S = 15
@@ -68,6 +69,11 @@ class Agent:
         self._seen_open: set[str] | None = None
         # Work reports too, and an older report must never overtake a newer one.
         self._lock = threading.Lock()
+        # The checks that callers wait to have answered, and those that a receipt asked for and the
+        # last such report answered. A poll that was under way may still bring the latter.
+        self._unanswered: set[str] = set()
+        self._answered_early: set[str] = set()
+        self._checks_lock = threading.Lock()
         # A fault does not wait for a pass, which a failing card can hold up. So sending has a lock
         # of its own, which also guards the monitor and the newest inventory with its digest.
         self._sending = threading.Lock()
@@ -80,17 +86,26 @@ class Agent:
         """Run discovery, report the result, and return whether the host has changed.
 
         Only the digest is sent if the server already has the inventory. Discovery begins after this
-        call, so the report answers the server's `checks`.
+        call, or after a receipt has named them, so the report answers the server's `checks`.
+        Callers that arrive during a report share the next one.
         """
         asked_at = time.monotonic()
+        with self._checks_lock:
+            self._unanswered.update(checks)
         with self._lock:
+            with self._checks_lock:
+                early = self._answered_early.intersection(checks)
+                self._answered_early -= early
+                self._unanswered -= early
+                is_answered = self._unanswered.isdisjoint(checks)
             # Another caller may have reported while this one waited for the lock.
-            if self._last_began > asked_at and not checks:
+            if is_answered and (checks or self._last_began > asked_at):
                 return False
             began = time.monotonic()
-            changed, missed = self._report(tuple(checks))
+            changed, missed = self._answer(checks)
             if missed:  # A card was released during the pass.
-                changed |= self._report(missed)[0]
+                changed |= self._answer(missed)[0]
+                self._answered_early = set(missed)
             self._last_began = began
             return changed
 
@@ -131,6 +146,15 @@ class Agent:
     def wants_pass(self) -> bool:
         """Return, once, whether a fault has come about which the drivers may have more to say."""
         return self._monitor.wants_pass()
+
+    def _answer(self, checks: Sequence[str]) -> tuple[bool, tuple[str, ...]]:
+        """Send a report that answers these checks, and any others that have come by now."""
+        with self._checks_lock:
+            answering = tuple(dict.fromkeys((*checks, *self._unanswered)))[:MAX_ATTEMPTS]
+        outcome = self._report(answering)
+        with self._checks_lock:
+            self._unanswered.difference_update(answering)
+        return outcome
 
     def _report(self, checks: tuple[str, ...]) -> tuple[bool, tuple[str, ...]]:
         """Send one report, and return whether the host changed and which checks are still due."""

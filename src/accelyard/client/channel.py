@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 import requests
 from requests.adapters import HTTPAdapter
+from requests.utils import get_netrc_auth
 
 from accelyard.config.secret_files import write_secret
 from accelyard.model.addresses import is_loopback
@@ -70,8 +71,7 @@ class Channel:
         """
 
         def send(session: requests.Session) -> requests.Response:
-            url = self.url + path
-            return session.request(method, url, verify=self._verify, allow_redirects=False, **more)
+            return session.request(method, self.url + path, allow_redirects=False, **more)
 
         try:
             return send(self._session)
@@ -122,6 +122,10 @@ class Channel:
         session = requests.Session()
         for scheme in ("http://", "https://"):
             session.mount(scheme, adapter)
+        # The environment is read once, since that takes about as long as a call does.
+        settings = session.merge_environment_settings(self.url, {}, None, self._verify, None)
+        session.proxies, session.verify = dict(settings["proxies"]), settings["verify"]
+        session.auth, session.trust_env = get_netrc_auth(self.url), False
         return session
 
     def _authority(self) -> str | None:

@@ -63,7 +63,7 @@ def _nics(functions: list[PciFunction]) -> Iterator[Nic]:
         # A card's virtual functions are meant for guests and containers. In a VM none shows as one.
         if not function.pci_class.startswith(_NETWORK_CLASSES) or function.is_virtual_function:
             continue
-        for folder in sorted(function.path.glob("infiniband/*")):
+        for folder in sorted(function.glob("infiniband/*")):
             if _NIC_NAME.fullmatch(folder.name):
                 yield Nic(
                     name=folder.name,

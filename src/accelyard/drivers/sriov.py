@@ -10,7 +10,7 @@ from accelyard.model.hardware.layouts import CardLayouts, Layout
 
 def count(function: PciFunction) -> int:
     # Not `sriov_numvfs`: reading that blocks while the kernel waits for a guest to let go.
-    return sum(1 for _ in function.path.glob("virtfn*"))
+    return len(function.glob("virtfn*"))
 
 
 def layouts(function: PciFunction) -> CardLayouts | None:

@@ -1,5 +1,6 @@
 """Read PCI functions from sysfs. Links are never followed, since in a capture they may dangle."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from accelyard.model.names import MAX_NAME, printable
 _DEVICES = "sys/bus/pci/devices"
 # Some firmware says 255 or 65535 for "none".
 _MAX_NUMA_NODES = 255
+_READ_SIZE = 1 << 16
+_WILDCARD = re.compile(r"[*?[]")
 _PCI_IDS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/pci.ids")
 
 
@@ -28,7 +31,14 @@ class PciFunction:
 
     def read(self, name: str) -> str | None:
         """Return the text of one of the function's files, or None if it cannot be read."""
-        return read(self.path / name)
+        return read(f"{self.path}/{name}")
+
+    def link(self, name: str) -> str | None:
+        """Return the last part of the target of one of the function's links."""
+        return link(f"{self.path}/{name}")
+
+    def glob(self, pattern: str) -> list[Path]:
+        return glob(self.path, pattern)
 
     def number(self, name: str) -> int | None:
         return whole_number(self.read(name))
@@ -38,7 +48,7 @@ class PciFunction:
 
     @property
     def kernel_driver(self) -> str | None:
-        return link(self.path / "driver")
+        return self.link("driver")
 
     @property
     def is_on_vfio(self) -> bool:
@@ -47,7 +57,7 @@ class PciFunction:
 
     @property
     def iommu_group(self) -> int | None:
-        group = whole_number(link(self.path / "iommu_group"))
+        group = whole_number(self.link("iommu_group"))
         return group if group is not None and group < 2**31 else None
 
     @property
@@ -56,8 +66,9 @@ class PciFunction:
         node = self.number("numa_node")
         if node is None or node >= _MAX_NUMA_NODES:
             return None
-        nodes = self.path.parent.parent.parent.parent / "devices/system/node"
-        return node if (nodes / f"node{node}").exists() or not nodes.exists() else None
+        nodes = f"{self._root}/sys/devices/system/node"
+        is_known = os.access(f"{nodes}/node{node}", os.F_OK) or not os.access(nodes, os.F_OK)
+        return node if is_known else None
 
     @property
     def serial(self) -> str | None:
@@ -70,14 +81,17 @@ class PciFunction:
         driver = self.kernel_driver
         if not driver or self.is_on_vfio or driver == "pci-stub":
             return None
-        root = self.path.parents[len(Path(_DEVICES).parts)]
-        module = link(self.path / "driver/module") or driver.replace("-", "_")
-        own = read(root / "sys/module" / module / "version")
-        return label(own or read(root / "proc/sys/kernel/osrelease"))
+        module = self.link("driver/module") or driver.replace("-", "_")
+        own = read(f"{self._root}/sys/module/{module}/version")
+        return label(own or read(f"{self._root}/proc/sys/kernel/osrelease"))
+
+    @property
+    def _root(self) -> str:
+        return str(self.path).rpartition(_DEVICES)[0] or "."
 
     def first_id(self, *patterns: str) -> str | None:
         """Return the first serial number or version that the files with these names show."""
-        files = (file for pattern in patterns for file in sorted(self.path.glob(pattern)))
+        files = (file for pattern in patterns for file in sorted(self.glob(pattern)))
         return next(filter(None, (identifier(read(file)) for file in files)), None)
 
     @property
@@ -88,22 +102,22 @@ class PciFunction:
     @property
     def parent(self) -> "PciFunction | None":
         """The physical function, if this is a virtual function."""
-        name = link(self.path / "physfn")
+        name = self.link("physfn")
         return _function(self.path.with_name(name)) if name else None
 
     @property
     def is_virtual_function(self) -> bool:
-        return (self.path / "physfn").is_symlink()
+        return self.link("physfn") is not None
 
     def virtual_functions(self) -> list["PciFunction"]:
-        links = sorted(self.path.glob("virtfn*"), key=lambda path: (len(path.name), path.name))
+        links = sorted(self.glob("virtfn*"), key=lambda path: (len(path.name), path.name))
         functions = (
             _function(self.path.with_name(name)) for name in filter(None, map(link, links))
         )
         return list(filter(None, functions))
 
     def interfaces(self) -> list[str]:
-        return sorted(path.name for path in self.path.glob("net/*"))
+        return sorted(path.name for path in self.glob("net/*"))
 
 
 class PciBus:
@@ -148,17 +162,39 @@ def boot_id(root: Path) -> str:
     return (label(read(root / "proc/sys/kernel/random/boot_id")) or "unknown")[:64]
 
 
-def read(path: Path) -> str | None:
+def read(path: Path | str) -> str | None:
+    """Return a file's text, or None if it cannot be read.
+
+    A pass reads hundreds of small files, and a file object costs several times what the read does.
+    """
     try:
-        return path.read_text(encoding="utf-8", errors="replace").strip()
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            content = b"".join(iter(lambda: os.read(descriptor, _READ_SIZE), b""))
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
+    return content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def link(path: Path) -> str | None:
+def glob(folder: Path, pattern: str) -> list[Path]:
+    """Return what `folder.glob(pattern)` yields, at little cost where there is nothing to find.
+
+    That is the usual case, since most of what is looked for is on one kind of card only.
+    """
+    above, _, start = _WILDCARD.split(pattern, 1)[0].rpartition("/")
+    try:
+        names = os.listdir(f"{folder}/{above}")  # noqa: PTH208
+    except OSError:
+        return []
+    return list(folder.glob(pattern)) if any(name.startswith(start) for name in names) else []
+
+
+def link(path: Path | str) -> str | None:
     """Return the last part of a link's target, or None if the link cannot be read."""
     try:
-        return path.readlink().name
+        return os.readlink(path).rstrip("/").rpartition("/")[2]  # noqa: PTH115
     except OSError:
         return None
 
@@ -184,7 +220,7 @@ def identifier(text: str | None) -> str | None:
 
 
 def _function(path: Path) -> PciFunction | None:
-    vendor, product, pci_class = (read(path / name) for name in ("vendor", "device", "class"))
+    vendor, product, pci_class = (read(f"{path}/{name}") for name in ("vendor", "device", "class"))
     if not (vendor and product and pci_class):
         return None
     try:

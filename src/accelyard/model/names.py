@@ -73,7 +73,9 @@ def is_prose(character: str) -> bool:
 
 def printable(text: str, limit: int) -> str:
     """Make text from outside, such as a tool's output, fit for one line of a message."""
-    return "".join(c if c.isprintable() else " " for c in text[:limit]).strip()
+    if not (text := text[:limit]).isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    return text.strip()
 
 
 def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:

@@ -1,8 +1,11 @@
 """A card is free when its host says so, and not when the books do."""
 
+import threading
+
 import pytest
 
-from accelyard.model.protocol import Report
+from accelyard.agent.loop import Agent
+from accelyard.model.protocol import Receipt, Report
 from accelyard.model.work import Poll
 from accelyard.simulation import cards, processes
 from accelyard.simulation.machine import T4
@@ -151,6 +154,55 @@ def test_a_report_from_before_the_release_settles_nothing(cloud, host):
     assert (cloud.device(host)["state"], len(receipt.checks)) == ("checking", 1)
     host.report()
     assert cloud.device(host)["state"] == "in_use"
+
+
+class Checks(list):
+    """One check, which shows when the agent has taken note of it."""
+
+    def __init__(self):
+        super().__init__([new_uuid()])
+        self.noted = threading.Event()
+
+    def __iter__(self):
+        self.noted.set()
+        return super().__iter__()
+
+
+def test_checks_that_come_during_a_report_share_a_look_that_begins_after_them(host):
+    sent, late = [], [Checks(), Checks()]
+    callers = [threading.Thread(target=lambda c=checks: agent.report(c)) for checks in late]
+
+    def send(report):
+        if not sent:
+            processes.start(host.machine, address(1))
+            for caller, checks in zip(callers, late, strict=True):
+                caller.start()
+                checks.noted.wait()
+        sent.append((set(report.checks), list(report.inventory.guests)))
+        return Receipt()
+
+    agent = Agent(host.discovery, send)
+    agent.report([first := new_uuid()])
+    for caller in callers:
+        caller.join()
+
+    assert sent == [({first}, []), ({*late[0], *late[1]}, [address(1)])]
+
+
+def test_a_check_that_a_receipt_and_a_poll_both_bring_is_answered_once(host):
+    sent, check = [], new_uuid()
+
+    def send(report):
+        sent.append(report.checks)
+        return Receipt(checks=() if report.checks else (check,))
+
+    agent = Agent(host.discovery, send)
+    agent.report()
+    agent.report([check])
+    assert sent == [(), (check,)]
+
+    agent.report([check])  # The server still wants it.
+    assert sent == [(), (check,), (check,)]
 
 
 def test_a_card_that_nobody_had_open_is_bound_again_at_once(cloud, host):

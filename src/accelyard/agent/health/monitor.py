@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from accelyard.agent.health.log_lines import OFF_THE_BUS, Line
 from accelyard.agent.health.pcie import Link
 from accelyard.drivers import sysfs
 from accelyard.drivers.switches import SwitchLinks
-from accelyard.drivers.sysfs import PciBus
-from accelyard.model.errors import Invalid
 from accelyard.model.health.observations import (
     MAX_OBSERVATIONS,
     Health,
@@ -44,7 +41,6 @@ class Monitor:
 
     def __init__(self, root: Path) -> None:
         self._boot_id = sysfs.boot_id(root)
-        self._bus = PciBus(root)
         self._log = KernelLog(root)
         # For each card's address, the devices that share its faults: itself, or its functions. It
         # forgets none, so that a card's fault is still told while its driver fails.
@@ -80,7 +76,11 @@ class Monitor:
         for address in (skip.address for skip in skipped if skip.unreadable):
             self._devices[address].add(address)
             self._cards.add(address)
-        self._links = dict(self._find_links())
+        self._links = {
+            card: Link(result.functions[card])
+            for card in sorted(self._cards)
+            if card in result.functions
+        }
         self._switch_links = result.switch_links or self._switch_links
         self._read_log()
         self._read_errors()
@@ -119,12 +119,6 @@ class Monitor:
                 alike.popleft()
             if not alike:
                 del self._events[key]
-
-    def _find_links(self) -> Iterator[tuple[str, Link]]:
-        for card in sorted(self._cards):
-            with suppress(Invalid):  # It has a name, and no PCI address.
-                if function := self._bus.function(card):
-                    yield card, Link(function)
 
     def _readings(self) -> tuple[Observation, ...]:
         shared = self._for_devices((*self._of_pass, *self._errors))

@@ -27,8 +27,7 @@ class Link:
         self._ports = list(_ports_above(card))
         # The two ends of the link in the slot.
         self._ends = [card.path, *self._ports][-2:] if self._ports else []
-        files = (folder / "aer_dev_fatal" for folder in (card.path, *self._ports))
-        self._fatal_files = [str(file) for file in files if file.exists()]
+        self._fatal_files = _existing([card.path, *self._ports], "aer_dev_fatal")
 
     def fatal_texts(self) -> list[bytes]:
         """Return what changes with each fatal error. This is cheap enough to ask every second."""
@@ -51,7 +50,7 @@ class Link:
         """Say if the card has left the bus. It then stays in sysfs, and reads as all ones."""
         if self._is_asleep() and self._card.read("power_state") == "D3cold":
             return None  # Reading it would switch the card on at every pass.
-        header = _raw(str(self._card.path / "config"), _HEADER_BYTES)
+        header = _raw(f"{self._card.path}/config", _HEADER_BYTES)
         if len(header) < 4:
             return None
         return Observation.state(self._card.address, "pci.unreachable", not header.strip(b"\xff\n"))
@@ -77,7 +76,7 @@ class Link:
 
 def _ports_above(card: PciFunction) -> Iterator[Path]:
     """Yield the port of the card's slot, after the bridges that an AMD GPU has on its own board."""
-    for folder in card.path.resolve().parents:
+    for folder in _real_folder(card).parents:
         if not (sysfs.read(folder / "class") or "").startswith(_BRIDGE_CLASS):
             return
         yield folder
@@ -85,11 +84,23 @@ def _ports_above(card: PciFunction) -> Iterator[Path]:
             return
 
 
+def _real_folder(card: PciFunction) -> Path:
+    """Return the card's folder, below those of its bridges. Only the last step there is a link."""
+    try:
+        return Path(os.path.normpath(card.path.parent / card.path.readlink()))
+    except OSError:
+        return card.path
+
+
+def _existing(folders: list[Path], name: str) -> list[str]:
+    return [file for folder in folders if os.access(file := f"{folder}/{name}", os.F_OK)]
+
+
 def _count(folders: list[Path], severity: str) -> int | None:
     """Add up the folders' counts. A part of the sum would later pass for a rise, so it is None."""
-    files = (folder / f"aer_dev_{severity}" for folder in folders)
+    files = _existing(folders, f"aer_dev_{severity}")
     pattern = rf"(?m)^TOTAL_ERR_{_TOTALS[severity]} ([0-9]{{1,17}})$"
-    totals = [re.search(pattern, sysfs.read(file) or "") for file in files if file.exists()]
+    totals = [re.search(pattern, sysfs.read(file) or "") for file in files]
     return sum(int(total[1]) for total in totals if total) if totals and all(totals) else None
 
 

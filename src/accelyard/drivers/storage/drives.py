@@ -22,7 +22,7 @@ def is_storage(function: PciFunction) -> bool:
 
 def controller(function: PciFunction) -> Path | None:
     """Return its NVMe controller's folder, whose number changes with each return from a guest."""
-    return next(function.path.glob("nvme/nvme*"), None)
+    return next(iter(function.glob("nvme/nvme*")), None)
 
 
 def serial(function: PciFunction) -> str | None:
@@ -33,12 +33,12 @@ def serial(function: PciFunction) -> str | None:
 
 def namespaces(function: PciFunction) -> list[str]:
     """Return the disks that are attached to the function's own NVMe controller."""
-    return sorted(_disks(function.path.glob("nvme/nvme*/nvme*")))
+    return sorted(_disks(function.glob("nvme/nvme*/nvme*")))
 
 
 def user_space_nodes(function: PciFunction) -> list[str]:
     """Return the nodes through which a program such as SPDK drives storage, with no disk shown."""
-    return [path.name for path in function.path.glob("uio/uio*")] if is_storage(function) else []
+    return [path.name for path in function.glob("uio/uio*")] if is_storage(function) else []
 
 
 def block_devices(root: Path, function: PciFunction) -> list[str]:
@@ -61,7 +61,7 @@ class BlockDevices:
 
     @cached_property
     def folders(self) -> dict[str, Path]:
-        links = (*self.root.glob("sys/block/*"), *self.root.glob("sys/class/block/*"))
+        links = (*sysfs.glob(self.root, "sys/block/*"), *sysfs.glob(self.root, "sys/class/block/*"))
         return {link.name: Path(os.path.realpath(link)) for link in links}
 
     def read(self, name: str, file: str) -> str | None:
@@ -155,20 +155,22 @@ class BlockDevices:
         return [*self._class("scsi_generic"), *self._class("scsi_tape")]
 
     def _class(self, name: str) -> list[Path]:
-        return [Path(os.path.realpath(link)) for link in self.root.glob(f"sys/class/{name}/*")]
+        return [
+            Path(os.path.realpath(link)) for link in sysfs.glob(self.root, f"sys/class/{name}/*")
+        ]
 
     @cached_property
     def _subsystems(self) -> list[Path]:
-        return list(self.root.glob("sys/class/nvme-subsystem/*"))
+        return list(sysfs.glob(self.root, "sys/class/nvme-subsystem/*"))
 
     def _controllers(self, function: PciFunction) -> list[Path]:
         """Return its own NVMe controllers, those in its VMD domain, and those behind its ports."""
-        ports = map(sysfs.read, function.path.glob("host*/fc_host/host*/port_name"))
+        ports = map(sysfs.read, function.glob("host*/fc_host/host*/port_name"))
         endings = (
             *(f"host_iface={name}" for name in self._interfaces(function)),
             *(f":pn-{name}" for name in ports if name),
         )
-        controllers = {folder.name: folder for folder in function.path.glob("nvme/nvme*")}
+        controllers = {folder.name: folder for folder in function.glob("nvme/nvme*")}
         for folder in self._all_controllers:
             fields = (sysfs.read(folder / "address") or "").split(",") if endings else []
             if str(function.address) in folder.parts or any(f.endswith(endings) for f in fields):
@@ -177,11 +179,11 @@ class BlockDevices:
 
     def _iscsi_hosts(self, function: PciFunction) -> list[str]:
         """Return the SCSI hosts that are bound to its ports, or all if the host boots by it."""
-        boot_links = self.root.glob("sys/firmware/ibft/ethernet*/device")
+        boot_links = sysfs.glob(self.root, "sys/firmware/ibft/ethernet*/device")
         boots = str(function.address) in map(sysfs.link, boot_links)
         return [
             host.name
-            for host in self.root.glob("sys/class/iscsi_host/*")
+            for host in sysfs.glob(self.root, "sys/class/iscsi_host/*")
             if boots or sysfs.read(host / "netdev") in self._interfaces(function)
         ]
 

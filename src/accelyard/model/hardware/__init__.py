@@ -112,7 +112,7 @@ class Handle(Struct, frozen=True):
         """What is attached, however it is spelt. One parent has many mediated devices."""
         match kind := self.kind:
             case HandleKind.PCI | HandleKind.TEST_PCI:
-                return f"{self.type} {self.pci_address}"
+                return f"{self.type} {PciAddress.from_handle_info(self.info)}"
             case HandleKind.MDEV:
                 mdev_type, mark = self.info.get("asked_type"), self.info.get("vgpu_mark")
                 return f"{self.type} {self.pci_address} {mdev_type} {mark}"
@@ -285,17 +285,18 @@ class Device(Struct, frozen=True, kw_only=True):
 
     @property
     def is_shared(self) -> bool:
-        return any(handle.kind == HandleKind.SHARED for handle in self._handles())
+        return any(handle.type == HandleKind.SHARED for handle in self._handles())
 
     def _check_sharing(self) -> None:
-        if len(self.reached_from) > (MAX_REACHING_HOSTS if self.is_shared else 0):
+        is_shared = self.is_shared
+        if len(self.reached_from) > (MAX_REACHING_HOSTS if is_shared else 0):
             raise Invalid(
                 f"Device {self.address} may name {MAX_REACHING_HOSTS} hosts that reach it, "
                 "and only if its handles are SHARED."
             )
         for host in self.reached_from:
             names.check_host_name(host)
-        if not self.is_shared:
+        if not is_shared:
             return
         if device_address.as_pci(self.address):
             raise Invalid(f"The shared device {self.address} needs a name, not a PCI address.")
@@ -367,6 +368,7 @@ def is_trait_key(key: str) -> bool:
 
 
 def require_distinct(keys: Iterable[str]) -> None:
-    for key, count in Counter(keys).items():
-        if count > 1:
-            raise Invalid(f"The {key} is reported {count} times.")
+    listed = list(keys)
+    if len(set(listed)) < len(listed):
+        key, count = next(pair for pair in Counter(listed).items() if pair[1] > 1)
+        raise Invalid(f"The {key} is reported {count} times.")

@@ -94,7 +94,7 @@ class NvidiaDriver(MediatedParents):
         address, details = function.address, self.details(function)
         found, problem = self._mig.instances.get(address), self._mig.problems.get(address)
         # The instances of a card that serves vGPUs are those vGPUs'.
-        has_vgpus = function.virtual_functions() or any(function.path.glob("mdev_*/*/devices/*"))
+        has_vgpus = function.virtual_functions() or function.glob("mdev_*/*/devices/*")
         if has_vgpus or not (found or problem):
             yield from super().describe(function)
             return
