@@ -142,15 +142,19 @@ class Placement:
             for who, allocation in answer.allocations.items()
         }
 
+    def capacity(self, uuid: str) -> int:
+        """Return how many units of the provider may be allocated, all consumers together."""
+        inventories = self.inventories(uuid).values()
+        return int(sum(entry["total"] - entry["reserved"] for entry in inventories))
+
     def free_on(self, uuid: str) -> int:
         """Return the provider's free units, which are fewer than zero if it is overbooked."""
         try:
-            inventories, used = self.inventories(uuid).values(), self.allocations_on(uuid).values()
+            return self.capacity(uuid) - sum(self.allocations_on(uuid).values())
         except Refused as error:
             if error.status != 404:
                 raise
             return 0
-        return int(sum(entry["total"] - entry["reserved"] for entry in inventories)) - sum(used)
 
     def allocate(
         self, consumer: str, project_id: str, user_id: str, wanted: Mapping[str, Mapping[str, int]]

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import sqlalchemy as sa
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.bookings import Booking
 from accelyard.model.allocation.holds import CLAIMING
 from accelyard.model.reservations.planning import Stay
-from accelyard.store.rows import MANY, in_chunks
+from accelyard.store.rows import MANY, in_chunks, one_of
 from accelyard.store.tables import claims, holds, reservations, reserved_cards
 
 _BOOKINGS = (
@@ -29,9 +29,28 @@ _STAYS = (
 _CLAIMED = sa.exists().where(
     holds.c.device_uuid == reserved_cards.c.device_uuid,
     holds.c.ended_at.is_(None),
-    holds.c.kind.in_(CLAIMING),
+    one_of(holds.c.kind, CLAIMING),
 )
 _SPENT = reserved_cards.c.reservation_id.is_(None) & ~_CLAIMED
+_HOSTS_WITH_SPENT = sa.select(reserved_cards.c.host_id).where(_SPENT)
+_SPENT_ON_HOSTS = sa.select(reserved_cards.c.id).where(_SPENT, reserved_cards.c.host_id.in_(MANY))
+_CARDS = sa.select(*reserved_cards.c["device_uuid", "host_id"]).where(
+    reserved_cards.c.reservation_id.in_(MANY)
+)
+_LEFT_SINCE = (
+    sa.select(holds.c.id)
+    .where(holds.c.project_id == bindparam("project"), one_of(holds.c.kind, CLAIMING))
+    .where(holds.c.device_uuid.in_(MANY), holds.c.ended_at > bindparam("since"))
+    .limit(1)
+)
+_INSERT = reserved_cards.insert()
+_GIVE_UP = (
+    reserved_cards.update()
+    .where(reserved_cards.c.reservation_id == bindparam("reservation"))
+    .where(reserved_cards.c.device_uuid.in_(MANY))
+    .values(reservation_id=None)
+)
+_DELETE = reserved_cards.delete().where(reserved_cards.c.id.in_(MANY))
 
 
 def by_device(
@@ -72,39 +91,33 @@ def claimed_since(
     conn: Connection, device_uuids: Collection[str], project_id: str, since: datetime
 ) -> bool:
     """Return whether a claim of the project has left one of these devices after that time."""
-    left = sa.select(holds.c.id).filter_by(project_id=project_id).where(holds.c.kind.in_(CLAIMING))
-    left = left.where(holds.c.device_uuid.in_(device_uuids), holds.c.ended_at > since)
-    return conn.scalar(left.limit(1)) is not None
+    values = {"project": project_id, "many": list(device_uuids), "since": since}
+    return conn.scalar(_LEFT_SINCE, values) is not None
 
 
 def hosts_of(conn: Connection, reservation_ids: Collection[int]) -> set[int]:
-    of_these = sa.select(reserved_cards.c.host_id).where(reserved_cards.c.reservation_id.in_(MANY))
-    return {row.host_id for row in in_chunks(conn, of_these, reservation_ids)}
+    return set(cards_of(conn, *reservation_ids).values())
 
 
-def cards_of(conn: Connection, reservation_id: int) -> dict[str, int]:
-    """Return the host id of each of a reservation's cards, by the device's UUID."""
-    statement = sa.select(*reserved_cards.c["device_uuid", "host_id"])
-    return dict(conn.execute(statement.filter_by(reservation_id=reservation_id)).all())
+def cards_of(conn: Connection, *reservation_ids: int) -> dict[str, int]:
+    """Return the host id of each of these reservations' cards, by the device's UUID."""
+    return {row.device_uuid: row.host_id for row in in_chunks(conn, _CARDS, reservation_ids)}
 
 
 def add(conn: Connection, reservation_id: int, cards: Mapping[str, int]) -> None:
     for device_uuid, host_id in cards.items():
         values = {"reservation_id": reservation_id, "device_uuid": device_uuid, "host_id": host_id}
-        conn.execute(reserved_cards.insert(), values)
+        conn.execute(_INSERT, values)
 
 
 def give_up(conn: Connection, reservation_id: int, device_uuids: Collection[str]) -> None:
     """Take cards from a reservation. They stay away from Nova until `forget_spent`."""
-    statement = reserved_cards.update().where(
-        reserved_cards.c.reservation_id == reservation_id,
-        reserved_cards.c.device_uuid.in_(device_uuids),
-    )
-    conn.execute(statement.values(reservation_id=None))
+    if device_uuids:
+        conn.execute(_GIVE_UP, {"reservation": reservation_id, "many": list(device_uuids)})
 
 
 def hosts_with_spent(conn: Connection) -> set[int]:
-    return set(conn.scalars(sa.select(reserved_cards.c.host_id).where(_SPENT)))
+    return set(conn.scalars(_HOSTS_WITH_SPENT))
 
 
 def forget_spent(conn: Connection, host_ids: Collection[int]) -> None:
@@ -112,5 +125,5 @@ def forget_spent(conn: Connection, host_ids: Collection[int]) -> None:
 
     A claim on a reserved card has no allocation in Placement, which refuses one there.
     """
-    spent = sa.select(reserved_cards.c.id).where(_SPENT, reserved_cards.c.host_id.in_(host_ids))
-    conn.execute(reserved_cards.delete().where(reserved_cards.c.id.in_(conn.scalars(spent).all())))
+    if spent := [row.id for row in in_chunks(conn, _SPENT_ON_HOSTS, host_ids)]:
+        conn.execute(_DELETE, {"many": spent})

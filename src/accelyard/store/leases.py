@@ -16,11 +16,14 @@ _NOW = {
         "mysql": "UTC_TIMESTAMP(6)",
     }.items()
 }
-_RENEW = leases.update().where(
-    leases.c.name == sa.bindparam("lease"), leases.c.owner == sa.bindparam("by")
-)
+_NAMED = leases.c.name == sa.bindparam("lease")
+_IS_OURS = leases.c.owner == sa.bindparam("by")
+_RENEW = leases.update().where(_NAMED, _IS_OURS)
+_TAKE = leases.update().where(_NAMED, _IS_OURS | (leases.c.expires_at < sa.bindparam("now")))
+_GIVE_UP = leases.delete().where(_NAMED, _IS_OURS)
+_EXISTS = sa.select(leases.c.id).where(_NAMED)
 _INSERT = Prepared(leases.insert().inline())
-_DELETE = Prepared(leases.delete().where(leases.c.name == sa.bindparam("lease")))
+_DELETE = Prepared(leases.delete().where(_NAMED))
 
 
 def lock(conn: Connection, name: str) -> None:
@@ -38,12 +41,11 @@ def take(conn: Connection, name: str, owner: str, seconds: float) -> bool:
     """Take or renew the lease. Return False if another owner's is still running."""
     moment = now(conn)
     values = {"owner": owner, "expires_at": moment + timedelta(seconds=seconds)}
-    free = (leases.c.owner == owner) | (leases.c.expires_at < moment)
-    if conn.execute(leases.update().where(leases.c.name == name, free).values(values)).rowcount:
+    if conn.execute(_TAKE, {"lease": name, "by": owner, "now": moment, **values}).rowcount:
         return True
-    if conn.scalar(sa.select(leases.c.id).where(leases.c.name == name)):
+    if conn.scalar(_EXISTS, {"lease": name}):
         return False
-    conn.execute(leases.insert(), {"name": name, **values})
+    _INSERT.run(conn, {"name": name, **values})
     return True
 
 
@@ -62,7 +64,7 @@ def running(conn: Connection) -> set[str]:
 
 
 def give_up(conn: Connection, name: str, owner: str) -> None:
-    conn.execute(leases.delete().where(leases.c.name == name, leases.c.owner == owner))
+    conn.execute(_GIVE_UP, {"lease": name, "by": owner})
 
 
 def last_expiry(conn: Connection) -> datetime | None:

@@ -12,6 +12,7 @@ from accelyard.store.tables import arqs, claims, profiles
 _ALL = select_record(Profile, profiles).order_by(profiles.c.id)
 _BY_NAMES = Lookup(_ALL, profiles.c.name)
 _BY_KEY = Prepared(_ALL.where(profiles.c.name_key == bindparam("key")))
+_BY_UUID = _ALL.where(profiles.c.uuid == bindparam("uuid"))
 
 
 def every(conn: Connection) -> list[Profile]:
@@ -27,7 +28,7 @@ def by_name(conn: Connection, name: str) -> Profile | None:
 
 
 def by_uuid(conn: Connection, uuid: str) -> Profile | None:
-    row = conn.execute(_ALL.where(profiles.c.uuid == uuid)).first()
+    row = conn.execute(_BY_UUID, {"uuid": uuid}).first()
     return Profile(*row) if row else None
 
 

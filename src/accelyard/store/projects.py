@@ -16,10 +16,11 @@ _COLUMNS = [
     arqs.c.project_id,
     holds.c.project_id,
 ]
+_NAMING = [sa.select(c).where(c == sa.bindparam("project")).limit(1) for c in _COLUMNS]
 
 
 def is_known(conn: Connection, project_id: str) -> bool:
-    return any(conn.scalar(sa.select(c).where(c == project_id).limit(1)) for c in _COLUMNS)
+    return any(conn.scalar(query, {"project": project_id}) for query in _NAMING)
 
 
 def every(conn: Connection) -> set[str]:

@@ -29,9 +29,13 @@ _LOCK = (
 )
 _HELD = (
     sa.select(*holds.c["project_id", "user_id", "vendor", "model", "fraction"])
-    .add_columns(devices.c.memory_mib)
+    .add_columns(holds.c.instance_uuid, devices.c.memory_mib)
     .outerjoin_from(holds, devices, devices.c.uuid == holds.c.device_uuid)
     .where(holds.c.ended_at.is_(None), one_of(holds.c.kind, CLAIMING))
+)
+_HELD_BY_PROJECT = _HELD.where(holds.c.project_id == bindparam("project"))
+_HELD_UNTIL = _HELD_BY_PROJECT.add_columns(holds.c.device_uuid, claims.c.expires_at).join(
+    claims, claims.c.uuid == holds.c.instance_uuid
 )
 
 
@@ -58,15 +62,27 @@ def ledger(conn: Connection, project_id: str | None = None) -> Ledger:
     """Return the quotas and the use of all projects, or of one. With no quota it reads no use."""
     result = Ledger(every(conn, project_id))
     if result.quotas:
-        mine = _HELD if project_id is None else _HELD.where(holds.c.project_id == project_id)
-        for row in conn.execute(mine):
+        held = (
+            conn.execute(_HELD)
+            if project_id is None
+            else conn.execute(_HELD_BY_PROJECT, {"project": project_id})
+        )
+        for row in held:
             result.add(row.project_id, row.user_id, [_card(row)])
     return result
 
 
-def held_by(conn: Connection, claim_uuid: str) -> list[CardFacts]:
-    """Return a claim's cards, as `ledger` counts them."""
-    return list(map(_card, conn.execute(_HELD.where(holds.c.instance_uuid == claim_uuid))))
+def ledger_beside(
+    conn: Connection, applying: Quotas, project_id: str, claim_uuid: str
+) -> tuple[Ledger, list[CardFacts]]:
+    """Return a project's ledger without one claim's cards, and those cards."""
+    others, own = Ledger(applying), []
+    for row in conn.execute(_HELD_BY_PROJECT, {"project": project_id}):
+        if row.instance_uuid == claim_uuid:
+            own.append(_card(row))
+        else:
+            others.add(project_id, row.user_id, [_card(row)])
+    return others, own
 
 
 def kinds_of_card(conn: Connection) -> list[CardFacts]:
@@ -82,11 +98,9 @@ def kinds_of_card(conn: Connection) -> list[CardFacts]:
 
 def held_until(conn: Connection, project_id: str) -> list[HeldCard]:
     """Return the cards of a project's claims, as `ledger` counts them, each with its expiry."""
-    statement = _HELD.add_columns(claims.c.uuid, holds.c.device_uuid, claims.c.expires_at)
-    statement = statement.join(claims, claims.c.uuid == holds.c.instance_uuid)
     return [
-        HeldCard(row.uuid, row.user_id, row.device_uuid, row.expires_at, _card(row))
-        for row in conn.execute(statement.where(holds.c.project_id == project_id))
+        HeldCard(row.instance_uuid, row.user_id, row.device_uuid, row.expires_at, _card(row))
+        for row in conn.execute(_HELD_UNTIL, {"project": project_id})
     ]
 
 
@@ -101,6 +115,11 @@ def lock(conn: Connection, project_id: str) -> bool:
     if not conn.execute(_LOCK, {"row": oldest}).rowcount:
         raise Replay
     return True
+
+
+def locked(conn: Connection, project_id: str) -> Quotas:
+    """Lock a project's quotas, and return them."""
+    return every(conn, project_id) if lock(conn, project_id) else Quotas(())
 
 
 def count(conn: Connection) -> int:

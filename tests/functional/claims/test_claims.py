@@ -83,7 +83,7 @@ def test_a_claim_gives_way_when_placement_grants_its_card_to_a_vm_too(cloud, hos
     placement, instance, rivalled = cloud.placement, new_uuid(), []
 
     def overbook(call):
-        if call.endswith("/inventories") and not rivalled:
+        if call.endswith("/allocations") and not rivalled:
             rivalled.append(bus := next(n for n in (1, 2, 3, 4) if host.provider(n) in call))
             placement.edit(host.deployable(bus), "inventories", {"PGPU": {"total": 2}})
             placement.allocate(instance, host.deployable(bus))
@@ -182,7 +182,7 @@ def test_a_claim_that_was_released_while_its_replica_stood_still_leaves_nothing(
             )
 
     cloud.placement.before_call = release_and_clear_up
-    cloud.placement.fail("GET .*/inventories")
+    cloud.placement.fail("GET .*/allocations")
     assert cloud.claim().status_code == 503
     assert allocations(cloud, host)
 

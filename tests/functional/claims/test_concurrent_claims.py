@@ -56,7 +56,7 @@ def add_host(cloud, gpus):
     return host
 
 
-@pytest.mark.parametrize("call", ["PUT /allocations/", "GET .*/inventories"])
+@pytest.mark.parametrize("call", ["PUT /allocations/", "GET .*/allocations"])
 def test_a_claim_that_waits_for_placement_holds_up_no_other(cloud, call):
     host = add_host(cloud, gpus=3)
     earlier = cloud.claim().json()

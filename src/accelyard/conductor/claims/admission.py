@@ -14,7 +14,7 @@ from accelyard.model.allocation.claims import Claim, NewClaim
 from accelyard.model.allocation.needs import facts_of
 from accelyard.model.inventory import labels
 from accelyard.model.inventory.records import DeployableStatus
-from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota, spoken_length
+from accelyard.model.quotas.limits import NeverWithinQuota, OverQuota, Quotas, spoken_length
 from accelyard.store import claims, hosts, quotas
 from accelyard.store.database import utcnow
 
@@ -26,10 +26,9 @@ def admit(conn: Connection, claim: Claim, cards: Sequence[DeployableStatus]) -> 
     cards might do, and any other error if none would. Either undoes the transaction.
     """
     _check_still_suitable(conn, claim, cards)
-    if quotas.lock(conn, claim.project_id):
-        _check_quotas(conn, claim)
-        claim = claims.get(conn, claim.uuid) or claim  # It may have been given an end.
-        reserved_quotas.check_claim(conn, claim, claim.expires_at)
+    if applying := quotas.locked(conn, claim.project_id):
+        claim = _hold_to_quotas(conn, claim, applying)
+        reserved_quotas.check_claim(conn, claim, applying)
     promised = {card.device_uuid for card in cards if card.reserved}
     if reason := reserved.why_not(conn, claim, promised):
         raise BindFailed(reason)
@@ -47,9 +46,9 @@ def within_longest(conn: Connection, project_id: str, user_id: str, new: NewClai
     return replace(new, duration=new.duration or allowed, release_on_expiry=True)
 
 
-def check_extension(conn: Connection, claim: Claim, until: datetime) -> None:
+def check_extension(applying: Quotas, claim: Claim, until: datetime) -> None:
     """Refuse to let a claim run for longer, from its start, than its quota allows."""
-    longest = quotas.every(conn, claim.project_id).longest(claim.project_id, claim.user_id)
+    longest = applying.longest(claim.project_id, claim.user_id)
     if longest and until > (last := (claim.started_at or claim.created_at) + longest):
         left = (last - utcnow()).total_seconds() // 60 * 60
         can_gain = left > 0 and claim.expires_at and claim.expires_at < last - timedelta(minutes=1)
@@ -61,18 +60,19 @@ def check_extension(conn: Connection, claim: Claim, until: datetime) -> None:
         )
 
 
-def _check_quotas(conn: Connection, claim: Claim) -> None:
+def _hold_to_quotas(conn: Connection, claim: Claim, applying: Quotas) -> Claim:
+    """Refuse a claim that is over a quota, and return it with the end that they give it."""
     project_id, user_id = claim.project_id, claim.user_id
-    ledger, own = quotas.ledger(conn, project_id), quotas.held_by(conn, claim.uuid)
-    ledger.remove(project_id, user_id, own)
+    ledger, own = quotas.ledger_beside(conn, applying, project_id, claim.uuid)
     if reason := ledger.why_not(project_id, user_id, own):
         raise OverQuota(reason)
     # The quota may have been set since the claim was made, as while it waited in the queue.
-    if longest := ledger.quotas.longest(project_id, user_id):
+    if longest := applying.longest(project_id, user_id):
         last = utcnow() + longest
         until = min(claim.expires_at or last, last)
         # A loan's end waits for pods, so nobody may count on it.
-        claims.update(conn, claim, expires_at=until, release_on_expiry=not claim.loan_uuid)
+        return claims.update(conn, claim, expires_at=until, release_on_expiry=not claim.loan_uuid)
+    return claim
 
 
 def _check_still_suitable(

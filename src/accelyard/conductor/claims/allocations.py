@@ -14,7 +14,6 @@ from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import Placement
 from accelyard.store import claims, current_holds, deployables
 from accelyard.store.database import Database
-from accelyard.store.queue import waiters
 
 # How long after a deletion Placement may still carry out an allocation that was sent before it.
 LATE_ALLOCATION_S = 10
@@ -70,7 +69,7 @@ class ClaimAllocations:
         """Delete the allocations of claims that have ended, and make those that claims lack."""
         if not self._placement:
             return
-        pending, freed_at = self._db.read(_out_of_step), self._freed_at
+        pending, freed_at = self._db.read(claims.out_of_step), self._freed_at
         self._freed_at = {
             claim.uuid: freed_at[claim.uuid] for claim in pending if claim.uuid in freed_at
         }
@@ -102,10 +101,6 @@ class ClaimAllocations:
             # Another pass may have started it meanwhile, and the deletion undone its allocation.
             # If it has no cards yet, that pass finds this when it checks Placement.
             self.restore(claim)
-
-
-def _out_of_step(conn: Connection) -> list[Claim]:
-    return claims.out_of_step(conn) + waiters.left_allocated(conn)
 
 
 def _held_amounts(conn: Connection, uuid: str) -> list[tuple[DeployableStatus, int]]:

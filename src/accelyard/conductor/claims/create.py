@@ -332,20 +332,34 @@ class ClaimCreator:
                 steps.bind, caller, claim, wanted, chosen, rules, sources, at_once=confirm
             )
 
+        # A loan's claims start together, once it has all its cards.
+        starts = not claim.loan_uuid
         if not (placement := self._placement):
-            bind(confirm=True)
+            bind(confirm=starts)
             return True
         providers = {offer.provider_uuid for offer in chosen if not offer.kept_from_nova}
-        if all(placement.free_on(uuid) >= 0 for uuid in providers):
+        used = {uuid: placement.allocations_on(uuid) for uuid in providers}
+        if not _overbooked(placement, claim, used):
             bind(confirm=False)
-            consumers = {uuid: placement.allocations_on(uuid).keys() for uuid in providers}
+            used = {uuid: placement.allocations_on(uuid) for uuid in providers}
             # Clearing up after a waiter's earlier start may have deleted this allocation.
-            deleted = any(claim.uuid not in those for those in consumers.values())
-            # A card that will need cleaning is reserved once it is held, and so has no room.
-            shared = (uuid for uuid, those in consumers.items() if those - {claim.uuid})
-            lost = deleted or any(placement.free_on(uuid) < 0 for uuid in shared)
+            deleted = any(claim.uuid not in consumers for consumers in used.values())
+            lost = deleted or _overbooked(placement, claim, used)
             if not (lost and self._db.write(lifecycle.give_back, claim)):
-                self._db.write(steps.confirm, caller, claim.uuid, chosen)
+                if starts:
+                    self._db.write(steps.confirm, caller, claim.uuid, chosen)
                 return True
         placement.deallocate(claim.uuid)
         return False
+
+
+def _overbooked(placement: Placement, claim: Claim, used: Mapping[str, Mapping[str, int]]) -> bool:
+    """Return whether the claim shares a provider with others, and that has too few units for all.
+
+    `used` has the units of each consumer, by provider. One that the claim has to itself may well
+    have no room, since a card that will need cleaning is reserved once it is held.
+    """
+    return any(
+        consumers.keys() - {claim.uuid} and sum(consumers.values()) > placement.capacity(uuid)
+        for uuid, consumers in used.items()
+    )

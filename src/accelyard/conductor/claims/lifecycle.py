@@ -1,5 +1,6 @@
 """Read, extend and end claims."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
@@ -9,8 +10,9 @@ from accelyard.conductor.claims import admission, owners, waiting
 from accelyard.conductor.reservations import claims as reserved
 from accelyard.conductor.reservations import quotas as reserved_quotas
 from accelyard.model.allocation import claim_forms, queue_status
-from accelyard.model.allocation.bookings import free_until
+from accelyard.model.allocation.bookings import Booking, free_until
 from accelyard.model.allocation.claims import HOLDING, OPEN, Claim, ClaimState, ClaimView, expiry
+from accelyard.model.allocation.queue_status import Place
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Conflict, Invalid, NotFound, quoted
 from accelyard.model.events import Action
@@ -18,9 +20,19 @@ from accelyard.model.inventory import labels
 from accelyard.model.names import as_uuid
 from accelyard.model.programs import SILENT_AFTER_S
 from accelyard.model.times import spoken, utc
-from accelyard.store import bookings, claims, current_holds, events, holds, hosts, programs
+from accelyard.store import (
+    bookings,
+    claim_details,
+    claims,
+    current_holds,
+    events,
+    holds,
+    hosts,
+    programs,
+    quotas,
+)
+from accelyard.store.claim_details import ClaimDetails
 from accelyard.store.database import Database, utcnow
-from accelyard.store.use import idle
 
 MIN_PREFIX = 6
 # No server that is still running takes this long to choose a host.
@@ -80,56 +92,57 @@ def page(
 
 
 def views(conn: Connection, claim_rows: list[Claim]) -> list[ClaimView]:
-    cards, now = claims.cards(conn, [claim.uuid for claim in claim_rows]), utcnow()
-    active = [claim.uuid for claim in claim_rows if claim.state == ClaimState.ACTIVE]
-    marks = idle.marks(conn, active) if active else {}
-    drains = hosts.drains(conn, {claim.host_name for claim in claim_rows if claim.host_name})
-    places = waiting.places_of(conn, claim_rows)
-    holding = [claim for claim in claim_rows if claim.state in HOLDING]
-    booked = bookings.by_device(conn, {card.device_uuid for c in holding for card in cards[c.uuid]})
-    leave_by = {
-        claim.uuid: free_until(
-            (booking for card in cards[claim.uuid] for booking in booked.get(card.device_uuid, ())),
-            claim.project_id,
-            now,
-        )
-        for claim in holding
-    }
-    pids = programs.pids(conn, [claim.id for claim in claim_rows if claim.state in OPEN])
-    shown = [
-        ClaimView(
-            uuid=claim.uuid,
-            state=ClaimState(claim.state),
-            overdue=_is_overdue(claim, now),
-            reason=claim.public_reason or claim.reason,
-            profile=None if claim.need else claim.profile_name,
-            need=claim.need,
-            asked_for=claim.profile_name,
-            host=claim.host_name,
-            project_id=claim.project_id,
-            user_id=claim.user_id,
-            created_at=utc(claim.created_at),
-            started_at=utc(claim.started_at),
-            expires_at=utc(claim.expires_at),
-            release_on_expiry=claim.release_on_expiry,
-            ended_at=utc(claim.ended_at),
-            pid=pids.get(claim.id),
-            cards=cards[claim.uuid],
-            idle_since=utc(marks[claim.uuid].since) if claim.uuid in marks else None,
-            idle_ends_at=utc(marks[claim.uuid].ends_at) if claim.uuid in marks else None,
-            card_failed=any(card.failure for card in cards[claim.uuid]),
-            leave_by=utc(leave_by.get(claim.uuid)),
-            drain=drains.get(claim.host_name or "") if claim.state in HOLDING else None,
-            queue=(
-                queue_status.status_of(places.get(claim.id))
-                if claim.state == ClaimState.QUEUED
-                else None
-            ),
-            version=queue_status.version(claim.state, claim.expires_at, places.get(claim.id)),
-        )
-        for claim in claim_rows
+    return _views(conn, claim_rows, claim_details.of(conn, [claim.uuid for claim in claim_rows]))
+
+
+def _views(
+    conn: Connection, claim_rows: list[Claim], details: Mapping[str, ClaimDetails]
+) -> list[ClaimView]:
+    places, now = waiting.places_of(conn, claim_rows), utcnow()
+    holding = (details[claim.uuid] for claim in claim_rows if claim.state in HOLDING)
+    booked = bookings.by_device(conn, {device for each in holding for device in each.reserved})
+    return [
+        _view(claim, details[claim.uuid], places.get(claim.id), booked, now) for claim in claim_rows
     ]
-    return [*map(claim_forms.for_programs, shown)]
+
+
+def _view(
+    claim: Claim,
+    details: ClaimDetails,
+    place: Place | None,
+    booked: Mapping[str, tuple[Booking, ...]],
+    now: datetime,
+) -> ClaimView:
+    is_holding = claim.state in HOLDING
+    idle = details.idle if claim.state == ClaimState.ACTIVE else None
+    promised = (booking for device in details.reserved for booking in booked.get(device, ()))
+    view = ClaimView(
+        uuid=claim.uuid,
+        state=ClaimState(claim.state),
+        overdue=_is_overdue(claim, now),
+        reason=claim.public_reason or claim.reason,
+        profile=None if claim.need else claim.profile_name,
+        need=claim.need,
+        asked_for=claim.profile_name,
+        host=claim.host_name,
+        project_id=claim.project_id,
+        user_id=claim.user_id,
+        created_at=utc(claim.created_at),
+        started_at=utc(claim.started_at),
+        expires_at=utc(claim.expires_at),
+        release_on_expiry=claim.release_on_expiry,
+        ended_at=utc(claim.ended_at),
+        pid=details.pid if claim.state in OPEN else None,
+        cards=details.cards,
+        idle_since=utc(idle.since) if idle else None,
+        idle_ends_at=utc(idle.ends_at) if idle else None,
+        card_failed=any(card.failure for card in details.cards),
+        leave_by=utc(free_until(promised, claim.project_id, now)) if is_holding else None,
+        drain=details.drain if is_holding else None,
+        queue=queue_status.status_of(place) if claim.state == ClaimState.QUEUED else None,
+        version=queue_status.version(claim.state, claim.expires_at, place),
+    )
+    return claim_forms.for_programs(view)
 
 
 def extend(
@@ -150,22 +163,24 @@ def extend(
     if claim.expires_at is None or until < claim.expires_at:
         expiry_text = f"runs until {utc(claim.expires_at)}" if claim.expires_at else "never expires"
         raise Conflict(f"Claim {claim.uuid} already {expiry_text}, and a duration counts from now.")
-    until = _capped(conn, claim, until, now)
+    _lock_host(conn, claim.uuid)  # A drain that is beginning is either seen, or sees this.
+    details = claim_details.of(conn, [claim.uuid])
+    if details[claim.uuid].drain:
+        until = _capped(conn, claim, until, now)
     waiting.check_extension(conn, claim, until)
-    devices = {card.device_uuid for card in claims.cards(conn, [claim.uuid])[claim.uuid]}
-    until = reserved.capped(conn, claim, devices, until, at_once=not may_move)
-    admission.check_extension(conn, claim, until)
-    claims.update(conn, claim, expires_at=until)
-    reserved_quotas.check_claim(conn, claim, until)
+    until = reserved.capped(conn, claim, details[claim.uuid].reserved, until, at_once=not may_move)
+    applying = quotas.locked(conn, claim.project_id)
+    admission.check_extension(applying, claim, until)
+    claim = claims.update(conn, claim, expires_at=until)
+    reserved_quotas.check_claim(conn, claim, applying)
     events.record(
         conn, caller, Action.CLAIM_EXTEND, claim.uuid, f"until {utc(until)}", claim.project_id
     )
-    return show(conn, caller, claim.uuid)
+    return _views(conn, [claim], details)[0]
 
 
 def _capped(conn: Connection, claim: Claim, until: datetime, now: datetime) -> datetime:
     """Return how long the claim's host lets it run. Refuse if that is no longer than it has."""
-    _lock_host(conn, claim.uuid)  # A drain that is beginning is either seen, or sees this.
     host = hosts.by_name(conn, claim.host_name or "")
     if not (host and host.drain_by and host.drain_by < until):
         return until
@@ -179,8 +194,14 @@ def _capped(conn: Connection, claim: Claim, until: datetime, now: datetime) -> d
 
 def release(conn: Connection, caller: Caller, name: str) -> ClaimView:
     """Release a claim. A second release changes nothing."""
-    end(conn, caller, (claim := find_to_change(conn, caller, name)).uuid)
-    return show(conn, caller, claim.uuid)
+    claim = find_to_change(conn, caller, name)
+    if claim.state in HOLDING:
+        _lock_host(conn, claim.uuid)
+        claim = _end(conn, caller, claim, None)
+    elif claim.state in OPEN:  # It may be getting its cards just now, so it is read again.
+        end(conn, caller, claim.uuid)
+        claim = find(conn, caller, claim.uuid)
+    return views(conn, [claim])[0]
 
 
 def release_open(conn: Connection, caller: Caller, name: str) -> str:
@@ -195,9 +216,14 @@ def end(conn: Connection, by: Caller | None, uuid: str, reason: str | None = Non
     """Release a claim, if it is still open."""
     _lock_host(conn, uuid)
     if (claim := claims.get(conn, uuid)) and claim.state in OPEN:
-        claims.end(conn, claim, ClaimState.RELEASED, reason, now := utcnow())
-        release_holds(conn, current_holds.of_consumer(conn, uuid), now)
-        events.record(conn, by, Action.CLAIM_RELEASE, uuid, reason, claim.project_id)
+        _end(conn, by, claim, reason)
+
+
+def _end(conn: Connection, by: Caller | None, claim: Claim, reason: str | None) -> Claim:
+    ended = claims.end(conn, claim, ClaimState.RELEASED, reason, now := utcnow())
+    release_holds(conn, current_holds.of_consumer(conn, claim.uuid), now)
+    events.record(conn, by, Action.CLAIM_RELEASE, claim.uuid, reason, claim.project_id)
+    return ended
 
 
 def supervise(db: Database) -> None:

@@ -117,9 +117,9 @@ def begin(
         raise Invalid(f"The device profile {name} cannot be claimed. {problem}")
     new = admission.within_longest(conn, project_id, caller.user_id, new)
     expires_at = expiry(now, new.duration) if new.duration else None
-    claims.add(
+    claim = claims.add(
         conn,
-        uuid=(uuid := new_uuid()),
+        uuid=new_uuid(),
         key_hash=key,
         state=ClaimState.PLACING,
         project_id=project_id,
@@ -135,7 +135,7 @@ def begin(
         allocated=placement,
         **programs.columns(conn, new, now),
     )
-    return lifecycle.find(conn, caller, uuid), True
+    return claim, True
 
 
 def enqueue(
@@ -174,7 +174,7 @@ def bind(
         raise Conflict(f"The device profile {wanted.name} has just been replaced.")
     admission.admit(conn, claim, hold_cards(conn, claim, wanted, chosen, rules, sources))
     if at_once:
-        confirm(conn, caller, claim.uuid, chosen)
+        _confirm(conn, caller, lifecycle.find(conn, caller, claim.uuid), chosen)
 
 
 def confirm(conn: Connection, caller: Caller, uuid: str, chosen: list[DeployableStatus]) -> None:
@@ -183,16 +183,19 @@ def confirm(conn: Connection, caller: Caller, uuid: str, chosen: list[Deployable
     Since the bind it may have been released, or its cards may have become ready.
     """
     hosts.lock(conn, chosen[0].host_id)
-    claim = lifecycle.find(conn, caller, uuid)
-    if claim.loan_uuid:  # It starts with the others of its loan.
-        return
+    _confirm(conn, caller, lifecycle.find(conn, caller, uuid), chosen)
+
+
+def _confirm(
+    conn: Connection, caller: Caller, claim: Claim, chosen: list[DeployableStatus]
+) -> None:
     if claim.state == ClaimState.PLACING and claim.host_name:
-        unready = any(hold.waiting for hold in current_holds.of_consumer(conn, uuid))
+        unready = any(hold.waiting for hold in current_holds.of_consumer(conn, claim.uuid))
         claims.update(conn, claim, state=ClaimState.WAITING if unready else ClaimState.ACTIVE)
     if claim.host_name:
         cards = ", ".join(dict.fromkeys(offer.address for offer in chosen))
         detail = f"{claim.profile_name} on {claim.host_name}: {cards}"
-        events.record(conn, caller, Action.CLAIM_CREATE, uuid, detail, claim.project_id)
+        events.record(conn, caller, Action.CLAIM_CREATE, claim.uuid, detail, claim.project_id)
 
 
 def give_up(conn: Connection, caller: Caller, begun: Claim, reason: str, *, refused: bool) -> None:

@@ -50,7 +50,10 @@ class ProviderCheck:
         providers: dict[str, Provider],
     ) -> Iterator[Diagnosis]:
         before, root_uuid = context.hosts[host_id], root.uuid if root else None
-        for wanted in [] if before.unpublished else plan_host(context.db, host_id, root, tree):
+        if before.unpublished:
+            return
+        offers = context.db.read(deployables.on_host, host_id)
+        for wanted in plan_host(context.db, before, offers, root, tree):
             provider = providers.get(wanted.uuid)
             drift = self._drift(wanted, provider, root_uuid)
             # If the host has changed since, Placement is only behind.

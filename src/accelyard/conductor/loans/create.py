@@ -231,7 +231,9 @@ def begin(conn: Connection, by: Caller | None, new: NewLoan) -> tuple[Loan, bool
         expires_at=now + times.duration(duration, "A loan's duration") if duration else None,
         evict_at_end=new.evict_at_end,
     )
-    return _lock(conn, uuid), True
+    loan = loans.get(conn, uuid)
+    assert loan
+    return loan, True
 
 
 def add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> Claim:
@@ -243,9 +245,9 @@ def add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> 
     partition = bundle.cards[0].offer.part
     models = (partition.model,) if partition else tuple(sorted(bundle.models))
     need = replace(loan.need, count=bundle.size, models=models, host=host)
-    claims.add(
+    return claims.add(
         conn,
-        uuid=(uuid := new_uuid()),
+        uuid=new_uuid(),
         loan_uuid=loan.uuid,
         state=ClaimState.PLACING,
         project_id=loan.project_id,
@@ -261,9 +263,6 @@ def add_claim(conn: Connection, loan: Loan, bundle: Bundle, placement: bool) -> 
         expires_at=loan.expires_at,
         allocated=placement,
     )
-    claim = claims.get(conn, uuid)
-    assert claim
-    return claim
 
 
 def _drop(conn: Connection, begun: Claim, reason: str) -> None:
@@ -275,17 +274,18 @@ def start(conn: Connection, by: Caller | None, uuid: str) -> None:
     """Make a loan that has all its cards known to their agents."""
     loan = _lock(conn, uuid)
     placed = [claim for claim in loans.claims_of(conn, uuid) if claim.state == ClaimState.PLACING]
-    counts = Counter[str]()
+    counts, host_ids = Counter[str](), set[int]()
     for claim in placed:
         if held := current_holds.of_consumer(conn, claim.uuid):
             unready = any(hold.waiting for hold in held)
             claims.update(conn, claim, state=ClaimState.WAITING if unready else ClaimState.ACTIVE)
             lent_cards.add_for(conn, uuid, claim.uuid)
             counts[claim.host_name or ""] += len({hold.deployable_id for hold in held})
+            host_ids |= {hold.host_id for hold in held}
     if loan.ended_at or counts.total() != loan.need.count:
         raise NoCapacity(loan.reason or "A card failed its cleaning or its check meanwhile.")
     loans.update(conn, uuid, started_at=utcnow())
-    lenders.wake(conn, *(card.host_id for card in lent_cards.of_loans(conn, [uuid])))
+    lenders.wake(conn, *host_ids)
     where = ", ".join(f"{count} on {host}" for host, count in counts.items())
     detail = f"{loan.need.summary} to {loan.cluster}: {where}"
     events.record(conn, by, Action.LOAN_CREATE, uuid, detail, loan.project_id)

@@ -28,9 +28,12 @@ class Counts(NamedTuple):
 
 def find(conn: Connection, caller: Caller, name: str) -> Loan:
     """Find a loan by its UUID, or by the start of that."""
-    start = as_uuid(name.strip()) or name.strip().lower()
-    may_be_uuid = len(start) >= MIN_PREFIX and start.isascii() and start.isprintable()
-    visible = loans.starting_with(conn, start, caller.scope) if may_be_uuid else []
+    start, visible = name.strip().lower(), []
+    if uuid := as_uuid(start):  # This uses the index, which not every database does for a prefix.
+        if (loan := loans.get(conn, uuid)) and caller.scope in (None, loan.project_id):
+            visible = [loan]
+    elif len(start) >= MIN_PREFIX and start.isascii() and start.isprintable():
+        visible = loans.starting_with(conn, start, caller.scope)
     if len(visible) > 1:
         raise Invalid(f"Several loans start with {quoted(name)}: give more of the UUID.")
     if not visible:

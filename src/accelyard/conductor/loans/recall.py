@@ -17,6 +17,7 @@ from accelyard.model.hardware import device_address
 from accelyard.model.lending.protocol import device_name
 from accelyard.model.loans import choice, states
 from accelyard.model.loans.records import LentCard, Loan, Recall
+from accelyard.model.names import listed
 from accelyard.model.notices import Holder, NoticeKind
 from accelyard.store import claims, current_holds, events, hosts
 from accelyard.store.database import utcnow
@@ -103,13 +104,7 @@ def together(cards: Iterable[LentCard]) -> list[Together]:
 
 
 def named(cards: Collection[LentCard]) -> str:
-    return _some(dict.fromkeys(card.name for card in cards))
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = len(listed) - CARDS_NAMED
-    return ", ".join(listed[:CARDS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return listed([*dict.fromkeys(card.name for card in cards)], most=CARDS_NAMED)
 
 
 def _chosen(cards: Sequence[LentCard], asked: Recall) -> list[Together]:
@@ -167,4 +162,5 @@ def _tell_of_pods(conn: Connection, loan: Loan, cards: Sequence[LentCard], *, ev
         tell(conn, NoticeKind.HELD_CARD_RECALLED, text, host=card.host_name, to=holder)
     if pods and not evict:
         text = f"The recall of loan {loan.uuid} waits for pods in {loan.cluster}: "
-        tell(conn, NoticeKind.LOAN_WAITING, f"{text}{_some(sorted(set(map(str, pods))))}.")
+        names = listed(sorted(set(map(str, pods))), most=CARDS_NAMED)
+        tell(conn, NoticeKind.LOAN_WAITING, f"{text}{names}.")

@@ -16,7 +16,7 @@ from accelyard.store.lending import lenders, lent_cards, loans
 
 
 def step(db: Database) -> None:
-    if not db.read(loans.page, 0, 1, ended_too=False):
+    if not db.read(loans.any_open):
         return
     now = utcnow()
     for loan in db.read(loans.abandoned, now - ABANDONED_AFTER):

@@ -30,27 +30,36 @@ class ProviderPlan(NamedTuple):
 
 
 def plan_host(
-    db: Database, host_id: int, root: Provider | None, tree: list[Provider]
+    db: Database,
+    host: Host,
+    offers: list[DeployableStatus],
+    root: Provider | None,
+    tree: list[Provider],
 ) -> list[ProviderPlan]:
     """Return what each of the host's providers should be. Shared devices have no `root`.
 
-    A trait is recorded as ours before it is written, so no crash can leave one unaccounted for.
+    The `offers` must have been read after the `tree`. A trait is recorded as ours before it is
+    written, so no crash can leave one unaccounted for.
     """
-    plan, notes = db.read(_plan, host_id, root, tree)
-    return db.write(_note_and_plan, host_id, root, tree) if notes else plan
+    plan, notes = db.read(_plan, host, offers, root, tree)
+    return db.write(_note_and_plan, host.id, root, tree) if notes else plan
 
 
 def _plan(
-    conn: Connection, host_id: int, root: Provider | None, tree: list[Provider]
+    conn: Connection,
+    host: Host,
+    offers: list[DeployableStatus],
+    root: Provider | None,
+    tree: list[Provider],
 ) -> tuple[list[ProviderPlan], dict[int, dict[str, object]]]:
     """Return what each provider should be, and what must first be noted on its deployable."""
-    host = hosts.get(conn, host_id)
-    offers = deployables.on_host(conn, host_id)
     ids = [offer.deployable_id for offer in offers]
     attributes = devices.attributes_of(conn, ids)
     availability = work.handle_availability(conn, offers)
     # Our providers may include those of this machine under an earlier host name.
-    known = deployables.by_provider(conn, [provider.uuid for provider in tree])
+    known = {offer.provider_uuid for offer in offers}
+    if others := [each.uuid for each in tree if each.parent_uuid and each.uuid not in known]:
+        known.update(deployables.by_provider(conn, others))
     foreign = [provider for provider in tree if provider.uuid not in known]
     plan = []
     notes: dict[int, dict[str, object]] = {}
@@ -96,9 +105,11 @@ def _note_and_plan(
     conn: Connection, host_id: int, root: Provider | None, tree: list[Provider]
 ) -> list[ProviderPlan]:
     hosts.lock(conn, host_id)
-    for deployable_id, note in _plan(conn, host_id, root, tree)[1].items():
+    host = hosts.get(conn, host_id)
+    _, notes = _plan(conn, host, deployables.on_host(conn, host_id), root, tree)
+    for deployable_id, note in notes.items():
         deployables.update(conn, deployable_id, **note)
-    return _plan(conn, host_id, root, tree)[0]
+    return _plan(conn, host, deployables.on_host(conn, host_id), root, tree)[0]
 
 
 def _why_left_to_nova(host: Host, nova_provider: Provider | None) -> str | None:

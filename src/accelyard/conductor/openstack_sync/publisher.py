@@ -14,7 +14,7 @@ from accelyard.conductor.openstack_sync import compute_nodes, mdev_support, shar
 from accelyard.conductor.openstack_sync.provider_plan import plan_host
 from accelyard.conductor.openstack_sync.providers import ProviderWriter
 from accelyard.model.errors import Conflict, Unavailable
-from accelyard.model.inventory.records import Host
+from accelyard.model.inventory.records import DeployableStatus, Host
 from accelyard.openstack.peer import Refused
 from accelyard.openstack.placement import CONCURRENT_UPDATE, Placement, Provider
 from accelyard.store import deployables, hosts
@@ -89,7 +89,7 @@ class Publisher:
     def _publish(self, host_id: int, every_provider: Callable[[], list[Provider]]) -> None:
         host = self._db.read(hosts.get, host_id)
         try:
-            problems = self._sync_with_retries(host_id, every_provider)
+            problems = self._sync_with_retries(host, every_provider)
         except (Conflict, Refused, Unavailable) as error:
             self._finish(host, str(error))
             if _is_outage(error):
@@ -113,26 +113,27 @@ class Publisher:
             self._db.write(hosts.mark_published, host.id, host.revision, problem)
 
     def _sync_with_retries(
-        self, host_id: int, every_provider: Callable[[], list[Provider]]
+        self, host: Host, every_provider: Callable[[], list[Provider]]
     ) -> list[str]:
         for _ in range(CONFLICT_ATTEMPTS - 1):
             try:
-                return self._sync(host_id, every_provider)
+                return self._sync(host, every_provider)
             except Refused as error:
                 if error.reason != CONCURRENT_UPDATE:
                     raise
-        return self._sync(host_id, every_provider)
+            host = self._db.read(hosts.get, host.id)
+        return self._sync(host, every_provider)
 
-    def _sync(self, host_id: int, every_provider: Callable[[], list[Provider]]) -> list[str]:
+    def _sync(self, host: Host, every_provider: Callable[[], list[Provider]]) -> list[str]:
         """Write a host's providers, and return their problems. One failure stops no other."""
-        host = self._db.read(hosts.get, host_id)
         if host.is_shared:
-            problems = self._write(host_id, None, self._placement.providers())
+            tree = self._placement.providers()
+            problems = self._write(host, self._db.read(deployables.on_host, host.id), None, tree)
             return problems + sharing_providers.sync_aggregates(self._db, self._placement, host)
         tree = self._placement.providers(in_tree=host.root_uuid) if host.root_uuid else []
         root = next((provider for provider in tree if provider.uuid == host.root_uuid), None)
         problems = []
-        if root is None and (host.revoked_at or not self._db.read(deployables.on_host, host_id)):
+        if root is None and (host.revoked_at or not self._db.read(deployables.on_host, host.id)):
             return []
         if root is None or (host.provider_name or root.name).lower() != root.name.lower():
             try:
@@ -142,12 +143,19 @@ class Publisher:
                 if root is None:
                     raise
                 problems.append(str(error))  # Its providers are in use, so they are still updated.
-        mdev_support.follow_compute_node(self._db, self._placement, host, root)
-        return problems + self._write(host_id, root, tree)
+        offers = self._db.read(deployables.on_host, host.id)
+        offers = mdev_support.follow_compute_node(self._db, self._placement, host, root, offers)
+        return problems + self._write(host, offers, root, tree)
 
-    def _write(self, host_id: int, root: Provider | None, tree: list[Provider]) -> list[str]:
+    def _write(
+        self,
+        host: Host,
+        offers: list[DeployableStatus],
+        root: Provider | None,
+        tree: list[Provider],
+    ) -> list[str]:
         by_uuid, problems = {provider.uuid: provider for provider in tree}, []
-        for wanted in plan_host(self._db, host_id, root, tree):
+        for wanted in plan_host(self._db, host, offers, root, tree):
             try:
                 self._writer.sync(wanted, by_uuid.get(wanted.uuid), root.uuid if root else None)
             except (Conflict, Refused) as error:

@@ -11,7 +11,7 @@ from accelyard.conductor.reservations import fleet
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Forbidden, Invalid, NotFound, quoted
 from accelyard.model.events import Action
-from accelyard.model.names import listed
+from accelyard.model.names import as_uuid, listed
 from accelyard.model.notices import Holder, NoticeKind
 from accelyard.model.reservations import planning
 from accelyard.model.reservations.planning import Card
@@ -40,9 +40,12 @@ class Rules(NamedTuple):
 def find(conn: Connection, caller: Caller, name: str) -> Reservation:
     """Find a reservation by its UUID, or by the start of that."""
     start = name.strip().lower()
-    visible = (
-        reservations.starting_with(conn, start, caller.scope) if start[MIN_PREFIX - 1 :] else []
-    )
+    visible = []
+    if as_uuid(start) == start:  # This uses the index, which not every database does for a prefix.
+        if (named := reservations.get(conn, start)) and caller.scope in (None, named.project_id):
+            visible = [named]
+    elif len(start) >= MIN_PREFIX:
+        visible = reservations.starting_with(conn, start, caller.scope)
     if len(visible) > 1:
         raise Invalid(f"Several reservations start with {quoted(name)}: give more of the UUID.")
     if not visible:
@@ -138,7 +141,8 @@ def named(cards: Collection[Card]) -> str:
 
 def entries_of(conn: Connection, rows: Sequence[Reservation], rules: Rules) -> list[fleet.Entry]:
     """Return the cards that these reservations have."""
-    host_ids = bookings.hosts_of(conn, [row.id for row in rows])
+    if not (host_ids := bookings.hosts_of(conn, [row.id for row in rows])):
+        return []
     return [entry for entry in fleet.read(conn, host_ids, rules.placement) if entry.card.bookings]
 
 

@@ -28,11 +28,6 @@ class Ledger:
             for held in (self._held[project_id, None], self._held[project_id, user_id]):
                 held[card] = held.get(card, 0) + card.share
 
-    def remove(self, project_id: str, user_id: str, cards: Iterable[CardFacts]) -> None:
-        for card in cards:
-            for held in (self._held[project_id, None], self._held[project_id, user_id]):
-                held[card] = held.get(card, 0) - card.share
-
     def holders(self) -> list[_Owner]:
         """List the projects, and the users in them, that hold cards."""
         return list(self._held)

@@ -37,6 +37,10 @@ _CHANGED = (
     .where(hosts.c.revision != lenders.c.told_revision, _HAS_LENT)
 )
 _REVISION = sa.select(hosts.c.revision).where(hosts.c.id == lenders.c.host_id).scalar_subquery()
+_INSERT = lenders.insert()
+_UPDATE = lenders.update().where(lenders.c.host_id == bindparam("host"))
+_WAKE = _UPDATE.values(told_revision=_REVISION)
+_TOLD = lenders.update().where(lenders.c.wake_uuid == bindparam("wake")).values(wake_uuid=None)
 _GROUPS = sa.select(*devices.c["id", "iommu_group"]).where(
     devices.c.host_id.in_(MANY), devices.c.iommu_group.is_not(None)
 )
@@ -55,8 +59,8 @@ def save(conn: Connection, host_id: int, seen: Lending, strays: Sequence[CardSta
     """Store what a locked host's agent says of its lending."""
     values = {name: getattr(seen, name) for name in ("cluster", "node", "registered", "failure")}
     values["strays"] = msgspec.to_builtins(strays)
-    if not conn.execute(lenders.update().filter_by(host_id=host_id), values).rowcount:
-        conn.execute(lenders.insert(), values | {"host_id": host_id})
+    if not conn.execute(_UPDATE, values | {"host": host_id}).rowcount:
+        conn.execute(_INSERT, values | {"host_id": host_id})
 
 
 def forget(conn: Connection, host_id: int) -> None:
@@ -66,8 +70,7 @@ def forget(conn: Connection, host_id: int) -> None:
 def wake(conn: Connection, *host_ids: int) -> None:
     """Have these hosts' agents ask for their orders at once."""
     for host_id in sorted(set(host_ids)):
-        statement = lenders.update().filter_by(host_id=host_id)
-        conn.execute(statement.values(wake_uuid=new_uuid(), told_revision=_REVISION))
+        conn.execute(_WAKE, {"host": host_id, "wake_uuid": new_uuid()})
 
 
 def untold(conn: Connection, host_id: int) -> list[str]:
@@ -75,7 +78,7 @@ def untold(conn: Connection, host_id: int) -> list[str]:
 
 
 def mark_told(conn: Connection, wake_uuid: str) -> None:
-    conn.execute(lenders.update().filter_by(wake_uuid=wake_uuid).values(wake_uuid=None))
+    conn.execute(_TOLD, {"wake": wake_uuid})
 
 
 def changed(conn: Connection) -> list[int]:

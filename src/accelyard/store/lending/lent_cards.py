@@ -56,6 +56,11 @@ _HELD = (
     .where(holds.c.instance_uuid == bindparam("claim"))
     .order_by(holds.c.id)
 )
+_INSERT = lent_cards.insert()
+_UPDATE = lent_cards.update().where(lent_cards.c.id == bindparam("row"))
+_LAST_CHANGE = sa.select(sa.func.max(sa.func.coalesce(holds.c.ended_at, holds.c.started_at))).where(
+    holds.c.device_uuid == bindparam("device"), holds.c.handle_uuid == bindparam("handle")
+)
 
 
 def add_for(conn: Connection, loan_uuid: str, claim_uuid: str) -> None:
@@ -65,12 +70,12 @@ def add_for(conn: Connection, loan_uuid: str, claim_uuid: str) -> None:
         key = Handle(type=values.pop("type"), info=values.pop("info")).key
         owners = {"loan_uuid": loan_uuid, "claim_uuid": claim_uuid}
         new = {"uuid": new_uuid(), "handle_key": key, "pod_claims": [], "changed_at": utcnow()}
-        conn.execute(lent_cards.insert(), values | owners | new)
+        conn.execute(_INSERT, values | owners | new)
 
 
 def update(conn: Connection, card: LentCard, **values: Any) -> None:
     """Change a card. Its host is locked."""
-    conn.execute(lent_cards.update().filter_by(id=card.id), values | {"changed_at": utcnow()})
+    conn.execute(_UPDATE, values | {"row": card.id, "changed_at": utcnow()})
 
 
 def of_loans(conn: Connection, uuids: Collection[str]) -> list[LentCard]:
@@ -99,9 +104,8 @@ def draining_or_faulty(conn: Connection) -> list[tuple[str, str, bool]]:
 
 def billed_until(conn: Connection, card: LentCard) -> datetime | None:
     """Return when a hold on the card's handle last began or ended, be it a pod's or the loan's."""
-    latest = sa.select(sa.func.max(sa.func.coalesce(holds.c.ended_at, holds.c.started_at)))
-    of_handle = latest.filter_by(device_uuid=card.device_uuid, handle_uuid=card.handle_uuid)
-    moment: datetime | None = conn.scalar(of_handle)
+    handle = {"device": card.device_uuid, "handle": card.handle_uuid}
+    moment: datetime | None = conn.scalar(_LAST_CHANGE, handle)
     return moment
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam
 
 from accelyard.model.allocation.claims import Claim
 from accelyard.model.allocation.needs import Need
 from accelyard.model.loans.records import Loan
+from accelyard.store.claims import NO_LOAN
 from accelyard.store.claims import SELECT as CLAIMS
-from accelyard.store.rows import as_type, select_record
+from accelyard.store.rows import MANY, as_type, in_chunks, select_record
 from accelyard.store.tables import claims, lent_cards, loans
 
 _ALL = select_record(Loan, loans, need=as_type(loans.c.need, Need)).order_by(loans.c.id)
@@ -20,31 +21,59 @@ _IS_OPEN = loans.c.ended_at.is_(None)
 _OPEN_CARD = sa.exists().where(
     lent_cards.c.loan_uuid == loans.c.uuid, lent_cards.c.ended_at.is_(None)
 )
+_BY_UUID = _ALL.where(loans.c.uuid == bindparam("uuid"))
+_BY_UUIDS = _ALL.where(loans.c.uuid.in_(MANY))
+_BY_KEY = _ALL.where(loans.c.key_hash == bindparam("key"))
+_ANY_OPEN = sa.select(loans.c.id).where(_IS_OPEN).limit(1)
+_END_IS_OWED = _OPEN_CARD.where(
+    lent_cards.c.recalled_at.is_(None) | (loans.c.evict_at_end & ~lent_cards.c.evict)
+)
+_EXPIRED = _ALL.where(_IS_OPEN, loans.c.expires_at <= bindparam("now"), _END_IS_OWED)
+_GOES_ON = sa.exists().where(
+    claims.c.loan_uuid == loans.c.uuid, claims.c.created_at >= bindparam("before")
+)
+_ABANDONED = _ALL.where(
+    _IS_OPEN, loans.c.started_at.is_(None), loans.c.created_at < bindparam("before"), ~_GOES_ON
+)
+_EMPTIED = _ALL.where(_IS_OPEN, loans.c.started_at.is_not(None), ~_OPEN_CARD)
+_CLAIMS = CLAIMS.where(claims.c.loan_uuid == bindparam("loan")).order_by(claims.c.id)
+_LEFT_ALLOCATED = sa.select(claims.c.uuid).where(
+    claims.c.allocated == sa.true(), ~NO_LOAN, claims.c.ended_at.is_not(None)
+)
+_INSERT = loans.insert()
+_UPDATE = loans.update().where(loans.c.uuid == bindparam("loan"))
+_LOCK = _UPDATE.values(generation=loans.c.generation + 1)
 
 
 def add(conn: Connection, need: Need, **values: Any) -> None:
-    conn.execute(loans.insert(), values | {"need": msgspec.to_builtins(need)})
+    conn.execute(_INSERT, values | {"need": msgspec.to_builtins(need)})
 
 
 def update(conn: Connection, uuid: str, **values: Any) -> None:
-    conn.execute(loans.update().filter_by(uuid=uuid).values(values))
+    conn.execute(_UPDATE, values | {"loan": uuid})
 
 
 def lock(conn: Connection, uuid: str) -> None:
     """Keep others from changing the loan until this transaction ends. Lock hosts first."""
-    update(conn, uuid, generation=loans.c.generation + 1)
+    conn.execute(_LOCK, {"loan": uuid})
 
 
 def get(conn: Connection, uuid: str) -> Loan | None:
-    return next(iter(_where(conn, loans.c.uuid == uuid)), None)
+    row = conn.execute(_BY_UUID, {"uuid": uuid}).first()
+    return Loan(*row) if row else None
 
 
 def with_uuids(conn: Connection, uuids: Collection[str]) -> dict[str, Loan]:
-    return {loan.uuid: loan for loan in _where(conn, loans.c.uuid.in_(uuids))} if uuids else {}
+    return {row.uuid: Loan(*row) for row in in_chunks(conn, _BY_UUIDS, uuids)}
 
 
 def by_key(conn: Connection, key_hash: str) -> Loan | None:
-    return next(iter(_where(conn, loans.c.key_hash == key_hash)), None)
+    row = conn.execute(_BY_KEY, {"key": key_hash}).first()
+    return Loan(*row) if row else None
+
+
+def any_open(conn: Connection) -> bool:
+    return conn.scalar(_ANY_OPEN) is not None
 
 
 def starting_with(conn: Connection, start: str, project_id: str | None) -> list[Loan]:
@@ -70,16 +99,12 @@ def last_ended(conn: Connection, project_id: str | None, limit: int) -> list[Loa
 
 def expired(conn: Connection, now: datetime) -> list[Loan]:
     """Return the loans whose time is up, and whose end has yet to be acted on for some card."""
-    unevicted = loans.c.evict_at_end & ~lent_cards.c.evict
-    owed = _OPEN_CARD.where(lent_cards.c.recalled_at.is_(None) | unevicted)
-    return _where(conn, _IS_OPEN, loans.c.expires_at <= now, owed)
+    return [Loan(*row) for row in conn.execute(_EXPIRED, {"now": now})]
 
 
 def abandoned(conn: Connection, before: datetime) -> list[Loan]:
     """Return the loans that are being made, and have begun no claim since then."""
-    goes_on = sa.exists().where(claims.c.loan_uuid == loans.c.uuid, claims.c.created_at >= before)
-    unstarted = _IS_OPEN & loans.c.started_at.is_(None)
-    return _where(conn, unstarted, loans.c.created_at < before, ~goes_on)
+    return [Loan(*row) for row in conn.execute(_ABANDONED, {"before": before})]
 
 
 def refused(conn: Connection, like: Loan) -> list[Loan]:
@@ -97,18 +122,16 @@ def forget_refused(conn: Connection, uuids: Collection[str]) -> None:
 
 def emptied(conn: Connection) -> list[Loan]:
     """Return the loans that have no card left, and have not been ended."""
-    return _where(conn, _IS_OPEN, loans.c.started_at.is_not(None), ~_OPEN_CARD)
+    return [Loan(*row) for row in conn.execute(_EMPTIED)]
 
 
 def claims_of(conn: Connection, uuid: str) -> list[Claim]:
-    statement = CLAIMS.where(claims.c.loan_uuid == uuid).order_by(claims.c.id)
-    return [Claim(*row) for row in conn.execute(statement)]
+    return [Claim(*row) for row in conn.execute(_CLAIMS, {"loan": uuid})]
 
 
 def left_allocated(conn: Connection) -> list[str]:
     """Return the loans' claims that have ended, and may still have allocations in Placement."""
-    ended = (claims.c.loan_uuid > "") & claims.c.ended_at.is_not(None)
-    return list(conn.scalars(sa.select(claims.c.uuid).where(ended, claims.c.allocated)))
+    return list(conn.scalars(_LEFT_ALLOCATED))
 
 
 def prune(conn: Connection, before: datetime) -> None:

@@ -72,7 +72,6 @@ _QUEUED = (
     .order_by(claims.c.id)
 )
 _CLAIMS = SELECT.where(claims.c.id.in_(MANY))
-_LEFT_ALLOCATED = SELECT.where(claims.c.state == ClaimState.QUEUED, claims.c.allocated)
 _STATES = sa.select(*claims.c["id", "state", "expires_at"]).where(claims.c.id.in_(MANY))
 _PASSED = claims.alias()
 _STILL_PASSING = sa.exists().where(
@@ -213,11 +212,6 @@ def oldest(conn: Connection) -> datetime | None:
 
 def claims_by_id(conn: Connection, ids: Collection[int]) -> dict[int, Claim]:
     return {row.id: Claim(*row) for row in in_chunks(conn, _CLAIMS, ids)}
-
-
-def left_allocated(conn: Connection) -> list[Claim]:
-    """Return the queued claims for which a start that failed may have left an allocation."""
-    return [Claim(*row) for row in conn.execute(_LEFT_ALLOCATED)]
 
 
 def states(conn: Connection, ids: Collection[int]) -> list[tuple[int, str, datetime | None]]:
