@@ -109,9 +109,9 @@ class CapacityCache:
             self.on_host(host_id)
 
     def classes(
-        self, host_ids: Collection[int], *, trusting: bool
+        self, host_ids: Collection[int] | None, *, trusting: bool = True
     ) -> dict[int, HostEquivalenceClass]:
-        """Return the class that each of these hosts has now, if it has deployables."""
+        """Return the class that each of these hosts, or each of all, has now, if it has one."""
         with self._lock:
             versions = self._db.read(host_versions.of_capacity, host_ids)
             self._read(self._changed(versions) if trusting else versions)

@@ -23,7 +23,7 @@ from accelyard.conductor.claims.scheduler import NoCapacity
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
 from accelyard.conductor.queue import on_demand, steps
-from accelyard.conductor.queue.survey import Survey, Surveyor
+from accelyard.conductor.queue.survey import Standstill, Survey, Surveyor
 from accelyard.model.allocation.claims import Claim, ClaimState, ClaimView
 from accelyard.model.allocation.queue_status import GONE_AFTER_S, Place, WaitCause, why
 from accelyard.model.caller import Caller
@@ -87,6 +87,10 @@ class Queue:
         self._resting_until = -math.inf
         # When the passes that started nobody will have been paid for.
         self._in_debt_until = -math.inf
+        # What the last pass found, if that was a standstill.
+        self._standstill: Standstill | None = None
+        # Time has passed, so the next pass is to plan even at a standstill.
+        self._is_due = False
         # Called when a claim may have changed, so that this replica's long polls look at once.
         self.on_change: Callable[[], None] = lambda: None
 
@@ -100,10 +104,17 @@ class Queue:
         self._periodic_jobs.wake(JobName.QUEUE)
         self.on_change()
 
-    def run_pass(self) -> bool:
-        """Start the waiters whose turn it is. Return whether another pass should follow at once."""
-        began = time.thread_time()
+    def run_pass(self, *, force: bool = True) -> bool:
+        """Start the waiters whose turn it is. Return whether another pass should follow at once.
+
+        Unless it is forced, a pass that could start nobody may leave the places as they are.
+        """
+        began, last, self._standstill = time.thread_time(), self._standstill, None
         if not (rows := self._db.read(waiters.queued)):
+            return False
+        if not force and last and last.rows == rows and self._surveyor.lasts(last):
+            self._standstill = last
+            self._owe(time.thread_time() - began)
             return False
         survey = self._survey(rows)
         for claim_id in survey.without_profile:
@@ -116,10 +127,11 @@ class Queue:
                 return True
         self._reshape(survey)
         self._save(survey)
-        now, used = time.monotonic(), time.thread_time() - began
-        self._resting_until = now + used / DUTY
+        self._standstill = Standstill.of(rows, survey.plan)
+        used = time.thread_time() - began
+        self._resting_until = time.monotonic() + used / DUTY
         if not again:
-            self._in_debt_until = max(self._in_debt_until, now) + used / FRUITLESS_DUTY
+            self._owe(used)
         return self._move_a_reservation(survey) or (again and len(survey.plan.starts) > MAX_STARTS)
 
     def welcome(self, claim: Claim) -> None:
@@ -184,7 +196,14 @@ class Queue:
     def _pass_if_due(self, force: bool) -> bool:
         """A pass that is put off is made up for by the next one that nothing has asked for."""
         debt_s = (self._in_debt_until - time.monotonic()) * FRUITLESS_DUTY
-        return (force or debt_s < FRUITLESS_S) and self.run_pass()
+        if not force and debt_s >= FRUITLESS_S:
+            return False
+        is_due, self._is_due = self._is_due, False
+        return self.run_pass(force=force or is_due)
+
+    def _owe(self, used_s: float) -> None:
+        """Note the CPU time of a pass that started nobody."""
+        self._in_debt_until = max(self._in_debt_until, time.monotonic()) + used_s / FRUITLESS_DUTY
 
     def _look_after_waiters(self) -> None:
         if (due := self._db.read(waiters.due, GONE_AFTER_S)) is None:
@@ -195,6 +214,7 @@ class Queue:
         if due:
             self._periodic_jobs.wake(JobName.PLACEMENT, JobName.ALLOCATIONS)
         if due or time.monotonic() >= self._resting_until:
+            self._is_due = True
             self.wake()
 
     def _move_a_reservation(self, survey: Survey) -> bool:

@@ -18,6 +18,7 @@ from accelyard.conductor.queue.recent_use import RecentUse
 from accelyard.conductor.queue.slots_in_reach import Slots, SlotsInReach
 from accelyard.conductor.queue.tenants import TenantCache, Tenants, seconds
 from accelyard.model.allocation.needs import Need
+from accelyard.model.allocation.queue_status import WaitCause
 from accelyard.model.fleet import HostEquivalenceClass
 from accelyard.model.inventory import labels
 from accelyard.model.queue import fair_share, planner
@@ -84,6 +85,21 @@ class Survey:
         return start.passes and (start.passes[0], self.now + timedelta(seconds=start.passes[1]))
 
 
+class Standstill(NamedTuple):
+    """A queue in which nobody can start, whatever the order, until more cards are free."""
+
+    rows: list[Queued]
+    # What the waiters ask for, each with the id of the host to which it is tied, if any.
+    asks: set[tuple[Demand, int | None]]
+
+    @classmethod
+    def of(cls, rows: list[Queued], plan: Plan) -> "Standstill | None":
+        lacking = (WaitCause.BUSY, WaitCause.OUT_OF_SERVICE)
+        if plan.starts or any(stay.cause not in lacking for stay in plan.stays):
+            return None
+        return cls(rows, {(stay.waiter.demand, stay.waiter.host) for stay in plan.stays})
+
+
 class Surveyor:
     def __init__(self, db: Database, capacities: CapacityCache) -> None:
         self._db = db
@@ -128,8 +144,7 @@ class Surveyor:
             [replace(line.pop(), waits=False)] if last and line and line[-1].id == last.id else []
         )
         limits = self._quotas(tuple(self._db.read(quotas.rows)))
-        layouts = {layout for _, layout in hosts.values()}
-        may_cut = any(card.cuts for layout in layouts for card in layout.deployables)
+        may_cut = any(layout.may_be_cut for _, layout in hosts.values())
         known = self._db.read(on_demand.shapes, survey.now, unchanging) if may_cut else {}
         flexible = [(host, hosts[host.id][1], known[host.id]) for host in fleet if host.id in known]
         shaper = Shaper(flexible, line) if flexible else None
@@ -141,6 +156,29 @@ class Surveyor:
         )
         survey.changes = shaper.changes() if shaper else ()
         return survey
+
+    def lasts(self, standstill: Standstill) -> bool:
+        """Return whether no waiter would fit in the free cards even if it were alone.
+
+        It looks only at the hosts that the waiters may be on, and at no holder or quota.
+        """
+        tied_to = [host_id for _, host_id in standstill.asks if host_id is not None]
+        anywhere = len(tied_to) < len(standstill.asks)
+        classes = self._capacities.classes(None if anywhere else set(tied_to))
+        # Every host is taken to match, which at worst costs a survey.
+        selectors = frozenset(row.asked_selector or "" for row in standstill.rows)
+        for alike in set(classes.values()):
+            layout = self._layout(alike)
+            site = _Site(layout, selectors, failed=frozenset())
+            free = layout.usable & ~(layout.occupied | layout.settling)
+            if layout.may_be_cut or any(
+                way.fits(free)
+                for demand, host_id in (standstill.asks if free else ())
+                if host_id is None or classes.get(host_id) is alike
+                for way in demand.ways(site)
+            ):
+                return False
+        return True
 
     def _layout(self, hosts_alike: HostEquivalenceClass) -> Layout:
         if (layout := self._layouts.get(hosts_alike)) is None:

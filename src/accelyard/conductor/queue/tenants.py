@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from accelyard.conductor.fleet.capacity_cache import FEW_HOSTS, CachedHost
+from accelyard.conductor.fleet.capacity_cache import CachedHost
 from accelyard.model.allocation.needs import CardFacts
 from accelyard.model.queue.fair_share import Account
 from accelyard.model.queue.layouts import Layout
@@ -37,7 +37,7 @@ class Tenants(NamedTuple):
 
 
 class TenantCache:
-    """In a large fleet, reads a host's holds again only when the fleet cache has read the host.
+    """Reads a host's holds again only when the fleet cache has read the host.
 
     That follows any change to a hold, and any extension, which locks the host.
     """
@@ -48,14 +48,13 @@ class TenantCache:
     def read(
         self, conn: Connection, hosts: Mapping[int, tuple[CachedHost, Layout]]
     ) -> dict[int, Tenants]:
-        known = self._known if len(hosts) > FEW_HOSTS else {}
+        known = self._known
         current = {
             key: same
             for key, (host, _) in hosts.items()
             if (same := known.get(key)) and same.host is host
         }
         changed = {key: pair for key, pair in hosts.items() if key not in current}
-        # What a large fleet's pass reads is kept for the next.
         with cpu_time.for_everybody():
             held = holdings.current(
                 conn, [key for host, _ in changed.values() for key in host.deployable_ids]

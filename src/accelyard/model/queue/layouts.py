@@ -53,6 +53,7 @@ class Layout:
                     self.usable |= units
                     self.occupied |= units & ~_run(first, free)
             first += total
+        self.may_be_cut = any(deployable.cuts for deployable in deployables)
         self.ways = lru_cache(256)(self._find_ways)
 
     def amounts(self, units: Units) -> list[int]:
