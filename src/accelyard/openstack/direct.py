@@ -16,7 +16,6 @@ from urllib.parse import quote, urlsplit
 import httptools
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
 # For each service, as requests would keep.
@@ -63,7 +62,6 @@ class DirectSession(requests.Session):
             found = self.merge_environment_settings(url, {}, False, verify, cert)
             example = self.prepare_request(requests.Request("GET", url))
             adapter = self.get_adapter(url)
-            assert isinstance(adapter, HTTPAdapter)
             if requests.utils.select_proxy(url, found["proxies"]):
                 self._origins[url] = None
             else:
@@ -75,9 +73,9 @@ class _Origin:
     """The open connections to one service. Any thread may call it."""
 
     def __init__(
-        self, adapter: HTTPAdapter, example: requests.PreparedRequest, verify: Any, cert: Any
+        self, adapter: Any, example: requests.PreparedRequest, verify: Any, cert: Any
     ) -> None:
-        self._pool: Any = adapter.get_connection_with_tls_context(example, verify, cert=cert)
+        self._pool = adapter.get_connection_with_tls_context(example, verify, cert=cert)
         adapter.cert_verify(self._pool, str(example.url), verify, cert)
         host = urlsplit(str(example.url)).netloc.rpartition("@")[2]
         self._headers = {
@@ -117,10 +115,10 @@ class _Origin:
             while not (connection := self._idle.pop()).is_connected:
                 connection.close()
             return connection
-        connection = self._pool._new_conn()  # It has the TLS and socket options.
-        connection.timeout = timeout
-        connection.connect()
-        return connection
+        new: HTTPConnection = self._pool._new_conn()  # It has the TLS and socket options.
+        new.timeout = timeout
+        new.connect()
+        return new
 
 
 class _Reader:
