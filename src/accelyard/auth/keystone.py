@@ -2,11 +2,11 @@
 
 import threading
 import time
+from collections import OrderedDict
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import webob
-from cachetools import TLRUCache
 from keystoneauth1 import exceptions, loading
 from keystonemiddleware import auth_token
 
@@ -18,6 +18,7 @@ from accelyard.model.peer_calls import forbid_in_transaction
 
 SECTION = "keystone_authtoken"
 CACHE_S = 10
+MAX_CACHED = 4096
 _FACTS = ("user_domain_id", "project_domain_id", "is_admin_project")
 
 
@@ -46,9 +47,8 @@ class KeystoneIdentity:
             self._cache_s = min(CACHE_S, options.token_cache_time)
             uri = options.www_authenticate_uri or config.text(login, "auth_url")
         self.challenge = f'Keystone uri="{uri}"'
-        self._cache: TLRUCache[tuple[str, ...], _Checked] = TLRUCache(
-            4096, lambda _key, checked, _now: checked.until, timer=time.time
-        )
+        # The oldest is first. Every call looks here, so only a change takes the lock.
+        self._cache = OrderedDict[tuple[str, ...], _Checked]()
         self._lock = threading.Lock()
 
     def may_wait(self, credentials: Credentials) -> bool:
@@ -57,13 +57,20 @@ class KeystoneIdentity:
     def identify(self, credentials: Credentials) -> Caller:
         if (checked := self._cached(credentials)) is None:
             checked = self._check(credentials)
-            with self._lock:
-                self._cache[credentials if checked.has_rules else _tokens(credentials)] = checked
+            self._keep(credentials if checked.has_rules else _tokens(credentials), checked)
         return checked.caller
 
     def _cached(self, credentials: Credentials) -> _Checked | None:
+        checked = self._cache.get(_tokens(credentials)) or self._cache.get(credentials)
+        return checked if checked and time.time() < checked.until else None
+
+    def _keep(self, key: tuple[str, ...], checked: _Checked) -> None:
+        cache, now = self._cache, time.time()
         with self._lock:
-            return self._cache.get(_tokens(credentials)) or self._cache.get(credentials)
+            cache.pop(key, None)
+            while len(cache) >= MAX_CACHED or (cache and next(iter(cache.values())).until <= now):
+                cache.popitem(last=False)
+            cache[key] = checked
 
     def _check(self, credentials: Credentials) -> _Checked:
         found = self._validate(credentials)

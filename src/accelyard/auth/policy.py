@@ -1,10 +1,11 @@
 """Cyborg's policy rules, under their own names, with an operator's overrides."""
 
 import logging
+import re
 import threading
+import time
 from pathlib import Path
 
-from cachetools import TTLCache
 from oslo_policy import policy
 
 from accelyard.auth import policy_checks, policy_files
@@ -16,6 +17,8 @@ from accelyard.model.errors import BadConfiguration, Forbidden, Unavailable
 LOG = logging.getLogger(__name__)
 # A changed policy file takes effect within this time.
 CACHE_S = 2
+MAX_DECISIONS = 8192
+_REMOTE_CHECK = re.compile("https?:")
 
 _BASE = {
     "admin_api": "role:admin",
@@ -98,15 +101,21 @@ class Policy:
         self._defaults = {**_BASE, **personas, **ACTIONS}
         self._files = PolicyFiles(config)
         self._loaded: list[tuple[Path, bytes]] | None = None
+        # A decision holds for as long as the rules do, unless they ask another service.
+        self._decisions: dict[tuple[str, Caller], bool] = {}
+        self._asks_elsewhere = False
         self._load()
-        self._decisions: TTLCache[tuple[str, Caller], bool] = TTLCache(4096, CACHE_S)
+        self._read_again_at = 0.0
         self._lock = threading.Lock()
 
     def require(self, caller: Caller, rule: str) -> None:
-        with self._lock:  # The rules are replaced in place.
-            allowed = self._decisions.get((rule, caller))
-            if allowed is None:
-                allowed = self._decisions[rule, caller] = self._decide(caller, rule)
+        is_fresh, key = time.monotonic() < self._read_again_at, (rule, caller)
+        if (allowed := self._decisions.get(key) if is_fresh else None) is None:
+            with self._lock:  # The rules are replaced in place.
+                self._read_again()
+                if key not in self._decisions:
+                    self._decisions[key] = self._decide(caller, rule)
+                allowed = self._decisions[key]
         if not allowed:
             raise Forbidden(f"Policy doesn't allow {rule} to be performed.")
 
@@ -115,12 +124,21 @@ class Policy:
         target = {"project_id": caller.project_id, "user_id": caller.user_id}
         roles = {"roles": sorted(caller.roles), "service_roles": sorted(caller.service_roles)}
         facts = {**dict(caller.facts), **target, **roles, "is_admin": caller.is_admin}
+        return bool(self._enforcer.enforce(rule, target, facts))
+
+    def _read_again(self) -> None:
+        """Read the files, and forget the decisions that may no longer hold."""
+        now = time.monotonic()
         try:
             self._load()
         except BadConfiguration as error:
             LOG.error("%s", error)
             raise Unavailable("The policy cannot be read; the server's log says why.") from None
-        return bool(self._enforcer.enforce(rule, target, facts))
+        is_due = now >= self._read_again_at
+        if (is_due and self._asks_elsewhere) or len(self._decisions) >= MAX_DECISIONS:
+            self._decisions.clear()
+        if is_due:
+            self._read_again_at = now + CACHE_S
 
     def _load(self) -> None:
         """Give the enforcer the defaults and the overrides, if the files have changed."""
@@ -131,3 +149,5 @@ class Policy:
         checks = self._defaults | {rule.name: rule.check for rule in overrides}
         self._enforcer.set_rules(policy.Rules.from_dict(checks))
         self._loaded = contents
+        self._asks_elsewhere = any(_REMOTE_CHECK.search(rule.check) for rule in overrides)
+        self._decisions.clear()

@@ -1,13 +1,17 @@
 """A mistake in a policy file never grants anything."""
 
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelyard.auth.policy import Policy
+from accelyard.auth.policy import CACHE_S, Policy
 from accelyard.config.files import Config
 from accelyard.model.caller import Caller
 from accelyard.model.errors import BadConfiguration, Forbidden
+from tests.support.loopback import LoopbackServer
 
 RULE = "accelyard:host:quarantine"
 
@@ -117,3 +121,21 @@ def test_a_check_is_refused_or_means_what_it_says(tmp_path_factory, words):
         return
     truth = {"role:admin": "False", "role:reader": "True", "!": "False", "rule:nothing": "admin"}
     assert passes(policy, "reader") == eval(" ".join(truth.get(word, word) for word in words))
+
+
+def test_a_decision_is_kept_no_longer_than_its_rule_or_another_services_word(tmp_path, clock):
+    policy = load(tmp_path, f"{RULE}: role:reader".encode())
+    assert passes(policy, "reader")
+
+    class Judge(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(str(word).encode())
+
+    with closing(LoopbackServer(Judge)) as judge:
+        (tmp_path / "policy.yaml").write_text(f"{RULE}: {judge.url}")
+        for word in (False, True, False):
+            clock.skip(seconds=CACHE_S)
+            assert passes(policy, "reader") is word
