@@ -48,22 +48,22 @@ class Api(Dispatcher[ApiRequest, Route]):
         return ApiRequest(self._context, request)
 
     def new_visit(self, request: ApiRequest, route: Route | None) -> Visit:
-        request.credentials = _credentials(request.http)
+        request.credentials = _credentials(request)
         return rates.new_visit(request, route)
 
     async def answer(self, request: ApiRequest, route: Route) -> Response:
         if route.path.startswith("/v2"):
             _negotiate(request)
-        http, pools, gate = request.http, self._context.pools, self._context.gate
-        pool = pools.read if http.method == "GET" else pools.write
+        method, pools, gate = request.method, self._context.pools, self._context.gate
+        pool = pools.read if method == "GET" else pools.write
         pool = pools.agent if route.access == AGENT else pool
         credentials, visit = request.credentials, request.visit
-        has_body = http.method in ("POST", "PATCH", "PUT")
-        size = int(http.headers.get("content-length", route.max_body)) if has_body else 0
+        has_body = method in ("POST", "PATCH", "PUT")
+        size = int(request.headers.get("content-length", route.max_body)) if has_body else 0
         # On the event loop, each step is a change of thread. So admission is a step of its own only
         # if it may wait for Keystone, or to avoid reading a large body from an unknown caller.
         admitted = route.access == PUBLIC
-        from_agent = route.access == AGENT or local_calls.HEADER in http.headers
+        from_agent = route.access == AGENT or local_calls.HEADER in request.headers
         asks_keystone = not admitted and not from_agent and gate.may_wait(credentials)
         if asks_keystone or (not admitted and size > SMALL_BODY):
             await visit.run(
@@ -71,7 +71,7 @@ class Api(Dispatcher[ApiRequest, Route]):
             )
             admitted = True
         if has_body:
-            request.body = await _read_body(http, route.max_body)
+            request.body = await _read_body(request.http, route.max_body)
 
         def handle() -> Response | Awaitable[Response]:
             if not admitted:
@@ -101,7 +101,7 @@ class Api(Dispatcher[ApiRequest, Route]):
         return json_response(render(error), status_of(error))
 
     def _admit(self, request: ApiRequest, route: Route, credentials: Credentials) -> None:
-        if local_calls.HEADER in request.http.headers:
+        if local_calls.HEADER in request.headers:
             self._admit_unix_user(request, route, credentials)
         elif route.access == AGENT:
             request.agent = request.db.read(enrolment.identify, credentials.token)
@@ -119,7 +119,7 @@ class Api(Dispatcher[ApiRequest, Route]):
             host = request.db.read(enrolment.identify, credentials.token)
         if (route.method, route.path) not in local_calls.LOCAL_CALLS:
             raise Forbidden("An agent cannot vouch for this call.")
-        account = local_calls.unix_user_in(request.http.headers[local_calls.HEADER])
+        account = local_calls.unix_user_in(request.headers[local_calls.HEADER])
         request.caller = self._context.gate.admit_unix_user(host.name, account, route.access)
         request.token = ""
         request.visit.note_caller(request.caller)
@@ -127,22 +127,25 @@ class Api(Dispatcher[ApiRequest, Route]):
 
 def _negotiate(request: ApiRequest) -> None:
     """Choose the microversion of a call to Cyborg's API, and check that the client takes JSON."""
-    headers = request.http.headers
+    headers = request.headers
     request.response_headers.update(versions.RANGE_HEADERS)
-    request.version = versions.negotiate(headers.getlist("openstack-api-version"))
+    name = "openstack-api-version"
+    asked = request.http.headers.getlist(name) if name in headers else []
+    request.version = versions.negotiate(asked)
     request.response_headers["OpenStack-API-Version"] = "accelerator {}.{}".format(*request.version)
     accept = headers.get("accept", "").lower()
     if accept and not any(media in accept for media in _JSON_RANGES):
         raise NotAcceptable("This API answers only in application/json.")
 
 
-def _credentials(request: Request) -> Credentials:
+def _credentials(request: ApiRequest) -> Credentials:
     headers = request.headers
     if not (token := headers.get("x-auth-token")):
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         token = bearer if scheme.lower() == "bearer" else ""
     service_token = headers.get("x-service-token", "")
-    return Credentials(token.strip(), service_token.strip(), request.method, request.scope["path"])
+    path = request.http.scope["path"]
+    return Credentials(token.strip(), service_token.strip(), request.method, path)
 
 
 async def _read_body(request: Request, limit: int) -> bytes:
@@ -152,11 +155,10 @@ async def _read_body(request: Request, limit: int) -> bytes:
     no client of this API can read. It has no time limit either.
     """
     body = bytearray()
-    size = int(request.headers.get("content-length", 0))
     try:
         if request.scope.get(BODY_HAS_ARRIVED):
             size = len(body := (await request.receive())["body"])
-        elif size <= limit:
+        elif (size := int(request.headers.get("content-length", 0))) <= limit:
             await event_loop.enter()
             async with asyncio.timeout(BODY_S):
                 async for chunk in request.stream():

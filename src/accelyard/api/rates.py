@@ -25,7 +25,7 @@ def new_visit(request: ApiRequest, route: Route | None) -> Visit:
     return Visit(
         context.rates,
         kind,
-        (credentials.token, http.headers.get(local_calls.HEADER)),
+        (credentials.token, request.headers.get(local_calls.HEADER)),
         credentials.service_token,
         lambda: context.proxies.client(http.scope["client"][0], http.headers),
     )

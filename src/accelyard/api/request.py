@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple, Self, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
 from starlette.requests import Request
@@ -41,6 +42,7 @@ MAX_INTEGER = 2**31 - 1
 _ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _NOT_CYBORGS = ("api", "healthz", "metrics")
 _HOST_HEADER = re.compile(r"[\w.:\[\]-]{1,300}", re.ASCII)
+_FROM_PROXIES = frozenset({"forwarded", "x-forwarded-proto", "x-forwarded-host"})
 _FORWARDED = re.compile(r'\b(proto|host)="?([^";]*)', re.IGNORECASE)
 
 
@@ -118,6 +120,11 @@ class ApiRequest(WebRequest):
         self.context = context
         self.conductor = context.conductor
         self.db = context.conductor.db
+        # The first value of each. Starlette would search the whole list for every name.
+        self.headers: dict[str, str] = {
+            name.decode("latin-1"): value.decode("latin-1")
+            for name, value in reversed(request.scope["headers"])
+        }
         self.usual_path = _usual_path(request.scope["path"])
         self.response_headers["x-openstack-request-id"] = self.id
         self.version = (2, 0)
@@ -147,7 +154,8 @@ class ApiRequest(WebRequest):
         Cyborg refuses them too, rather than seem to have obeyed them.
         """
         params: dict[str, str] = {}
-        for name, value in self.http.query_params.multi_items():
+        text = self.http.scope["query_string"].decode("latin-1")
+        for name, value in parse_qsl(text, keep_blank_values=True) if text else ():
             if name not in known:
                 raise Invalid(f'Unknown argument: "{quoted(name)[1:-1]}"')
             if "\0" in value:
@@ -166,7 +174,7 @@ class ApiRequest(WebRequest):
             raise Invalid(f"The query is not valid: {str(error)[:500]}") from None
 
     def json(self, kind: type[T]) -> T:
-        media_type = self.http.headers.get("content-type", "application/json")
+        media_type = self.headers.get("content-type", "application/json")
         if self.body and media_type.partition(";")[0].strip().lower() != "application/json":
             raise UnsupportedMediaType(f"Send application/json, not {quoted(media_type)}.")
         if not self.body.strip():
@@ -186,9 +194,9 @@ class ApiRequest(WebRequest):
 
     def request_origin(self) -> str:
         """Return the scheme and host that the client used, as a trusted proxy may tell them."""
-        scope, headers = self.http.scope, self.http.headers
+        scope, headers = self.http.scope, self.headers
         scheme, host = scope["scheme"], headers.get("host", "")
-        is_forwarded = any(b"forwarded" in name for name, _ in scope["headers"])
+        is_forwarded = not _FROM_PROXIES.isdisjoint(headers)
         if is_forwarded and self.context.proxies.trusts(scope["client"][0]):
 
             def first(name: str) -> str:

@@ -1,7 +1,6 @@
 """What a request to the API and a request for a page have in common."""
 
 from random import getrandbits
-from uuid import UUID
 
 from starlette.requests import Request
 
@@ -17,8 +16,10 @@ class WebRequest:
 
     def __init__(self, request: Request) -> None:
         self.http = request
-        # It is no secret, so it is not worth the system call of `uuid4`.
-        self.id = f"req-{UUID(int=getrandbits(128), version=4)}"
+        self.method: str = request.method
+        # It is no secret, so it is not worth the cost of `uuid4`, whose form it has.
+        digits = f"{getrandbits(120):030x}"
+        self.id = f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
         # The values of the variables in the route's path.
         self.path: dict[str, str] = {}
         # Added to whatever answer is sent, an error included, unless it has that header already.
@@ -34,4 +35,4 @@ class WebRequest:
     @property
     def is_routine(self) -> bool:
         """Whether a success is logged only at the debug level."""
-        return self.http.method in ("GET", "HEAD")
+        return self.method in ("GET", "HEAD")
