@@ -1,9 +1,10 @@
-"""Learn whether a query's rows have changed, without fetching them.
+"""Learn which of a query's rows have changed, without fetching them.
 
-The checksum is of the rows themselves. So it holds whoever changed them, be it another replica, a
+A checksum is of the rows themselves. So it holds whoever changed them, be it another replica, a
 restore or an operator's own SQL, and no writer has to remember to raise a counter.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable
 from hashlib import sha256
 from typing import Any
@@ -14,35 +15,55 @@ from sqlalchemy import func
 from accelyard.store.batches.prepared import Prepared
 
 _Query = sa.Select[*tuple[Any, ...]]
+_Ids = sa.ColumnElement[int]
+# A part has 64 ids.
+_PART_BITS = 6
 
 
-class Checksum:
-    """Of the rows of some queries, in one statement. The rows' order does not count."""
+class Checksums:
+    """Of the rows of some queries, in one statement. The rows' order does not count.
 
-    def __init__(self, *queries: _Query) -> None:
+    Each query comes with its column of ids, by which the rows are split into parts.
+    """
+
+    def __init__(self, *queries: tuple[_Query, _Ids]) -> None:
         self._queries = queries
-        self._by_dialect: dict[str, Prepared] = {}
+        self._statements: dict[tuple[str, bool], Prepared] = {}
 
-    def read(self, conn: sa.Connection) -> Hashable:
-        dialect = conn.dialect.name
-        if dialect not in self._by_dialect:
-            sums = (_summed(query, dialect) for query in self._queries)
-            self._by_dialect[dialect] = Prepared(sa.select(*sums))
-        (row,) = self._by_dialect[dialect].rows(conn, {})
-        return tuple(sha256(str(part).encode()).digest() for part in row)
+    def read(self, conn: sa.Connection, ids: range | None) -> dict[range, Hashable]:
+        """Return the ids and the checksum of each part that has rows, in order."""
+        key = (conn.dialect.name, bool(ids))
+        if key not in self._statements:
+            self._statements[key] = self._prepare(*key)
+        bounds = {"first": ids[0], "last": ids[-1]} if ids else {}
+        sums: dict[int, set[tuple[int, bytes]]] = defaultdict(set)
+        for place, part, total in self._statements[key].rows(conn, bounds):
+            sums[part].add((place, sha256(str(total).encode()).digest()))
+        return {
+            range(part << _PART_BITS, (part + 1) << _PART_BITS): frozenset(sums[part])
+            for part in sorted(sums)
+        }
+
+    def _prepare(self, dialect: str, is_bounded: bool) -> Prepared:
+        grouped = []
+        for place, (query, ids) in enumerate(self._queries):
+            part = ids.op(">>")(sa.literal_column(str(_PART_BITS)))
+            which = sa.literal_column(str(place), sa.Integer).label("place")
+            columns = (which, part, _summed(query, dialect))
+            sums = query.with_only_columns(*columns, maintain_column_froms=True).order_by(None)
+            if is_bounded:
+                sums = sums.where(ids.between(sa.bindparam("first"), sa.bindparam("last")))
+            grouped.append(sums.group_by(part))
+        return Prepared(sa.select(sa.union_all(*grouped).subquery()))
 
 
-def _summed(query: _Query, dialect: str) -> sa.ScalarSelect[Any]:
+def _summed(query: _Query, dialect: str) -> sa.ColumnElement[Any]:
     columns = query.selected_columns
-    total: sa.ColumnElement[Any]
     if dialect == "postgresql":
         text = sa.cast(func.row(*columns), sa.Text)
-        total = func.sum(func.hashtextextended(text, sa.literal_column("0")))
-    elif dialect == "mysql":
+        return func.sum(func.hashtextextended(text, sa.literal_column("0")))
+    if dialect == "mysql":
         # A CRC is linear, so like changes to two rows could cancel out. That of its digits is not.
-        total = func.sum(func.crc32(func.crc32(func.json_array(*columns))))
-    else:  # SQLite has no hash function, but its text has no network to cross.
-        total = func.group_concat(func.json_array(*columns))
-    return (
-        query.with_only_columns(total, maintain_column_froms=True).order_by(None).scalar_subquery()
-    )
+        return func.sum(func.crc32(func.crc32(func.json_array(*columns))))
+    # SQLite has no hash function, but its text has no network to cross.
+    return func.group_concat(func.json_array(*columns))

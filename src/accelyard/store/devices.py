@@ -15,11 +15,12 @@ from accelyard.model.inventory.records import (
     ListQuery,
 )
 from accelyard.model.names import new_uuid
-from accelyard.store.checksums import Checksum
+from accelyard.store.checksums import Checksums
 from accelyard.store.database import utcnow
 from accelyard.store.hosts import HAS_AGENT
 from accelyard.store.rows import MANY, apply_query, select_record
 from accelyard.store.tables import attributes, deployables, devices, hosts
+from accelyard.store.tables.columns import Id
 
 # Cyborg files a device under its compute node's name, which is what Nova binds with.
 _HOSTNAME = sa.func.coalesce(hosts.c.root_name, hosts.c.name)
@@ -40,14 +41,20 @@ _DETAILS = select_record(DeviceDetails, devices, agent_version=hosts.c.agent_ver
 _DEPLOYABLES = select_record(DeployableRecord, deployables)
 _ATTRIBUTES = select_record(AttributeRecord, attributes).order_by(attributes.c.id)
 
+_BOUNDS = (sa.bindparam("first", type_=Id), sa.bindparam("last", type_=Id))
 _PAIRS = sa.select(*attributes.c["deployable_id", "key", "value"]).order_by(attributes.c.id)
 _PAIRS_OF = _PAIRS.where(attributes.c.deployable_id.in_(MANY))
-_PAIRS_BETWEEN = _PAIRS.where(
-    attributes.c.deployable_id.between(sa.bindparam("first"), sa.bindparam("last"))
-)
+_PAIRS_BETWEEN = _PAIRS.where(attributes.c.deployable_id.between(*_BOUNDS))
 _CHUNK = 2000
-DEVICES_CHECKSUM = Checksum(_DEVICES)
-DEPLOYABLES_CHECKSUM = Checksum(_DEPLOYABLES, _PAIRS.add_columns(attributes.c.id))
+DEVICES_CHECKSUMS = Checksums((_DEVICES, devices.c.id))
+DEPLOYABLES_CHECKSUMS = Checksums(
+    (_DEPLOYABLES, deployables.c.id),
+    (_PAIRS.add_columns(attributes.c.id), attributes.c.deployable_id),
+)
+_DEVICES_BETWEEN = _DEVICES.where(devices.c.id.between(*_BOUNDS)).order_by(devices.c.id)
+_DEPLOYABLES_BETWEEN = _DEPLOYABLES.where(deployables.c.id.between(*_BOUNDS)).order_by(
+    deployables.c.id
+)
 
 _COMMON = ("id", "uuid", "created_at", "updated_at")
 _DEVICE_COLUMNS = {
@@ -64,6 +71,11 @@ _DEPLOYABLE_COLUMNS = {
 
 def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     rows = conn.execute(apply_query(_DEVICES, query, _DEVICE_COLUMNS))
+    return [DeviceRecord(*row) for row in rows.all()]
+
+
+def devices_in(conn: Connection, ids: range) -> list[DeviceRecord]:
+    rows = conn.execute(_DEVICES_BETWEEN, {"first": ids[0], "last": ids[-1]})
     return [DeviceRecord(*row) for row in rows.all()]
 
 
@@ -104,6 +116,11 @@ def update_device(conn: Connection, device_id: int, **values: Any) -> None:
 
 def list_deployables(conn: Connection, query: ListQuery) -> list[DeployableRecord]:
     rows = conn.execute(apply_query(_DEPLOYABLES, query, _DEPLOYABLE_COLUMNS))
+    return [DeployableRecord(*row) for row in rows.all()]
+
+
+def deployables_in(conn: Connection, ids: range) -> list[DeployableRecord]:
+    rows = conn.execute(_DEPLOYABLES_BETWEEN, {"first": ids[0], "last": ids[-1]})
     return [DeployableRecord(*row) for row in rows.all()]
 
 

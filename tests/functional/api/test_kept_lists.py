@@ -1,6 +1,7 @@
 """A list of the whole fleet is answered from memory, yet is never behind the database."""
 
-from tests.support.statements import sent_to_the_driver
+from tests.support.hardware import card
+from tests.support.statements import just_before, sent_to_the_driver
 
 EARLIER = "'2020-01-02 03:04:05.000000'"
 # Each is made behind the server's back, as by another replica, a restore or an operator's SQL.
@@ -64,3 +65,43 @@ def test_a_caller_never_gets_the_answer_that_was_kept_for_another(make_cloud, tm
     assert "//localhost" in listed(cloud.alpha, headers={"Host": "localhost"})
     assert "status" in listed(cloud.admin, "/v2/devices", version="2.3")
     assert "status" not in listed(cloud.admin, "/v2/devices", version="2.0")
+
+
+def test_a_list_after_a_change_reads_only_the_rows_near_it(make_cloud):
+    cloud = make_cloud(alone=True)
+    for name in ("a", "b"):
+        cloud.add_host(name).send(*(card(name, bus) for bus in range(1, 71)))
+    ids = [row[0] for row in cloud.sql("SELECT id FROM accelyard_deployables ORDER BY id")]
+
+    def change(*statements):
+        for sql in statements:
+            cloud.service.db.write(lambda conn, sql=sql: conn.exec_driver_sql(sql))
+
+    def listed_right():
+        """Returns how many queries that took."""
+        with sent_to_the_driver() as sent:
+            listed = cloud.admin.get("/v2/deployables")
+        assert listed == cloud.admin.get("/v2/deployables?filters.field=sort_dir&filters.value=asc")
+        return len(sent)
+
+    grow = "UPDATE accelyard_deployables SET total = total + 1 WHERE id IN ({})"
+    # The checksums, and for each stretch that has changed, its rows, attributes and checksums.
+    assert listed_right() == 1 + 3
+    change(grow.format(f"{ids[0]}, {ids[-1]}"))
+    assert listed_right() == 1 + 3 + 3
+    assert listed_right() == 1
+
+    # While one part is read, another row of it changes and so does one that was thought settled.
+    change(grow.format(ids[0]))
+    meanwhile = [grow.format(f"{ids[1]}, {ids[-1]}")]
+    with just_before(
+        "SELECT accelyard_attributes.", lambda _: meanwhile and change(meanwhile.pop())
+    ):
+        listed_right()
+    assert not meanwhile
+    listed_right()
+
+    gone = "DELETE FROM accelyard_{} BETWEEN 64 AND 127"
+    change(*map(gone.format, ("attributes WHERE deployable_id", "handles WHERE deployable_id")))
+    change(gone.format("deployables WHERE id"))
+    assert listed_right() == 1

@@ -1,12 +1,13 @@
 """Conventions that all of Cyborg's collections share."""
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
 import msgspec
 from starlette.responses import Response
 
+from accelyard.api.last_lists import Source
 from accelyard.api.request import ApiRequest, integer
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.inventory.records import ListQuery
@@ -83,28 +84,26 @@ def listed(
     name: str,
     read: Callable[[], Sequence[T]],
     render: Callable[[ApiRequest, T], object],
-    checksum: Callable[[], Hashable] | None = None,
+    source: Source[T] | None = None,
 ) -> Awaitable[Response]:
     """Read and render a list, in the pool for lists of the whole fleet.
 
-    It is encoded in batches, so that other threads get their turns. With a checksum of all that
+    It is encoded in batches, so that other threads get their turns. With a source of all that
     `read` reads, the answer to a call with no filter is kept for the next.
     """
 
-    def encode() -> bytes:
-        records = read()
-        batches = (records[start : start + BATCH] for start in range(0, len(records), BATCH))
-        parts = (
-            msgspec.json.encode([render(request, record) for record in batch]) for batch in batches
-        )
-        return b'{"%b":[%b]}' % (name.encode(), b",".join(part[1:-1] for part in parts))
+    def encode(records: Sequence[T]) -> bytes:
+        return msgspec.json.encode([render(request, record) for record in records])[1:-1]
 
     def answer() -> Response:
-        if checksum and not request.http.query_params:
+        parts = None
+        if source and not request.http.query_params:
             variant = (request.base_url, request.version, request.caller.is_admin)
-            body = request.context.last_lists.body(name, variant, checksum, encode)
-        else:
-            body = encode()
+            parts = request.context.last_lists.parts(name, variant, source, encode)
+        if parts is None:
+            records = read()
+            parts = [encode(records[at : at + BATCH]) for at in range(0, len(records), BATCH)]
+        body = b'{"%b":[%b]}' % (name.encode(), b",".join(filter(None, parts)))
         return Response(body, media_type="application/json")
 
     return request.run_bulk(answer)

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from msgspec import Struct
 from starlette.responses import Response
 
+from accelyard.api.last_lists import Source
 from accelyard.api.request import ApiRequest, json_response
 from accelyard.api.v2.common import FILTER_ARGUMENTS, list_query, listed, timestamp
 from accelyard.conductor.inventory import devices
@@ -31,8 +32,11 @@ def index(request: ApiRequest) -> Awaitable[Response]:
     request.query(*FILTER_ARGUMENTS)
     query = list_query(request, {}, searchable=("name",))
     read = partial(request.db.read, devices.list_deployables, query)
-    checksum = partial(request.db.read, devices.deployables_checksum)
-    return listed(request, "deployables", read, _render, checksum)
+    source = Source(
+        checksums=lambda ids: request.db.read(devices.deployables_checksums, ids),
+        read=lambda ids: request.db.read(devices.deployables_in, ids),
+    )
+    return listed(request, "deployables", read, _render, source)
 
 
 def show(request: ApiRequest) -> Response:

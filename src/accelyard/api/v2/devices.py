@@ -5,6 +5,7 @@ from functools import partial
 
 from starlette.responses import Response
 
+from accelyard.api.last_lists import Source
 from accelyard.api.request import ApiRequest, json_response
 from accelyard.api.v2 import versions
 from accelyard.api.v2.common import FILTER_ARGUMENTS, links_and_times, list_query, listed
@@ -18,8 +19,11 @@ def index(request: ApiRequest) -> Awaitable[Response]:
     query = request.query(*_SEARCHABLE, *FILTER_ARGUMENTS)
     equal = {name: query[name] for name in _SEARCHABLE if query.get(name)}
     read = partial(request.db.read, devices.list_devices, list_query(request, equal))
-    checksum = partial(request.db.read, devices.devices_checksum)
-    return listed(request, "devices", read, _render, checksum)
+    source = Source(
+        checksums=lambda ids: request.db.read(devices.devices_checksums, ids),
+        read=lambda ids: request.db.read(devices.devices_in, ids),
+    )
+    return listed(request, "devices", read, _render, source)
 
 
 def show(request: ApiRequest) -> Response:

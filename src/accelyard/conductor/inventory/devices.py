@@ -24,9 +24,13 @@ def list_devices(conn: Connection, query: ListQuery) -> list[DeviceRecord]:
     return devices.list_devices(conn, query)
 
 
-def devices_checksum(conn: Connection) -> Hashable:
-    """Return a value that changes with anything that `list_devices` returns."""
-    return devices.DEVICES_CHECKSUM.read(conn)
+def devices_in(conn: Connection, ids: range) -> dict[int, DeviceRecord]:
+    return {device.id: device for device in devices.devices_in(conn, ids)}
+
+
+def devices_checksums(conn: Connection, ids: range | None) -> dict[range, Hashable]:
+    """Return, for each part of these ids or of all, a value that changes with `devices_in`."""
+    return devices.DEVICES_CHECKSUMS.read(conn, ids)
 
 
 def get_device(conn: Connection, uuid: str) -> DeviceRecord:
@@ -36,14 +40,22 @@ def get_device(conn: Connection, uuid: str) -> DeviceRecord:
 
 
 def list_deployables(conn: Connection, query: ListQuery) -> list[DeployableView]:
-    records = devices.list_deployables(conn, query)
+    return _with_attributes(conn, devices.list_deployables(conn, query))
+
+
+def deployables_in(conn: Connection, ids: range) -> dict[int, DeployableView]:
+    views = _with_attributes(conn, devices.deployables_in(conn, ids))
+    return {view[0].id: view for view in views}
+
+
+def deployables_checksums(conn: Connection, ids: range | None) -> dict[range, Hashable]:
+    """Return, for each part of these ids or of all, a value that changes with `deployables_in`."""
+    return devices.DEPLOYABLES_CHECKSUMS.read(conn, ids)
+
+
+def _with_attributes(conn: Connection, records: list[DeployableRecord]) -> list[DeployableView]:
     attributes = devices.attributes_of(conn, [deployable.id for deployable in records])
     return [(deployable, attributes[deployable.id]) for deployable in records]
-
-
-def deployables_checksum(conn: Connection) -> Hashable:
-    """Return a value that changes with anything that `list_deployables` returns."""
-    return devices.DEPLOYABLES_CHECKSUM.read(conn)
 
 
 def get_deployable(conn: Connection, uuid: str) -> DeployableView:
