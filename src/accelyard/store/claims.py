@@ -25,6 +25,8 @@ SELECT = select_record(Claim, claims, need=as_type(claims.c.need, Need))
 # A loan's claims are not listed, and neither expire nor fail by themselves. With IS NULL, SQLite
 # would take the index of loans for the best one, and read every claim.
 NO_LOAN = sa.func.coalesce(claims.c.loan_uuid, "") == ""
+# True of nearly all. IS NOT keeps SQLite from reading them through the column's index.
+UNALLOCATED = claims.c.allocated.is_not(sa.true())
 _IS_OPEN, _IS_HOLDING = _in_state(*OPEN), _in_state(*HOLDING)
 _IS_PLACING = _in_state(ClaimState.PLACING)
 _ALL = SELECT.order_by(claims.c.id)
@@ -33,7 +35,7 @@ _BY_KEY = SELECT.where(claims.c.key_hash == bindparam("key"))
 _EXPIRED = _ALL.where(_IS_HOLDING, claims.c.expires_at <= bindparam("now"), NO_LOAN)
 _ABANDONED = _ALL.where(_IS_PLACING, claims.c.created_at < bindparam("before"), NO_LOAN)
 _OUT_OF_STEP = SELECT.where(
-    (_IS_HOLDING & ~claims.c.allocated)
+    (_IS_HOLDING & UNALLOCATED)
     | ((claims.c.allocated == sa.true()) & ~_in_state(ClaimState.PLACING, *HOLDING))
 )
 _INSERT = claims.insert()
@@ -135,7 +137,7 @@ def note_freed(conn: Connection, claim: Claim) -> None:
 
 
 def prune(conn: Connection, before: datetime) -> None:
-    conn.execute(claims.delete().where(claims.c.ended_at < before, ~claims.c.allocated))
+    conn.execute(claims.delete().where(claims.c.ended_at < before, UNALLOCATED))
 
 
 def _of(project_id: str | None) -> list[sa.ColumnElement[bool]]:

@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from accelyard.store.admin import online, revisions
 from accelyard.store.admin.schema import VERSION_TABLE, open_database
 from accelyard.store.database import Database
+from accelyard.store.tables import compatibility
 from tests.support.cloud import User
 from tests.support.fixtures import as_released, load, migrate, undump
 
@@ -53,7 +55,10 @@ def test_every_row_is_kept(released, database_url):
     def check(conn):
         for name, dumped in released["tables"].items():
             table, rows = undump(name, without_requests_of_claims(dumped))
-            assert conn.execute(table.select().order_by(table.c.id)).mappings().all() == rows
+            stored = conn.execute(table.select().order_by(table.c.id)).mappings().all()
+            if name == compatibility.name:  # An upgrade locks this row by raising its generation.
+                rows = [{**row, "generation": ANY} for row in rows]
+            assert stored == rows
 
     with closing(open_database(database_url)) as db:
         db.read(check)

@@ -1,7 +1,7 @@
 """Read the cards that can be reserved, with who has them and to whom they are promised."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from accelyard.model.allocation.needs import CardFacts, Need, facts_of
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.inventory.handle_availability import HandleAvailability
-from accelyard.model.inventory.records import DeployableStatus
+from accelyard.model.inventory.records import DeployableStatus, Host
 from accelyard.model.reservations.planning import Card, Wish
 from accelyard.store import bookings, deployables, hosts, work
 
@@ -29,10 +29,22 @@ class Entry(NamedTuple):
 def read(conn: Connection, host_ids: Collection[int] | None, placement: bool) -> list[Entry]:
     """Return the cards of these hosts, or of all. One that is split into parts is not whole."""
     if host_ids is None:
-        offers, records = deployables.every(conn), hosts.page(conn)
-    else:
-        offers = [offer for host_id in host_ids for offer in deployables.on_host(conn, host_id)]
-        records = hosts.with_ids(conn, host_ids)
+        return _entries(conn, deployables.every(conn), hosts.page(conn), placement)
+    offers = deployables.on_hosts(conn, host_ids)
+    return _entries(conn, offers, hosts.with_ids(conn, host_ids), placement)
+
+
+def read_some(conn: Connection, cards: Mapping[str, int], placement: bool) -> list[Entry]:
+    """Return these cards alone. `cards` has the host id of each, by the device's UUID."""
+    if not (host_ids := set(cards.values())):
+        return []
+    offers = [offer for offer in deployables.on_hosts(conn, host_ids) if offer.device_uuid in cards]
+    return _entries(conn, offers, hosts.with_ids(conn, host_ids), placement)
+
+
+def _entries(
+    conn: Connection, offers: list[DeployableStatus], records: list[Host], placement: bool
+) -> list[Entry]:
     by_device = defaultdict(list)
     for offer in offers:
         if not (offer.missing_since or offer.is_shared):

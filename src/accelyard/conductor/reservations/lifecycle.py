@@ -141,9 +141,7 @@ def named(cards: Collection[Card]) -> str:
 
 def entries_of(conn: Connection, rows: Sequence[Reservation], rules: Rules) -> list[fleet.Entry]:
     """Return the cards that these reservations have."""
-    if not (host_ids := bookings.hosts_of(conn, [row.id for row in rows])):
-        return []
-    return [entry for entry in fleet.read(conn, host_ids, rules.placement) if entry.card.bookings]
+    return fleet.read_some(conn, bookings.cards_of(conn, *(r.id for r in rows)), rules.placement)
 
 
 def own_cards(entries: Collection[fleet.Entry], reservation: Reservation) -> list[Card]:

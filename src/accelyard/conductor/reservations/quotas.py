@@ -87,7 +87,7 @@ class _Future:
 
     @cached_property
     def _entries(self) -> list[fleet.Entry]:
-        return fleet.read(self._conn, set(self._reserved.values()), placement=False)
+        return fleet.read_some(self._conn, self._reserved, placement=False)
 
     def _cards_of(self, row: Reservation) -> dict[str, CardFacts]:
         wish = row.wish

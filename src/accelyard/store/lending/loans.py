@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.claims import Claim
 from accelyard.model.allocation.needs import Need
 from accelyard.model.loans.records import Loan
-from accelyard.store.claims import NO_LOAN
+from accelyard.store.claims import NO_LOAN, UNALLOCATED
 from accelyard.store.claims import SELECT as CLAIMS
 from accelyard.store.rows import MANY, as_type, in_chunks, select_record
 from accelyard.store.tables import claims, lent_cards, loans
@@ -116,7 +116,7 @@ def refused(conn: Connection, like: Loan) -> list[Loan]:
 def forget_refused(conn: Connection, uuids: Collection[str]) -> None:
     """Delete loans that never started. A claim stays while Placement may know of it."""
     for uuid in uuids:
-        conn.execute(claims.delete().where(claims.c.loan_uuid == uuid, ~claims.c.allocated))
+        conn.execute(claims.delete().where(claims.c.loan_uuid == uuid, UNALLOCATED))
         conn.execute(loans.delete().filter_by(uuid=uuid))
 
 

@@ -108,7 +108,7 @@ claims = table(
     flag("release_on_expiry"),
     Column("ended_at", Time),
     # Set before Placement is written, and cleared after its allocation has gone.
-    flag("allocated"),
+    required("allocated", sa.Boolean, server_default=sa.false(), index=True),
     # The expiry that its holder has been reminded of.
     Column("reminded_of", Time),
     # For a claim with no profile. `profile_name` then has the need in a few words.
