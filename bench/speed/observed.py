@@ -22,7 +22,7 @@ from sqlalchemy.engine.default import DefaultDialect
 from accelyard.cli.start import main
 from accelyard.conductor.periodic import JobName
 from accelyard.openstack.nova import Nova
-from accelyard.store.batches.compiled import Compiled
+from accelyard.store.batches.compiled import Text
 from accelyard.store.batches.connection import BatchingConnection
 from accelyard.store.batches.prepared import Prepared
 from accelyard.store.database import Database
@@ -39,7 +39,7 @@ PARTS: dict[str, list[tuple[type, str]]] = {
         *((sa.Connection, name) for name in ("execute", "scalar", "exec_driver_sql")),
         *((Prepared, name) for name in ("rows", "defer", "read_ahead")),
         (BatchingConnection, "flush"),
-        (Compiled, "fetch"),
+        (Text, "fetch"),
     ],
     "use cases": [(Database, "read"), (Database, "write")],
     "the call to Nova": [(Nova, "send_events")],

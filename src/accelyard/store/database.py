@@ -235,7 +235,7 @@ def _roll_back(conn: BatchingConnection) -> None:
         return
     conn.forget()
     try:
-        conn.exec_driver_sql("ROLLBACK")
+        engines.roll_back(conn)
     except sa.exc.SQLAlchemyError:
         with suppress(sa.exc.SQLAlchemyError):
             conn.invalidate()  # Never hand out a connection that may still be in a transaction.

@@ -25,6 +25,10 @@ _BEGIN = {
     "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED",
     "mysql": "BEGIN",
 }
+# They go by position, so that statements can be joined, and no driver has to rewrite them.
+_PLACEHOLDERS = {"sqlite": "qmark", "postgresql": "numeric_dollar", "mysql": "format"}
+# How many statements a connection keeps parsed. A busy server uses far more than the usual 100.
+_KEPT_STATEMENTS = 500
 _POSTGRESQL_LIMITS = (
     f"lock_timeout = '{TIMEOUT_S}s'",
     f"idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_S}s'",
@@ -36,6 +40,17 @@ def begin(conn: sa.Connection) -> str:
     return str(conn.info.get("begin", _BEGIN[conn.dialect.name]))
 
 
+def roll_back(conn: sa.Connection) -> None:
+    """End the transaction on this connection, and undo it."""
+    if conn.dialect.name == "postgresql":
+        # psycopg drops every prepared statement when it sees a ROLLBACK, as after any refused call.
+        driver: Any = conn.connection.dbapi_connection
+        with suppress(conn.dialect.loaded_dbapi.Error):
+            if driver.pgconn.exec_(b"ROLLBACK").command_status == b"ROLLBACK":
+                return
+    conn.exec_driver_sql("ROLLBACK")
+
+
 def pooled(url: sa.URL) -> sa.Engine:
     """Make the engine of a `Database`. It does not connect yet."""
     dialect = url.get_backend_name()
@@ -44,10 +59,11 @@ def pooled(url: sa.URL) -> sa.Engine:
         url = url.update_query_dict({"client_flag": str(flags)})
     engine = sa.create_engine(
         url,
+        paramstyle=_PLACEHOLDERS[dialect],
         # We say BEGIN ourselves: SQLite needs its own kind, and reads need none.
         isolation_level="AUTOCOMMIT",
         skip_autocommit_rollback=True,
-        connect_args=connect_args(url),
+        connect_args=connect_args(url) | _statement_options(dialect),
         pool_size=8,
         max_overflow=16,
         pool_use_lifo=True,
@@ -80,6 +96,14 @@ def connect_args(url: sa.URL) -> dict[str, object]:
     return {name: value for name, value in defaults.items() if name not in url.query}
 
 
+def _statement_options(dialect: str) -> dict[str, object]:
+    if dialect == "postgresql":
+        from psycopg import RawCursor
+
+        return {"cursor_factory": RawCursor}
+    return {"cached_statements": _KEPT_STATEMENTS} if dialect == "sqlite" else {}
+
+
 def make_private(file: Path) -> None:
     """Give an SQLite database mode 0600, and create the file if it is not there."""
     file = Path(os.path.realpath(file))
@@ -101,7 +125,7 @@ def _prepare_postgresql(connection: Any, record: sa.pool.ConnectionPoolEntry) ->
     # A pooler announces a process id of its own making. Its sessions are not ours to change.
     (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
     if process_id == connection.info.backend_pid:
-        connection.prepare_threshold = 5
+        connection.prepare_threshold, connection.prepared_max = 2, _KEPT_STATEMENTS
         connection.execute("; ".join(f"SET {limit}" for limit in _POSTGRESQL_LIMITS))
     else:  # A setting that outlived the transaction would reach other clients.
         limits = (f"SET LOCAL {limit}" for limit in _POSTGRESQL_LIMITS)

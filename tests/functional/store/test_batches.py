@@ -8,9 +8,11 @@ import sqlalchemy as sa
 
 from accelyard.model.errors import Unavailable
 from accelyard.store.admin.schema import open_database
+from accelyard.store.batches.compiled import LONGEST_LIST
 from accelyard.store.batches.connection import MAX_BATCH
 from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import Damaged, Database, Replay
+from accelyard.store.rows import MANY
 from accelyard.store.tables import profiles
 
 COLUMNS = sa.select(*profiles.c["name", "description", "groups", "created_at"])
@@ -126,3 +128,25 @@ def test_a_batchs_errors_mean_what_a_single_statements_do(db):
     db.write(lambda conn: conn.exec_driver_sql("ALTER TABLE accelyard_profiles RENAME TO other"))
     with pytest.raises(Damaged):
         db.write(add, "a")
+
+
+def test_a_statement_gives_the_same_answer_once_it_is_known_to_be_constant(db):
+    among = profiles.c.name.in_(MANY)
+    wanted = COLUMNS.where(among, profiles.c.name.not_in(["p1", "p2", "p3"])).order_by(
+        profiles.c.id
+    )
+    either = sa.union_all(*[sa.select(profiles.c.name).where(among)] * 2)
+    touch = profiles.update().where(among)
+    db.write(lambda conn: [add(conn, f"p{n}", "100%") for n in range(LONGEST_LIST + 2)])
+
+    def run(conn, many):
+        rows = conn.execute(wanted, {"many": many}).all()
+        twice = conn.scalars(either, {"many": many}).all()
+        touched = conn.execute(touch, {"many": many, "groups": [{"a": "100%"}]}).rowcount
+        return [row._asdict() for row in rows], sorted(twice), touched
+
+    for count in [5, *range(LONGEST_LIST + 3)]:
+        many = [f"p{n}" for n in range(count)]
+        rest = {"description": "100%", "groups": [{"a": "100%"}], "created_at": WHEN}
+        rows = [{"name": name, **rest} for name in many[:1] + many[4:]]
+        assert db.write(run, many) == (rows, sorted(many * 2), count)

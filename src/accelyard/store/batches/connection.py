@@ -1,17 +1,27 @@
 """A connection that holds statements back until an answer is needed, and then sends them all."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
-from accelyard.store.batches.compiled import Compiled, Rows
+from accelyard.store.batches.compiled import Compiled, Params, Rows, Text
 
 # A batch must stay far below the largest packet that MariaDB takes.
 MAX_BATCH = 32
 # This key of a connection's `info` says that its server may be sent several statements in one text.
 TAKES_SEVERAL = "takes several statements"
+# A cursor holds on to its last answer, so one that had more rows than this is not kept.
+_FEW_ROWS = 100
+
+_COMPILABLE = (sa.Select, sa.CompoundSelect, sa.Update, sa.Delete)
+# The first call that ran each statement. One that a second call runs is taken for a constant.
+_FIRST_CALLS = WeakKeyDictionary[sa.ClauseElement, object]()
+_compiled = lru_cache(maxsize=1024)(Compiled)
 
 
 @dataclass(slots=True)
@@ -20,16 +30,23 @@ class Step:
 
     sql: str
     values: list[Any]
-    query: Compiled | None = None
+    query: Text | None = None
     # What to raise if this write finds no row.
     if_no_row: type[Exception] | None = None
     rows: Rows | None = None
+    rowcount: int = 0
 
     def take_answer(self, cursor: Any) -> None:
         if self.query:
             self.rows = self.query.fetch(cursor)
-        elif self.if_no_row and not cursor.rowcount:
+            return
+        self.rowcount = cursor.rowcount
+        if self.if_no_row and not self.rowcount:
             raise self.if_no_row
+
+
+class _Result(sa.engine.IteratorResult[*tuple[Any, ...]]):
+    rowcount: int
 
 
 class BatchingConnection(sa.Connection):
@@ -44,6 +61,7 @@ class BatchingConnection(sa.Connection):
         self._read_ahead: list[Step] = []
         # Whether anything has gone to the database since `forget`.
         self.has_sent = False
+        self._call = object()
 
     def defer(self, step: Step) -> None:
         """Hold a write back."""
@@ -89,6 +107,7 @@ class BatchingConnection(sa.Connection):
     def forget(self) -> None:
         """Drop whatever was held back or read ahead."""
         self._waiting, self._read_ahead, self.has_sent = [], [], False
+        self._call = object()
 
     def _add(self, step: Step) -> None:
         if len(self._waiting) == MAX_BATCH:
@@ -114,11 +133,26 @@ class BatchingConnection(sa.Connection):
                 cursor = cursors[step.sql] = self.connection.cursor()
             self._send(cursor, step.sql, step.values)
             step.take_answer(cursor)
+            if len(step.rows or ()) > _FEW_ROWS:
+                del cursors[step.sql]
 
     def _send(self, cursor: Any, sql: str, values: list[Any]) -> None:
         for listener in self.dispatch.before_cursor_execute if self.engine._has_events else ():
             listener(self, cursor, sql, values, None, False)
         cursor.execute(sql, values)
+
+    def _execute_clauseelement(self, elem: Any, many: Sequence[Params], options: Any) -> Any:
+        """Send a constant statement straight to the driver, which costs half as much."""
+        params = many[0] if many else {}
+        is_plain = isinstance(elem, _COMPILABLE) and not options and len(many) <= 1
+        is_constant = is_plain and _FIRST_CALLS.setdefault(elem, self._call) is not self._call
+        if not (is_constant and (text := _compiled(elem).text(self.dialect, params))):
+            return super()._execute_clauseelement(elem, many, options)
+        self.defer(step := Step(text.sql, text.values(params), text if text.is_query else None))
+        self.flush()
+        result = _Result(text.columns, iter(step.rows or ()))
+        result.rowcount = step.rowcount
+        return result
 
     def _execute_context(self, *args: Any, **kwargs: Any) -> Any:
         """Every statement that SQLAlchemy runs comes through here, and may be a write."""

@@ -1,6 +1,6 @@
-"""Statements that are compiled once, and go straight to the driver.
+"""Statements that can share a round trip: writes that are held back, and queries sent early.
 
-They are for what runs in every call of Nova's. Rows are plain sequences, without names.
+Rows are plain sequences, without names.
 """
 
 from collections.abc import Collection
@@ -8,18 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from accelyard.store.batches.compiled import Compiled, Params, Rows
+from accelyard.store.batches.compiled import LONGEST_LIST, Compiled, Params, Rows
 from accelyard.store.batches.connection import BatchingConnection, Step
 from accelyard.store.rows import MANY
-
-# As many cards as a VM commonly has.
-_FEW = 8
 
 
 class Prepared:
     def __init__(self, statement: sa.ClauseElement) -> None:
-        self._statement = statement
-        self._compiled: dict[tuple[object, ...], Compiled] = {}
+        self._compiled = Compiled(statement)
 
     def rows(self, conn: sa.Connection, params: Params) -> Rows:
         return _batching(conn).read(self._step(conn, params))
@@ -42,43 +38,27 @@ class Prepared:
     def _step(
         self, conn: sa.Connection, params: Params, if_no_row: type[Exception] | None = None
     ) -> Step:
-        dialect = conn.dialect
-        key = (dialect.driver, dialect.server_version_info, *params)
-        if (compiled := self._compiled.get(key)) is None:
-            compiled = self._compiled[key] = Compiled(self._statement, dialect, params)
-        query = compiled if compiled.is_query else None
-        return Step(compiled.sql, compiled.values(params), query, if_no_row)
+        text = self._compiled.text(conn.dialect, params)
+        assert text, "a list that may be long needs a Lookup"
+        return Step(text.sql, text.values(params), text if text.is_query else None, if_no_row)
 
 
 class Lookup:
-    """A query for the rows whose column has one of some values.
-
-    Each short length of list has a prepared statement of its own.
-    """
+    """A query for the rows whose column has one of some values."""
 
     def __init__(self, statement: sa.Select[*tuple[Any, ...]], column: sa.Column[Any]) -> None:
-        self._statement, self._column = statement, column
-        self._many = statement.where(column.in_(MANY))
-        self._by_length: dict[int, Prepared] = {}
+        self._statement = statement.where(column.in_(MANY))
+        self._prepared = Prepared(self._statement)
 
     def rows(self, conn: sa.Connection, values: Collection[object]) -> Rows:
-        if not 0 < len(values) <= _FEW:
-            return conn.execute(self._many, {"many": list(values)}).all()
-        prepared, params = self._for(values)
-        return prepared.rows(conn, params)
+        params = {"many": list(values)}
+        if len(values) > LONGEST_LIST:
+            return conn.execute(self._statement, params).all()
+        return self._prepared.rows(conn, params) if values else []
 
     def read_ahead(self, conn: sa.Connection, values: Collection[object]) -> None:
-        if 0 < len(values) <= _FEW:
-            prepared, params = self._for(values)
-            prepared.read_ahead(conn, params)
-
-    def _for(self, values: Collection[object]) -> tuple[Prepared, Params]:
-        params = {f"value{place}": value for place, value in enumerate(values)}
-        if (prepared := self._by_length.get(len(params))) is None:
-            places = [sa.bindparam(name, type_=self._column.type) for name in params]
-            prepared = Prepared(self._statement.where(self._column.in_(places)))
-            self._by_length[len(params)] = prepared
-        return prepared, params
+        if 0 < len(values) <= LONGEST_LIST:
+            self._prepared.read_ahead(conn, {"many": list(values)})
 
 
 def _batching(conn: sa.Connection) -> BatchingConnection:
