@@ -308,7 +308,7 @@ class ClaimCreator:
                     scheduler.limits[offer.provider_uuid] = max(room, 0)
             return "Placement has no room on the cards that are free here."
         with suppress(Unavailable):  # The claim is made, so this must not fail the call.
-            self._fleet_cache.reread(chosen[0].host_id)
+            self._fleet_cache.capacities.note_change(chosen[0].host_id)
         return None
 
     def _take(

@@ -59,9 +59,6 @@ class FleetCache:
         self.capacities.catch_up()
         return self.capacities.alike()
 
-    def reread(self, host_id: int) -> None:
-        self.capacities.note_change(host_id)
-
     def sweep(self, force: bool) -> bool:
         """Reread a batch of hosts. It rests between batches, so that no page waits for a sweep."""
         now = time.monotonic()
