@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from accelyard.api import errors, rates, routes
-from accelyard.api.request import EMBEDDED_AGENT, ApiContext, ApiRequest, json_response
+from accelyard.api.request import EMBEDDED_AGENT, ApiContext, ApiRequest, InPool, json_response
 from accelyard.api.route import AGENT, PUBLIC, Route
 from accelyard.api.v2 import versions
 from accelyard.auth.identity import Credentials
@@ -79,6 +79,8 @@ class Api(Dispatcher[ApiRequest, Route]):
             return route.handler(request)
 
         answer = await visit.run(pool, handle)
+        if isinstance(answer, InPool):
+            answer = await answer
         if type(answer) is not Response:  # It is still to be awaited, or is to be streamed.
             await event_loop.enter()
         return answer if isinstance(answer, Response) else await answer

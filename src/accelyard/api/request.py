@@ -2,10 +2,10 @@
 
 import re
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -107,6 +107,16 @@ class ApiContext:
         self.claim_polls.close()
 
 
+@dataclass(slots=True)
+class InPool(Generic[T]):
+    """Work that only waits for its pool, so the request need not move to the event loop for it."""
+
+    running: Awaitable[T]
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self.running.__await__()
+
+
 class ApiRequest(WebRequest):
     # Set by the dispatcher, according to what the route requires.
     credentials: Credentials
@@ -142,7 +152,7 @@ class ApiRequest(WebRequest):
 
     def run_upstream(self, work: Callable[[], T]) -> Awaitable[T]:
         """Run work that may wait for another service, in the pool that is kept for that."""
-        return self.visit.run(self.context.pools.upstream, work)
+        return InPool(self.visit.run(self.context.pools.upstream, work))
 
     def run_bulk(self, work: Callable[[], T]) -> Awaitable[T]:
         """Run work that reads the whole fleet, in the pool that is kept for that."""
