@@ -4,8 +4,13 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import cached_property, partial
 
+import sqlalchemy as sa
+
+from accelyard.store.database import Database, utcnow
+from accelyard.store.tables import deployables
 from cybench import api
 from cybench.client import Client, UnexpectedReply
 from cybench.cycle import one_cycle
@@ -90,6 +95,22 @@ class Rows:
         ordered = "?filters.field=sort_dir&filters.value=asc"
         return self._timer.measure([partial(_list, self._admin, ordered)])
 
+    def list_after_change(self) -> Figures:
+        """The change, which is one statement on a host's cards, counts with the list."""
+        assert self._system.url
+        listed = self._admin.get("/deployables")["deployables"]
+        cards = itertools.cycle(
+            [each["uuid"] for each in listed[start : start + hardware.CARDS]]
+            for start in range(0, len(listed), hardware.CARDS)
+        )
+        with closing(Database(self._system.url)) as db:
+
+            def change_and_list() -> None:
+                db.write(_touch, next(cards))
+                _list(self._admin)
+
+            return self._timer.measure([change_and_list])
+
     def idle_minute(self) -> Figures:
         """Every host reports once. This one includes periodic work, which a median leaves out."""
         meter = Meter(self._timer.pids)
@@ -146,6 +167,12 @@ def _list(admin: Client, query: str = "") -> None:
     admin.call("GET", f"/deployables{query}").expect(200)
 
 
+def _touch(conn: sa.Connection, uuids: list[str]) -> None:
+    conn.execute(
+        deployables.update().where(deployables.c.uuid.in_(uuids)), {"updated_at": utcnow()}
+    )
+
+
 def _new_profile(admin: Client, cards: int) -> str:
     name, groups = f"bench-{cards}", [{f"resources:{hardware.RESOURCE_CLASS}": "1"}] * cards
     admin.call("POST", "/device_profiles", [{"name": name, "groups": groups}]).expect(201)
@@ -162,6 +189,7 @@ ROWS: dict[str, Callable[[Rows], Figures]] = {
     "rate": partial(Rows.cycle, clients=CLIENTS),
     "unchanged": Rows.unchanged_report,
     "list": Rows.list_deployables,
+    "list-changed": Rows.list_after_change,
     "list-afresh": Rows.list_afresh,
     "idle": Rows.idle_minute,
     "crowded": partial(Rows.cycle, crowded=True),
@@ -170,4 +198,4 @@ ROWS: dict[str, Callable[[Rows], Figures]] = {
     "profile": Rows.profile,
     "floor": Rows.floor,
 }
-ACCELYARDS_OWN = ("list-afresh", "workers", "profile", "floor")
+ACCELYARDS_OWN = ("list-changed", "list-afresh", "workers", "profile", "floor")

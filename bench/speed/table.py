@@ -20,6 +20,8 @@ class Line(NamedTuple):
     sqlite_times: float | None = None
     # Which floor it is compared with.
     floor: str | None = None
+    # Upstream's row, if it has only another. It reads every row for every list.
+    upstreams: str | None = None
 
 
 LINES = (
@@ -37,7 +39,8 @@ LINES = (
     Line("  CPU ms", "first", "cpu_ms"),
     Line("List 808 deployables, CPU ms", "list", "cpu_ms", times=100, floor="list"),
     Line("  wall ms", "list", "p50_ms"),
-    Line("  read afresh, CPU ms", "list-afresh", "cpu_ms"),
+    Line("  after a host's change, CPU ms", "list-changed", "cpu_ms", times=100, upstreams="list"),
+    Line("  read afresh, CPU ms", "list-afresh", "cpu_ms", upstreams="list"),
     Line("Server memory, idle, MB", "memory", "mb", most=127),
     Line("Idle minute, CPU ms", "idle", "cpu_ms"),
 )
@@ -120,7 +123,8 @@ def _value(line: Line, system: str, results: Results) -> float | None:
 
 
 def _cell(line: Line, system: str, results: Results) -> str:
-    value, upstream = _value(line, system, results), _value(line, UPSTREAM, results)
+    value = _value(line, system, results)
+    upstream = _value(line._replace(row=line.upstreams or line.row), UPSTREAM, results)
     if value is None:
         return ""
     text = number(value)

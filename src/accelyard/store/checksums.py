@@ -16,14 +16,15 @@ from accelyard.store.batches.prepared import Prepared
 
 _Query = sa.Select[*tuple[Any, ...]]
 _Ids = sa.ColumnElement[int]
-# A part has 64 ids.
-_PART_BITS = 6
+# A part has 32 ids.
+_PART_BITS = 5
 
 
 class Checksums:
     """Of the rows of some queries, in one statement. The rows' order does not count.
 
-    Each query comes with its column of ids, by which the rows are split into parts.
+    Each query comes with its column of ids, by which the rows are split into parts. None may have
+    an outer join, in which any column can be NULL.
     """
 
     def __init__(self, *queries: tuple[_Query, _Ids]) -> None:
@@ -59,11 +60,15 @@ class Checksums:
 
 def _summed(query: _Query, dialect: str) -> sa.ColumnElement[Any]:
     columns = query.selected_columns
+    text: sa.ColumnElement[Any]
     if dialect == "postgresql":
         text = sa.cast(func.row(*columns), sa.Text)
         return func.sum(func.hashtextextended(text, sa.literal_column("0")))
     if dialect == "mysql":
+        # No stored text has a NUL. This costs half as much as JSON, but skips a NULL.
+        nulls = [column.is_(None) for column in columns if getattr(column, "nullable", True)]
+        text = func.concat_ws(sa.literal_column("0x00"), *nulls, *columns)
         # A CRC is linear, so like changes to two rows could cancel out. That of its digits is not.
-        return func.sum(func.crc32(func.crc32(func.json_array(*columns))))
+        return func.sum(func.crc32(func.crc32(text)))
     # SQLite has no hash function, but its text has no network to cross.
     return func.group_concat(func.json_array(*columns))

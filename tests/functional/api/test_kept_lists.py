@@ -70,7 +70,7 @@ def test_a_caller_never_gets_the_answer_that_was_kept_for_another(make_cloud, tm
 def test_a_list_after_a_change_reads_only_the_rows_near_it(make_cloud):
     cloud = make_cloud(alone=True)
     for name in ("a", "b"):
-        cloud.add_host(name).send(*(card(name, bus) for bus in range(1, 71)))
+        cloud.add_host(name).send(*(card(name, bus) for bus in range(1, 36)))
     ids = [row[0] for row in cloud.sql("SELECT id FROM accelyard_deployables ORDER BY id")]
 
     def change(*statements):
@@ -101,7 +101,7 @@ def test_a_list_after_a_change_reads_only_the_rows_near_it(make_cloud):
     assert not meanwhile
     listed_right()
 
-    gone = "DELETE FROM accelyard_{} BETWEEN 64 AND 127"
+    gone = "DELETE FROM accelyard_{} BETWEEN 32 AND 63"
     change(*map(gone.format, ("attributes WHERE deployable_id", "handles WHERE deployable_id")))
     change(gone.format("deployables WHERE id"))
     assert listed_right() == 1

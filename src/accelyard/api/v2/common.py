@@ -103,7 +103,10 @@ def listed(
         if parts is None:
             records = read()
             parts = [encode(records[at : at + BATCH]) for at in range(0, len(records), BATCH)]
-        body = b'{"%b":[%b]}' % (name.encode(), b",".join(filter(None, parts)))
-        return Response(body, media_type="application/json")
+        # The body is large, so it is copied only once.
+        parts = list(filter(None, parts)) or [b""]
+        parts[0] = b'{"%b":[%b' % (name.encode(), parts[0])
+        parts[-1] += b"]}"
+        return Response(b",".join(parts), media_type="application/json")
 
     return request.run_bulk(answer)
