@@ -21,7 +21,7 @@ from accelyard.conductor.cyborg import agent_work
 from accelyard.conductor.doctor import Doctor
 from accelyard.conductor.fleet.cache import FleetCache
 from accelyard.conductor.health import review
-from accelyard.conductor.inventory import enrolment, reports
+from accelyard.conductor.inventory import digests, enrolment, reports
 from accelyard.conductor.inventory.liveness import Liveness
 from accelyard.conductor.inventory.readings import AgentReadings
 from accelyard.conductor.kubernetes_sync import cluster_sync
@@ -57,7 +57,7 @@ from accelyard.model.cyborg.agents import CyborgOrder
 from accelyard.model.errors import AccelyardError, Unavailable
 from accelyard.model.findings import DoctorRun
 from accelyard.model.health.faults import HealthPolicy
-from accelyard.model.inventory.records import Host
+from accelyard.model.inventory.records import AgentHost, Host
 from accelyard.model.protocol import Inventory, Receipt, Report
 from accelyard.model.work import MAX_ATTEMPTS, Progress, ProgressReply, Result, Source, Work
 from accelyard.notifiers.receiver import Receiver
@@ -294,32 +294,35 @@ class Conductor:
         )
         self._after_work()
 
-    def receive(self, host: Host, report: Report) -> Receipt:
+    def receive(self, agent: AgentHost, report: Report) -> Receipt:
         """Take in an agent's report, and return what the agent must know or do next."""
+        host: Host = agent
         checks: list[str] = []
-        watched, ended = programs.take_report(self.db, host.id, report)
+        watched, ended = programs.take_report(self.db, agent, report)
         if ended:
             self._after_work()
         if report.inventory is not None:
-            self.loans.take_report(host.id, report.inventory)
-            host, checks = self.db.write(
+            self.loans.take_report(agent, report.inventory)
+            host, checks, had_waiters = self.db.write(
                 reports.receive, host.id, report, self.rules, self.health.policy
             )
-            if report.checks:  # Binds may have waited for it.
+            if report.checks and had_waiters:
                 self._after_work()
-        elif reports.as_stored(report.digest) != host.digest:
+            elif report.checks:
+                self.queue.wake()
+        elif not digests.has_inventory(host, report.digest):
             return Receipt(send_inventory=True)
         elif report.health is not None:
             self.health.observe(host.id, report.health)
         if report.readings is not None:
             self.readings.add(host.id, report.readings)
-        if self.liveness.note_heartbeat(host) or report.inventory is not None:
+        if self.liveness.note_heartbeat(host) or (report.inventory and host.unpublished):
             self.periodic_jobs.wake(JobName.PLACEMENT)
         return Receipt(
             notices=host.problems,
             checks=tuple(checks[:MAX_ATTEMPTS]),
             programs=watched,
-            loans=self.loans.orders(host.id, report.checks or ()),
+            loans=self.loans.orders(agent, report),
         )
 
     def receive_local(self, host_name: str, report: Report) -> Receipt:
@@ -332,7 +335,7 @@ class Conductor:
         host = self.db.read(hosts.by_cyborg_name, name)
         if host and not host.takes_cyborg_reports:
             return
-        if changed := host is None or host.digest != reports.as_stored(digest):
+        if changed := host is None or not digests.has_inventory(host, digest):
             host = self.db.write(reports.apply_cyborg_report, name, seen, digest)
         if host and (self.liveness.note_heartbeat(host) or changed):
             self.periodic_jobs.wake(JobName.PLACEMENT)

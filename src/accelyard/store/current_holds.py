@@ -21,6 +21,12 @@ _JOINED = holds.join(handles).join(deployables).join(devices)
 _ALL = sa.select(*COLUMNS).select_from(_JOINED).order_by(holds.c.id)
 _OF_CONSUMER = _ALL.where(holds.c.instance_uuid == bindparam("consumer"))
 _WAITING_CONSUMERS = sa.select(holds.c.instance_uuid).where(holds.c.waiting).distinct()
+_WAITING_ON_DEPLOYABLE = _WAITING_CONSUMERS.join(handles).where(
+    handles.c.deployable_id == bindparam("deployable")
+)
+_WAITING_ON_HOST = _WAITING_CONSUMERS.select_from(_JOINED).where(
+    devices.c.host_id == bindparam("host")
+)
 
 
 def from_row(values: Sequence[Any]) -> Hold:
@@ -42,11 +48,9 @@ def waiting_consumers(conn: Connection, deployable_id: int | None = None) -> lis
     """Return the instances and claims that wait for device work, anywhere or on one deployable."""
     if deployable_id is None:
         return sorted(conn.scalars(_WAITING_CONSUMERS))
-    on_deployable = _WAITING_CONSUMERS.join(handles).filter_by(deployable_id=deployable_id)
-    return sorted(conn.scalars(on_deployable))
+    return sorted(conn.scalars(_WAITING_ON_DEPLOYABLE, {"deployable": deployable_id}))
 
 
 def waiting_on_host(conn: Connection, host_id: int) -> list[str]:
     """Return the instances and claims that wait for device work on a host."""
-    on_host = _WAITING_CONSUMERS.select_from(_JOINED).where(devices.c.host_id == host_id)
-    return sorted(conn.scalars(on_host))
+    return sorted(conn.scalars(_WAITING_ON_HOST, {"host": host_id}))

@@ -8,20 +8,33 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from accelyard.model.inventory.drains import Drain
-from accelyard.model.inventory.records import Host
+from accelyard.model.inventory.records import AgentHost, Host
 from accelyard.model.inventory.selector import Selector
 from accelyard.model.names import SHARED_HOST
 from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import utcnow
 from accelyard.store.rows import MANY, select_record
-from accelyard.store.tables import Time, deployables, devices, hosts, uptime
+from accelyard.store.tables import Time, claims, deployables, devices, hosts, lenders, uptime
 
 # The other rows are Kubernetes nodes, which neither enrol, report nor reach Placement.
 HAS_AGENT = hosts.c.cluster_id.is_(None)
+# A host's digest is of its hardware for this many characters, and then of its whole inventory.
+DIGEST_HALF = 32
 
 _ALL = select_record(Host, hosts, cyborg_name=hosts.c.stock_name).where(HAS_AGENT)
 _BY_ID = Prepared(_ALL.where(hosts.c.id == bindparam("host")))
-_BY_CREDENTIAL = Prepared(_ALL.where(hosts.c.credential_hash == bindparam("hash")))
+_BY_CREDENTIAL = Prepared(
+    select_record(
+        AgentHost,
+        hosts,
+        cyborg_name=hosts.c.stock_name,
+        watches_programs=sa.exists().where(claims.c.watcher_id == hosts.c.id),
+        lends=lenders.c.host_id.is_not(None),
+        lender_wake_uuid=lenders.c.wake_uuid,
+    )
+    .select_from(hosts.outerjoin(lenders))
+    .where(HAS_AGENT, hosts.c.credential_hash == bindparam("hash"))
+)
 _UPDATE = hosts.update().where(hosts.c.id == bindparam("host"))
 _RAISE_GENERATION = hosts.update().values(generation=hosts.c.generation + 1)
 _SET = _RAISE_GENERATION.where(hosts.c.id == bindparam("host"))
@@ -44,6 +57,19 @@ _LABEL_TEXTS = sa.select(hosts.c.id, sa.cast(hosts.c.labels, sa.Text)).where(
     HAS_AGENT, hosts.c.labels.is_not(None)
 )
 _UPTIME = sa.select(uptime.c.seconds)
+_ADVANCE_UPTIME = uptime.update().values(seconds=uptime.c.seconds + bindparam("more"))
+_REPORTED = _SET.values(last_seen_uptime=_UPTIME.scalar_subquery())
+_SEEN = (
+    hosts.update().where(hosts.c.id.in_(MANY)).values(last_seen_uptime=_UPTIME.scalar_subquery())
+)
+_ASK = _SET.values(digest=sa.func.substr(hosts.c.digest, 1, DIGEST_HALF))
+_SAME_MACHINE = _ALL.where(hosts.c.machine == bindparam("machine"), hosts.c.id != bindparam("host"))
+_OVERDUE = _ALL.where(
+    hosts.c.last_seen_uptime < _UPTIME.scalar_subquery() - bindparam("grace"),
+    hosts.c.stock_name.is_(None) | hosts.c.last_seen_at.is_not(None),
+    hosts.c.name_key != SHARED_HOST,
+    hosts.c.silent_since.is_(None),
+).order_by(hosts.c.id)
 
 
 def get(conn: Connection, host_id: int) -> Host:
@@ -66,8 +92,9 @@ def node_ids(conn: Connection, name: str) -> list[int]:
     return list(conn.scalars(sa.select(hosts.c.id).where(named, ~HAS_AGENT)))
 
 
-def by_credential(conn: Connection, credential_hash: str) -> Host | None:
-    return next((Host(*row) for row in _BY_CREDENTIAL.rows(conn, {"hash": credential_hash})), None)
+def by_credential(conn: Connection, credential_hash: str) -> AgentHost | None:
+    rows = _BY_CREDENTIAL.rows(conn, {"hash": credential_hash})
+    return next((AgentHost(*row) for row in rows), None)
 
 
 def drains(conn: Connection, names: Collection[str]) -> dict[str, Drain]:
@@ -134,6 +161,19 @@ def update(conn: Connection, host_id: int, **values: Any) -> None:
     conn.execute(_SET, {"host": host_id, **values})
 
 
+def save_report(conn: Connection, host_id: int, **values: Any) -> None:
+    """Set the columns that a host's report gives, and mark the host as seen."""
+    conn.execute(_REPORTED, {"host": host_id, "last_seen_at": utcnow(), **values})
+
+
+def ask_for_inventory(conn: Connection, host_id: int) -> None:
+    """Have the agent send its inventory, for who has the cards open. This also locks the host.
+
+    Its devices are compared with the stored ones only if it has something new to say of them.
+    """
+    conn.execute(_ASK, {"host": host_id})
+
+
 def lock(conn: Connection, *host_ids: int) -> None:
     """Keep other transactions from these hosts' devices until this one ends.
 
@@ -183,7 +223,7 @@ def oldest_unpublished(conn: Connection) -> datetime | None:
 
 def other_names(conn: Connection, host_id: int, machine: str) -> list[Host]:
     """Return the other hosts whose agents report the same machine."""
-    rows = conn.execute(_ALL.where(hosts.c.machine == machine, hosts.c.id != host_id))
+    rows = conn.execute(_SAME_MACHINE, {"machine": machine, "host": host_id})
     return [Host(*row) for row in rows]
 
 
@@ -198,12 +238,11 @@ def uptime_s(conn: Connection) -> float:
 
 
 def advance_uptime(conn: Connection, seconds: float) -> None:
-    conn.execute(uptime.update().values(seconds=uptime.c.seconds + seconds))
+    conn.execute(_ADVANCE_UPTIME, {"more": seconds})
 
 
 def mark_seen(conn: Connection, host_ids: Collection[int]) -> None:
-    seen = hosts.update().values(last_seen_at=utcnow(), last_seen_uptime=conn.scalar(_UPTIME))
-    conn.execute(seen.where(hosts.c.id.in_(MANY)), {"many": sorted(host_ids)})
+    conn.execute(_SEEN, {"many": sorted(host_ids), "last_seen_at": utcnow()})
 
 
 def newly_silent(conn: Connection, grace: float) -> list[Host]:
@@ -211,8 +250,4 @@ def newly_silent(conn: Connection, grace: float) -> list[Host]:
 
     An imported host that has never reported does not count as silent.
     """
-    overdue = hosts.c.last_seen_uptime < conn.execute(_UPTIME).scalar_one() - grace
-    overdue &= hosts.c.stock_name.is_(None) | hosts.c.last_seen_at.is_not(None)
-    overdue &= hosts.c.name_key != SHARED_HOST
-    rows = conn.execute(_ALL.where(overdue, hosts.c.silent_since.is_(None)).order_by(hosts.c.id))
-    return [Host(*row) for row in rows]
+    return [Host(*row) for row in conn.execute(_OVERDUE, {"grace": grace})]

@@ -29,7 +29,18 @@ _ALL = (
     .order_by(layouts.c.id)
 )
 _ON_HOST = _ALL.where(layouts.c.host_id == sa.bindparam("host"))
+_BY_ID = _ALL.where(layouts.c.id == sa.bindparam("record"))
+_AT = _ON_HOST.where(layouts.c.address == sa.bindparam("address"))
+_CARD = sa.func.coalesce(devices.c.parent_address, devices.c.address)
+_OF_DEVICE = _ALL.join(
+    devices, (devices.c.host_id == layouts.c.host_id) & (layouts.c.address == _CARD)
+).where(devices.c.id == sa.bindparam("device"))
 _PENDING = _ALL.where(layouts.c.is_pending)
+_PENDING_ON_HOST = sa.select(layouts.c.id).where(
+    layouts.c.is_pending, layouts.c.host_id == sa.bindparam("host")
+)
+_ON_DEMAND = _ALL.where(layouts.c.on_demand)
+_UPDATE = layouts.update().where(layouts.c.id == sa.bindparam("record"))
 _PLACES = sa.select(*devices.c["id", "address", "parent_address"]).where(
     devices.c.host_id == sa.bindparam("host")
 )
@@ -37,20 +48,16 @@ _LONG_AGO = datetime(2000, 1, 1)
 
 
 def get(conn: Connection, record_id: int) -> LayoutRecord | None:
-    return next(iter(_records(conn, _ALL.where(layouts.c.id == record_id))), None)
+    return next(iter(_records(conn, _BY_ID, record=record_id)), None)
 
 
 def at(conn: Connection, host_id: int, address: str) -> LayoutRecord | None:
-    statement = _ON_HOST.where(layouts.c.address == address)
-    return next(iter(_records(conn, statement, host=host_id)), None)
+    return next(iter(_records(conn, _AT, host=host_id, address=address)), None)
 
 
 def of_device(conn: Connection, device_id: int) -> LayoutRecord | None:
     """Return the record of the card that a device is, or is a virtual function of."""
-    card = sa.func.coalesce(devices.c.parent_address, devices.c.address)
-    same = (devices.c.host_id == layouts.c.host_id) & (card == layouts.c.address)
-    statement = _ALL.join(devices, same).where(devices.c.id == device_id)
-    return next(iter(_records(conn, statement)), None)
+    return next(iter(_records(conn, _OF_DEVICE, device=device_id)), None)
 
 
 def on_host(conn: Connection, host_id: int) -> list[LayoutRecord]:
@@ -76,12 +83,16 @@ def pending(conn: Connection) -> list[LayoutRecord]:
     return _records(conn, _PENDING)
 
 
+def any_pending_on(conn: Connection, host_id: int) -> bool:
+    return conn.scalar(_PENDING_ON_HOST, {"host": host_id}) is not None
+
+
 def managed(conn: Connection) -> list[LayoutRecord]:
     return _records(conn, _ALL.where(layouts.c.wanted.is_not(None) | layouts.c.fence.is_not(None)))
 
 
 def on_demand(conn: Connection) -> list[LayoutRecord]:
-    return _records(conn, _ALL.where(layouts.c.on_demand))
+    return _records(conn, _ON_DEMAND)
 
 
 def device_ids(conn: Connection, host_id: int) -> dict[str, list[int]]:
@@ -133,7 +144,7 @@ def update(conn: Connection, record_id: int, **values: Any) -> None:
         name: msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
         for name, value in values.items()
     }
-    conn.execute(layouts.update().where(layouts.c.id == record_id), plain)
+    conn.execute(_UPDATE, {"record": record_id, **plain})
 
 
 def delete(conn: Connection, record_id: int) -> None:

@@ -36,6 +36,9 @@ _PROGRAMS = sa.select(claims.c.id, claims.c.program).where(
 _ENROLLED = (
     hosts.c.cluster_id.is_(None) & hosts.c.revoked_at.is_(None) & (hosts.c.name != SHARED_HOST)
 )
+_SILENT = sa.select(claims.c.uuid).where(
+    claims.c.heard_uptime < _UPTIME - bindparam("seconds"), one_of(claims.c.state, HOLDING)
+)
 _ON_MACHINE = (
     sa.select(hosts.c.name, hosts.c.id)
     .where(hosts.c.runs_on == bindparam("boot"), _ENROLLED)
@@ -46,11 +49,6 @@ _ON_MACHINE = (
 def hosts_on(conn: Connection, boot_id: str) -> dict[str, int]:
     """Return the ids, by name, of the hosts whose agents run on that kernel, silent ones last."""
     return {row.name: row.id for row in conn.execute(_ON_MACHINE, {"boot": boot_id})}
-
-
-def machine_of(conn: Connection, host_id: int) -> str | None:
-    boot_id: str | None = conn.scalar(sa.select(hosts.c.runs_on).filter_by(id=host_id))
-    return boot_id
 
 
 def set_machine(conn: Connection, host_id: int, boot_id: str | None) -> None:
@@ -100,6 +98,4 @@ def mark_heard(conn: Connection, uuid: str) -> None:
 
 
 def silent(conn: Connection, seconds: float) -> list[str]:
-    is_silent = claims.c.heard_uptime < _UPTIME - seconds
-    holding = one_of(claims.c.state, HOLDING)
-    return list(conn.scalars(sa.select(claims.c.uuid).where(is_silent, holding)))
+    return list(conn.scalars(_SILENT, {"seconds": seconds}))

@@ -11,9 +11,14 @@ from accelyard.model.links.topology import Topology
 from accelyard.store.deployables import LINKS
 from accelyard.store.tables import devices, hosts
 
+_OF_HOST = sa.select(hosts.c.topology).where(hosts.c.id == sa.bindparam("host"))
+_LINKS = sa.select(*devices.c["id", "address"], LINKS.label("links")).where(
+    devices.c.host_id == sa.bindparam("host")
+)
+
 
 def of_host(conn: Connection, host_id: int) -> Topology:
-    stored = conn.scalar(sa.select(hosts.c.topology).where(hosts.c.id == host_id))
+    stored = conn.scalar(_OF_HOST, {"host": host_id})
     return convert(stored or {}, Topology)
 
 
@@ -23,8 +28,7 @@ def save(conn: Connection, host_id: int, topology: Topology) -> None:
 
 def set_links(conn: Connection, host_id: int, wanted: Mapping[str, CardLinks]) -> bool:
     """Give a host's devices these links by address, and others none. Say whether any changed."""
-    every = sa.select(*devices.c["id", "address"], LINKS.label("links"))
-    rows = conn.execute(every.where(devices.c.host_id == host_id))
+    rows = conn.execute(_LINKS, {"host": host_id})
     changes = {row.id: new for row in rows if (new := wanted.get(row.address)) != row.links}
     for device_id, links in changes.items():
         values = {"links": to_builtins(links)}

@@ -18,6 +18,7 @@ from accelyard.model.hardware.layouts import Reshape
 from accelyard.model.inventory.handle_availability import HandleAvailability, HandleState
 from accelyard.model.inventory.records import DeployableStatus
 from accelyard.model.names import new_uuid
+from accelyard.model.programs import WATCH
 from accelyard.model.work import (
     ACTIVE,
     CHECK,
@@ -40,6 +41,16 @@ from accelyard.store.tables import deployables, devices, handles, holds, hosts, 
 # Databases limit the parameters of one statement.
 _CHUNK = 10_000
 _ALL = select_record(Work, work).order_by(work.c.id)
+_BY_UUID = _ALL.where(work.c.uuid == sa.bindparam("uuid"))
+_UPDATE = work.update().where(work.c.id == sa.bindparam("row"))
+_UPDATE_HANDLE = handles.update().where(handles.c.id == sa.bindparam("row"))
+_INSERT = work.insert()
+_USER = (
+    sa.select(holds.c.id)
+    .join_from(holds, handles)
+    .where(handles.c.deployable_id == sa.bindparam("deployable"), ~holds.c.waiting)
+    .limit(1)
+)
 _ACTIVE = _ALL.where(one_of(work.c.state, ACTIVE))
 _OVERDUE = _ACTIVE.where(work.c.deadline < sa.bindparam("now"))
 _ACTIVE_ON = _ACTIVE.where(work.c.deployable_id.in_(MANY))
@@ -58,15 +69,20 @@ _HANDLES_AND_HOSTS = handles.join(deployables).join(devices).join(hosts)
 # Unlike IS NOT NULL, the comparison with "" is sure to use the index.
 _TO_CHECK = (handles.c.check_uuid > "") & hosts.c.answers_checks & hosts.c.revoked_at.is_(None)
 _WORK_AND_HOSTS = work.join(devices, devices.c.uuid == work.c.device_uuid).join(hosts)
-_WITH_AGENTS: sa.CompoundSelect[*tuple[Any, ...]] = sa.union_all(
+# Each gives a host's id, an order's UUID and kind, and for work the kinds that the agent can do.
+_DUE = (
     sa.select(work.c.host_id, work.c.uuid, work.c.kind, hosts.c.work_kinds)
     .select_from(_WORK_AND_HOSTS)
     .where(one_of(work.c.state, WITH_AGENT), _HAS_OUR_DRIVER),
-    sa.select(devices.c.host_id, handles.c.check_uuid, sa.null(), sa.null())
+    sa.select(devices.c.host_id, handles.c.check_uuid, sa.literal(CHECK), sa.null())
     .select_from(_HANDLES_AND_HOSTS)
     .where(_TO_CHECK),
-    programs.UNTOLD.add_columns(sa.null(), sa.null()),
-    lenders.UNTOLD.add_columns(sa.null(), sa.null()),
+    programs.UNTOLD.add_columns(sa.literal(WATCH), sa.null()),
+    lenders.UNTOLD.add_columns(sa.literal(WATCH), sa.null()),
+)
+_WITH_AGENTS = sa.union_all(*_DUE)
+_WITH_AGENT = sa.union_all(
+    *(due.where(due.selected_columns[0] == sa.bindparam("host")) for due in _DUE)
 )
 _WITH_REPORTED_KINDS = (
     _ALL.add_columns(hosts.c.work_kinds)
@@ -165,7 +181,7 @@ def handle_availability(
 
 
 def get(conn: Connection, uuid: str) -> Work | None:
-    return next(iter(_records(conn.execute(_ALL.where(work.c.uuid == uuid)))), None)
+    return next(iter(_records(conn.execute(_BY_UUID, {"uuid": uuid}))), None)
 
 
 def active_on(conn: Connection, deployable_ids: Collection[int]) -> list[Work]:
@@ -184,9 +200,19 @@ def with_agents(conn: Connection) -> dict[int, set[str]]:
     """Return, by host id, the UUIDs of the attempts and checks that its agent should have."""
     by_host: dict[int, set[str]] = {}
     for host_id, uuid, kind, reported_kinds in conn.execute(_WITH_AGENTS, {"now": utcnow()}):
-        if kind is None or kind in supported_kinds(reported_kinds):
+        if _can_take(kind, reported_kinds):
             by_host.setdefault(host_id, set()).add(uuid)
     return by_host
+
+
+def with_agent(conn: Connection, host_id: int) -> dict[str, str]:
+    """Return the kind of each order that a host's agent should have, by its UUID."""
+    rows = conn.execute(_WITH_AGENT, {"host": host_id, "now": utcnow()})
+    return {uuid: kind for _, uuid, kind, reported_kinds in rows if _can_take(kind, reported_kinds)}
+
+
+def _can_take(kind: str, reported_kinds: list[str] | None) -> bool:
+    return kind in (CHECK, WATCH) or kind in supported_kinds(reported_kinds)
 
 
 def unsupported(conn: Connection) -> list[Work]:
@@ -195,8 +221,16 @@ def unsupported(conn: Connection) -> list[Work]:
     return _records(row for row in rows if row.kind not in supported_kinds(row.work_kinds))
 
 
+def checks(conn: Connection, host_id: int) -> list[Order]:
+    return _orders(conn.execute(_CHECKS, {"host": host_id}))
+
+
 def orders(conn: Connection, host_id: int) -> list[Order]:
-    """List a host's checks, and its work of the kinds that its agent can do."""
+    """List a host's work of the kinds that its agent can do."""
+    return _orders(conn.execute(_ORDERS, {"host": host_id}))
+
+
+def _orders(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[Order]:
     return [
         Order(
             uuid=row.uuid,
@@ -213,9 +247,8 @@ def orders(conn: Connection, host_id: int) -> list[Order]:
             whole_device=bool(row.whole_device),
             reshape=msgspec.convert(row.reshape, Reshape | None),
         )
-        for statement in (_CHECKS, _ORDERS)
-        for row in conn.execute(statement, {"host": host_id})
-        if row.kind == CHECK or row.kind in supported_kinds(row.work_kinds)
+        for row in rows
+        if _can_take(row.kind, row.work_kinds)
     ]
 
 
@@ -244,12 +277,12 @@ def add(
         "subject": offer.device,
         "created_at": utcnow(),
     }
-    conn.execute(work.insert(), values | more)
+    conn.execute(_INSERT, values | more)
     return uuid
 
 
 def update(conn: Connection, work_id: int, **values: Any) -> None:
-    conn.execute(work.update().where(work.c.id == work_id), values)
+    conn.execute(_UPDATE, {"row": work_id, **values})
 
 
 def close(conn: Connection, attempt: Work, failure: str | None, log: str | None = None) -> None:
@@ -268,7 +301,7 @@ def prune(conn: Connection, finished_before: datetime) -> None:
 
 
 def update_handle(conn: Connection, handle_id: int, **values: Any) -> None:
-    conn.execute(handles.update().where(handles.c.id == handle_id), values)
+    conn.execute(_UPDATE_HANDLE, {"row": handle_id, **values})
 
 
 def has_user(conn: Connection, deployable_id: int) -> bool:
@@ -276,9 +309,7 @@ def has_user(conn: Connection, deployable_id: int) -> bool:
 
     A holder that is still waiting for its handle is not using it.
     """
-    statement = sa.select(holds.c.id).join_from(holds, handles).limit(1)
-    on_deployable = handles.c.deployable_id == deployable_id
-    return conn.scalar(statement.where(on_deployable, ~holds.c.waiting)) is not None
+    return conn.scalar(_USER, {"deployable": deployable_id}) is not None
 
 
 def _active_on_devices(conn: Connection, uuids: Collection[str]) -> list[Work]:

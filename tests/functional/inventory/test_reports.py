@@ -2,9 +2,14 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.cloud import ARQS
+from accelyard.model.work import Poll
+from accelyard.simulation import cards, processes
+from accelyard.simulation.machine import T4
+from tests.support.cloud import ARQS, CLAIMS
 from tests.support.hardware import address, card
+from tests.support.statements import sent_to_the_driver
 
 
 def attributes(cloud):
@@ -246,3 +251,48 @@ def test_the_virtual_functions_of_a_held_card_are_not_offered(cloud):
     cloud.boot(host)
     host.send(card("a", 2, parent_address=address(1)))
     assert cloud.device(host, 2)["state"] == "conflict"
+
+
+def statements_of(call):
+    with sent_to_the_driver() as sent:
+        call()
+    return [sql for trip in sent for sql in trip if not sql.startswith("BEGIN")]
+
+
+def test_reports_and_polls_cost_only_what_is_new(cloud):
+    host = cloud.add_host()
+    cards.nvidia(host.machine, address(1), T4)
+    for _ in range(2):  # The second release finds the hardware as the first has left it.
+        host.report()
+        cloud.settle()
+        claim = cloud.claim().json()
+        cloud.agents_listen = False
+        cloud.admin.call("DELETE", f"{CLAIMS}/{claim['uuid']}")
+    (check,) = host.link.poll(Poll([]))
+    processes.start(host.machine, address(1))
+
+    answer = statements_of(lambda: host.agent.report([check.uuid]))
+
+    assert cloud.device(host)["state"] == "in_use"
+    assert not [sql for sql in answer if "accelyard_attributes" in sql]
+    assert len(answer) <= 15
+    assert len(statements_of(host.report)) == 1
+    assert len(statements_of(lambda: host.link.poll(Poll([])))) == 2
+
+
+def test_a_handle_that_went_while_held_is_dropped_by_the_same_report_after_its_release(cloud):
+    host = cloud.add_host()
+    host.send(whole := card("a", functions=(0, 1)), guests={})
+    cloud.settle()
+    cloud.agents_listen = False
+    claims = [cloud.claim().json()["uuid"] for _ in range(2)]
+    (part,) = whole.deployables
+    halved = replace(whole, deployables=(replace(part, handles=part.handles[:1]),))
+    for guests in ({address(9): "a guest has it open"}, {}):
+        host.send(halved, guests=guests)
+    assert cloud.sql("SELECT count(*) FROM accelyard_handles") == [(2,)]
+
+    cloud.admin.call("DELETE", f"{CLAIMS}/{claims[1]}")
+    host.send(halved, guests={})
+
+    assert cloud.sql("SELECT count(*) FROM accelyard_handles") == [(1,)]

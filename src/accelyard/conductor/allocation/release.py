@@ -97,7 +97,7 @@ def request_open_check(conn: Connection, host_id: int, handle_id: int) -> None:
     """Keep the handle from its next holder until a fresh report shows who has it open."""
     if hosts.get(conn, host_id).sees_guests:
         work.update_handle(conn, handle_id, check_uuid=new_uuid())
-        hosts.update(conn, host_id, digest=None)
+        hosts.ask_for_inventory(conn, host_id)
 
 
 def _abandon_programming(conn: Connection, hold: Hold, offer: DeployableStatus) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from accelyard.conductor.claims import lifecycle
 from accelyard.model.allocation.claims import NewClaim
+from accelyard.model.inventory.records import AgentHost
 from accelyard.model.programs import Program, ProgramFates
 from accelyard.model.protocol import Report
 from accelyard.store import programs
@@ -32,12 +33,15 @@ def columns(conn: Connection, new: NewClaim, now: datetime) -> dict[str, object]
     return {**stored, "watcher_id": ids[name], "tell_watcher_at": now + TELL_AFTER}
 
 
-def take_report(db: Database, host_id: int, report: Report) -> tuple[dict[str, Program], list[str]]:
+def take_report(
+    db: Database, host: AgentHost, report: Report
+) -> tuple[dict[str, Program], list[str]]:
     """Act on what an agent says of programs. Return those to watch, and the claims that ended."""
-    if (seen := report.inventory) and db.read(programs.machine_of, host_id) != seen.runs_on:
-        db.write(programs.set_machine, host_id, seen.runs_on)
-    watched, fates = db.read(programs.watched_by, host_id), report.programs or ProgramFates()
-    untold = db.read(programs.untold, host_id, utcnow()) if watched and report.checks else []
+    if (seen := report.inventory) and host.runs_on != seen.runs_on:
+        db.write(programs.set_machine, host.id, seen.runs_on)
+    watched = db.read(programs.watched_by, host.id) if host.watches_programs else {}
+    fates = report.programs or ProgramFates()
+    untold = db.read(programs.untold, host.id, utcnow()) if watched and report.checks else []
     if told := set(untold).intersection(report.checks or ()):
         db.write(programs.mark_told, told)
     ended = []

@@ -47,10 +47,12 @@ def take_report(
 ) -> None:
     """Apply the verdicts and observations of a whole report, once its inventory is stored.
 
-    Each release of a card brings such a report. If nothing in it is new, this runs one query.
+    Each release of a card brings such a report. If nothing in it is new, this runs a query at most.
     """
-    taken = stored_faults.last_taken(conn, host_id)
     was_ill = {device.id: device.facts.healthy is False for device in before.values()}
+    if not (changed or report.health or any(was_ill.values())):
+        return
+    taken = stored_faults.last_taken(conn, host_id)
     if changed or (taken.health_digest is None and any(was_ill.values())):
         _take_verdicts(conn, policy, host_id, was_ill)
     if report.health and (changed or report.health.digest() != taken.health_digest):

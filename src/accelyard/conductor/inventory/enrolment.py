@@ -16,7 +16,7 @@ from accelyard.model.errors import (
 from accelyard.model.events import Action
 from accelyard.model.hardware.cyborg_names import plain_id
 from accelyard.model.inventory.changes import DeviceFacts
-from accelyard.model.inventory.records import Host, Presence
+from accelyard.model.inventory.records import AgentHost, Host, Presence
 from accelyard.model.names import may_be_one_host
 from accelyard.model.protocol import Enrolment
 from accelyard.store import events, holds, hosts, inventory, tokens
@@ -109,17 +109,22 @@ def _known_to_cyborg(conn: Connection, wanted: Enrolment) -> Host | None:
     return candidates[0] if candidates else None
 
 
-def identify_local(db: Database, name: str) -> Host:
+def identify_local(db: Database, name: str) -> AgentHost:
     """Return a host that the server itself reads, and enrol it first if need be."""
     credential_hash = (_LOCAL + hash_secret(name.lower()))[:64]  # No secret hashes to this.
     host = db.read(hosts.by_credential, credential_hash)
     if host and not host.revoked_at:
         return host
-    return db.write(enrol, None, Enrolment(host=name, credential_hash=credential_hash))
+    db.write(enrol, None, Enrolment(host=name, credential_hash=credential_hash))
+    return db.read(_with_credential, credential_hash)
 
 
-def identify(conn: Connection, secret: str) -> Host:
-    host = hosts.by_credential(conn, hash_secret(secret))
+def identify(conn: Connection, secret: str) -> AgentHost:
+    return _with_credential(conn, hash_secret(secret))
+
+
+def _with_credential(conn: Connection, credential_hash: str) -> AgentHost:
+    host = hosts.by_credential(conn, credential_hash)
     if host is None or host.revoked_at:
         raise Unauthenticated("The agent's credential is unknown or has been revoked.")
     return host

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from sqlalchemy import Connection
 
@@ -20,10 +20,20 @@ from accelyard.store.observations import HandleUse
 _FOREIGN_MDEV = "a mediated device that Accelyard does not manage takes its place"
 
 
+class Use(NamedTuple):
+    # Whether what can be offered has changed.
+    changed: bool
+    # Whether the host had any check to answer, and those that it still has.
+    was_asked: bool
+    unanswered: list[str]
+    # Whether a holder waits for one of its handles.
+    has_waiters: bool
+
+
 def reconcile(
     conn: Connection, host_id: int, seen: Inventory, checks: Collection[str] | None
-) -> bool:
-    """Store who has each handle open, and return whether what can be offered has changed.
+) -> Use:
+    """Store who has each handle open.
 
     `checks` are the checks that the report answers, and None answers all. The host is locked.
     """
@@ -37,6 +47,19 @@ def reconcile(
         work.update_handle(conn, handle_id, check_uuid=None)
     present = {_name(handle): handle for handle in handles if not handle.deployable_missing}
     card_users.store(conn, host_id, seen, present)
+    asked = {handle.id: handle.check_uuid for handle in handles if handle.check_uuid}
+    return Use(
+        changed=_store_users(conn, seen, handles, answered),
+        was_asked=bool(asked),
+        unanswered=[uuid for handle_id, uuid in asked.items() if handle_id not in answered],
+        has_waiters=any(handle.waiting for handle in handles),
+    )
+
+
+def _store_users(
+    conn: Connection, seen: Inventory, handles: list[HandleUse], answered: Collection[int]
+) -> bool:
+    """Return whether what can be offered has changed."""
     if seen.guests is None:  # Then no driver could read the host, and all its devices are stale.
         return False
     handle_uuids = {handle.uuid for handle in handles}
@@ -55,8 +78,9 @@ def reconcile(
     for handle in reversed(handles):  # Binds take handles from the front.
         if handle.check_uuid and handle.id not in answered:
             continue  # The report may be older than the release.
-        guest, guest_uuid = seen.guests.get(_name(handle)), seen.guest_uuids.get(_name(handle))
-        if handle.deployable_missing and not handle.held and _name(handle) in cut:
+        name = _name(handle)
+        guest, guest_uuid = seen.guests.get(name), seen.guest_uuids.get(name)
+        if handle.deployable_missing and not handle.held and name in cut:
             guest = guest_uuid = None  # The users of its partitions have the card open.
         unmanaged_user = None
         if guest and _has_no_user(handle) and handle.deployable_id not in held_whole:
@@ -92,8 +116,8 @@ def _lent_to(seen: Inventory, handle: HandleUse) -> str | None:
     """Return the cluster that may still use the handle, as after a restore of the database."""
     if not (seen.lending and seen.lending.cards):
         return None
-    key = Handle(type=handle.type, info=handle.info).key
-    is_out = any(c.handle_key == key and c.step is not Step.RETURNED for c in seen.lending.cards)
+    out = {card.handle_key for card in seen.lending.cards if card.step is not Step.RETURNED}
+    is_out = out and Handle(type=handle.type, info=handle.info).key in out
     return seen.lending.cluster if is_out else None
 
 

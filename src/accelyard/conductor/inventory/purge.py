@@ -30,6 +30,8 @@ def _forget(conn: Connection, offer: DeployableStatus, cutoff: datetime) -> None
     if deployables.forgettable(conn, cutoff, only=offer.deployable_id):
         deployables.forget(conn, offer)
         cards.follow(conn, [offer.host_id])
+        # The next report then drops what is kept of the card's links and layout.
+        hosts.update(conn, offer.host_id, digest=None)
         events.record(conn, None, Action.DEPLOYABLE_FORGET, offer.name)
 
 

@@ -1,7 +1,7 @@
 """Apply a host's inventory, in one transaction."""
 
-import hashlib
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -9,7 +9,14 @@ from accelyard.conductor.allocation import drives, pending_binds, regions
 from accelyard.conductor.allocation.pending_binds import BindRules
 from accelyard.conductor.health import losses, recovery
 from accelyard.conductor.health import observations as health
-from accelyard.conductor.inventory import cards, duplicates, links, open_handles, shared_reports
+from accelyard.conductor.inventory import (
+    cards,
+    digests,
+    duplicates,
+    links,
+    open_handles,
+    shared_reports,
+)
 from accelyard.conductor.layouts import progress as layouts
 from accelyard.model.cyborg.adoption import under_stored_names
 from accelyard.model.errors import Unauthenticated
@@ -22,74 +29,75 @@ from accelyard.model.inventory.changes import (
     StoredDevice,
     UpdateDevice,
 )
-from accelyard.model.inventory.diff import Diff, card_label, diff_host
+from accelyard.model.inventory.diff import Diff, card_label, diff_host, may_change_on_release
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.shared_reports import without_shared
 from accelyard.model.protocol import Inventory, Report
-from accelyard.model.upgrades.versions import own_version
 from accelyard.store import current_holds, events, hosts, inventory, observations
-from accelyard.store.admin import revisions
 from accelyard.store.database import utcnow
 
 MAX_PROBLEMS = 100
 
 
-def as_stored(digest: str) -> str:
-    """Return what this release stores for an inventory's digest.
-
-    Each release has its own, so it asks once for the fields that an older one has passed over.
-    """
-    return hashlib.sha256(f"{own_version()} {revisions.newest()} {digest}".encode()).hexdigest()
+class Received(NamedTuple):
+    host: Host
+    # The checks that are still open.
+    checks: list[str]
+    # Whether any bind on the host was waiting, and so may have been settled.
+    had_waiters: bool
 
 
 def receive(
     conn: Connection, host_id: int, report: Report, rules: BindRules, policy: HealthPolicy
-) -> tuple[Host, list[str]]:
-    """Apply a report, and settle the binds that waited for it.
-
-    Return the host, and the checks that are still open.
-    """
+) -> Received:
+    """Apply a report, and settle the binds that waited for it."""
     assert report.inventory
     hosts.lock(conn, host_id)
-    asked = observations.checks_on(conn, host_id)
-    began, stored = utcnow(), inventory.load(conn, host_id)
-    host, diff = _apply(conn, host_id, stored, report.inventory, report.digest, report.checks)
-    if diff.changes:
+    began = utcnow()
+    applied = _apply(conn, host_id, report.inventory, report.digest, report.checks)
+    if changed := bool(applied.diff.changes):
         recovery.check_new_cards(conn, host_id, report.inventory.check_if_new, began)
-    health.take_report(conn, policy, host_id, report, stored, changed=bool(diff.changes))
-    if not asked:
-        return host, []
-    for consumer_uuid in current_holds.waiting_on_host(conn, host_id):
+    health.take_report(conn, policy, host_id, report, applied.before, changed=changed)
+    use = applied.use
+    may_settle = use.was_asked and use.has_waiters
+    waiters = current_holds.waiting_on_host(conn, host_id) if may_settle else []
+    for consumer_uuid in waiters:
         pending_binds.resolve(conn, consumer_uuid, rules)
-    if still_open := observations.checks_on(conn, host_id):
-        hosts.update(conn, host_id, digest=None)
-    return host, still_open
+    if still_open := observations.checks_on(conn, host_id) if waiters else use.unanswered:
+        hosts.ask_for_inventory(conn, host_id)
+    return Received(host=hosts.get(conn, host_id), checks=still_open, had_waiters=use.has_waiters)
 
 
 def apply(conn: Connection, host_id: int, seen: Inventory, digest: str) -> Host:
     """Store the inventory of a host whose agent observes no health and answers no checks."""
     hosts.lock(conn, host_id)
-    return _apply(conn, host_id, inventory.load(conn, host_id), seen, digest, None)[0]
+    _apply(conn, host_id, seen, digest, None)
+    return hosts.get(conn, host_id)
+
+
+class _Applied(NamedTuple):
+    # The devices as they were. It is empty if they did not have to be compared.
+    before: Mapping[str, StoredDevice]
+    diff: Diff
+    use: open_handles.Use
 
 
 def _apply(
-    conn: Connection,
-    host_id: int,
-    stored: Mapping[str, StoredDevice],
-    seen: Inventory,
-    digest: str,
-    checks: Collection[str] | None,
-) -> tuple[Host, Diff]:
-    """Store a locked host's inventory and who has its handles open. Return it as it now is."""
+    conn: Connection, host_id: int, seen: Inventory, digest: str, checks: Collection[str] | None
+) -> _Applied:
+    """Store a locked host's inventory and who has its handles open."""
     host = hosts.get(conn, host_id)
     if host.revoked_at:
         raise Unauthenticated("The agent's credential has been revoked.")
-    shared_reports.take(conn, host_id, seen)
-    topology, put_off = links.remembered(conn, host_id, stored, seen)
-    diff = apply_diff(conn, host, stored, links.with_traits(without_shared(seen), topology))
-    diff.deferred += put_off
-    links.tell_cards(conn, host_id, topology)
-    losses.tell_of(conn, host, stored, layouts.unexpected(conn, host_id, stored, diff.changes))
+    hardware = digests.of_hardware(seen)
+    stored: Mapping[str, StoredDevice] = {}
+    diff = Diff(changes=[], deferred=[])
+    # Each release of a card brings a report, and few of those have anything new but its users.
+    if not (is_known := digests.has_hardware(host, hardware)):
+        stored = inventory.load(conn, host_id)
+        diff = _apply_hardware(conn, host, stored, seen)
+        if not _is_settled(stored, seen, diff):
+            hardware = digests.UNSETTLED
     failures = [f"{driver.name} failed: {driver.error}" for driver in seen.drivers if driver.error]
     failures += _host_driver_problems(seen)
     problems = [
@@ -97,9 +105,9 @@ def _apply(
         for driver in seen.drivers
         for lost in driver.conflicts
     ]
-    use_changed = open_handles.reconcile(conn, host_id, seen, checks)
+    use = open_handles.reconcile(conn, host_id, seen, checks)
     enforcement = seen.enforcement
-    hosts.update(
+    hosts.save_report(
         conn,
         host_id,
         fqdn=seen.fqdn,
@@ -117,17 +125,40 @@ def _apply(
         driver_failures=failures[:MAX_PROBLEMS] or None,
         report_problems=[*problems, *diff.deferred][: max(MAX_PROBLEMS - len(failures), 0)],
         # With no digest to match, the agent sends it all again until all of it can be applied.
-        digest=None if diff.deferred else as_stored(digest),
+        digest=None if diff.deferred else digests.as_stored(hardware, digest),
     )
     before = (host.fqdn, host.provider_name, host.drivers_named, host.nova_version)
     after = (seen.fqdn, seen.provider_name, seen.drivers_named, seen.nova_version)
-    if diff.changes or use_changed or before != after:
+    if diff.changes or use.changed or before != after:
         hosts.mark_changed(conn, host_id)
     if diff.changes or host.fqdn != seen.fqdn:
         duplicates.reconcile_host(conn, host_id)
-    hosts.mark_seen(conn, [host_id])
-    layouts.take_report(conn, host_id, seen)
-    return hosts.get(conn, host_id), diff
+    if is_known:
+        layouts.advance_pending(conn, host_id)
+    else:
+        layouts.take_report(conn, host_id, seen)
+    return _Applied(before=stored, diff=diff, use=use)
+
+
+def _apply_hardware(
+    conn: Connection, host: Host, stored: Mapping[str, StoredDevice], seen: Inventory
+) -> Diff:
+    shared_reports.take(conn, host.id, seen)
+    topology, put_off = links.remembered(conn, host.id, stored, seen)
+    diff = apply_diff(conn, host, stored, links.with_traits(without_shared(seen), topology))
+    diff.deferred += put_off
+    links.tell_cards(conn, host.id, topology)
+    losses.tell_of(conn, host, stored, layouts.unexpected(conn, host.id, stored, diff.changes))
+    return diff
+
+
+def _is_settled(stored: Mapping[str, StoredDevice], seen: Inventory, diff: Diff) -> bool:
+    """Return whether the same hardware, if it is reported again, is sure to change nothing.
+
+    A card that its driver calls unhealthy is always looked at, since its fault may have been ended.
+    """
+    is_ill = any(device.facts.healthy is False for device in stored.values())
+    return not (diff.changes or is_ill or may_change_on_release(stored, seen))
 
 
 def apply_cyborg_report(conn: Connection, name: str, seen: Inventory, digest: str) -> Host | None:

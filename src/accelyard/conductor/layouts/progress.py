@@ -62,6 +62,12 @@ def take_report(conn: Connection, host_id: int, seen: Inventory) -> None:
         _advance_host(conn, host_id)
 
 
+def advance_pending(conn: Connection, host_id: int) -> None:
+    """Go on after a report that has nothing new of the hardware, but may have freed a card."""
+    if layouts.any_pending_on(conn, host_id):
+        _advance_host(conn, host_id)
+
+
 def unexpected(
     conn: Connection, host_id: int, before: Mapping[str, StoredDevice], changes: Iterable[Change]
 ) -> list[Change]:

@@ -12,7 +12,7 @@ from accelyard.model.events import Action
 from accelyard.model.hardware import Handle
 from accelyard.model.inventory.device_state import DeviceState
 from accelyard.model.lending.protocol import CardOrder, CardStatus, LateClaim, Lending, Step
-from accelyard.model.loans.records import LentCard, Loan
+from accelyard.model.loans.records import Lender, LentCard, Loan
 from accelyard.model.notices import NoticeKind
 from accelyard.store import deployables, events, hosts, observations
 from accelyard.store.database import utcnow
@@ -40,7 +40,8 @@ def take_report(conn: Connection, host_id: int, seen: Lending | None) -> list[st
     statuses = {status.uuid: status for status in seen.cards}
     ordered = {card.uuid for card in cards}
     strays = [s for s in seen.cards if s.uuid not in ordered and s.step is not Step.RETURNED]
-    lenders.save(conn, host_id, seen, strays)
+    if not _is_stored(before, seen, strays):
+        lenders.save(conn, host_id, seen, strays)
     for late in seen.late:
         _note_late(conn, hosts.get(conn, host_id).name, seen.cluster, late)
     by_uuid = loans.with_uuids(conn, {card.loan_uuid for card in cards})
@@ -61,6 +62,18 @@ def take_report(conn: Connection, host_id: int, seen: Lending | None) -> list[st
     for uuid in sorted(set(ended.values())):
         recall.end_if_empty(conn, uuid)
     return list(ended)
+
+
+def is_idle_as_stored(conn: Connection, host_id: int, seen: Lending) -> bool:
+    """Return whether the agent tells of no card or claim, and of nothing else that is new."""
+    return not (seen.cards or seen.late) and _is_stored(lenders.get(conn, host_id), seen, [])
+
+
+def _is_stored(lender: Lender | None, seen: Lending, strays: list[CardStatus]) -> bool:
+    if lender is None:
+        return False
+    stored = (lender.cluster, lender.node, lender.registered, lender.failure, list(lender.strays))
+    return stored == (seen.cluster, seen.node, seen.registered, seen.failure, strays)
 
 
 def _clean_strays(conn: Connection, host_id: int, handle_keys: Collection[str]) -> None:

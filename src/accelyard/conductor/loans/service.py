@@ -1,7 +1,7 @@
 """Loans as front ends see them: `conductor.loans.create(...)` and the like."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
 from accelyard.conductor.claims.allocations import ClaimAllocations
@@ -10,9 +10,10 @@ from accelyard.conductor.loans import agents, create, listing, recall, turns, up
 from accelyard.conductor.periodic import Job, JobName, PeriodicJobs
 from accelyard.model.caller import Caller
 from accelyard.model.errors import AccelyardError
+from accelyard.model.inventory.records import AgentHost
 from accelyard.model.lending.protocol import CardOrder
 from accelyard.model.loans.records import LoanView, NewLoan, Recall
-from accelyard.model.protocol import Inventory
+from accelyard.model.protocol import Inventory, Report
 from accelyard.store.database import Database
 from accelyard.store.lending import lenders, loans
 
@@ -73,23 +74,25 @@ class Loans:
     def show(self, caller: Caller, name: str) -> LoanView:
         return self._db.read(listing.show, caller, name)
 
-    def take_report(self, host_id: int, seen: Inventory) -> None:
-        if (seen.lending or self._db.read(lenders.get, host_id)) and self._db.write(
-            agents.take_report, host_id, seen.lending
-        ):
+    def take_report(self, host: AgentHost, seen: Inventory) -> None:
+        if not (seen.lending or host.lends):
+            return
+        if seen.lending and self._db.read(agents.is_idle_as_stored, host.id, seen.lending):
+            return
+        if self._db.write(agents.take_report, host.id, seen.lending):
             self._periodic_jobs.wake(JobName.LOAN_RETURNS, JobName.PLACEMENT)
 
-    def orders(self, host_id: int, answered: Collection[str]) -> tuple[CardOrder, ...] | None:
-        """Return what a host's agent must be told, or None if it does not lend.
+    def orders(self, host: AgentHost, report: Report) -> tuple[CardOrder, ...] | None:
+        """Return what a host's agent must be told after this report, or None if it does not lend.
 
-        `answered` has the checks that its report names.
+        `host` is as it was before the report.
         """
-        if not (lender := self._db.read(lenders.get, host_id)):
+        if not (report.inventory.lending if report.inventory else host.lends):
             return None
         # The orders are read last, so that a change is either in them or wakes the agent again.
-        if lender.wake_uuid and lender.wake_uuid in answered:
-            self._db.write(lenders.mark_told, lender.wake_uuid)
-        return self._db.read(agents.orders, host_id)
+        if host.lender_wake_uuid and host.lender_wake_uuid in (report.checks or ()):
+            self._db.write(lenders.mark_told, host.lender_wake_uuid)
+        return self._db.read(agents.orders, host.id)
 
     def _free(self) -> None:
         """Delete the allocations of cards that are back, so that they can be had at once."""

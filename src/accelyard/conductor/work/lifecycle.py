@@ -18,6 +18,7 @@ from accelyard.model.names import as_uuid, printable
 from accelyard.model.programs import WATCH
 from accelyard.model.work import (
     ACTIVE,
+    CHECK,
     STARTED,
     WITH_AGENT,
     OrderHeader,
@@ -35,12 +36,10 @@ from accelyard.store import (
     drives,
     events,
     hosts,
-    programs,
     recoveries,
     work,
 )
 from accelyard.store.database import Database, utcnow
-from accelyard.store.lending import lenders
 
 KEPT_FOR = timedelta(days=30)
 _OUTCOME_UNKNOWN = (
@@ -65,8 +64,13 @@ def new_orders(conn: Connection, host_id: int, known: Collection[str]) -> list[O
 
     An order is repeated until the agent says that it has it, so a lost answer loses nothing.
     """
-    untold = programs.untold(conn, host_id, utcnow()) + lenders.untold(conn, host_id)
-    orders = [*work.orders(conn, host_id), *(OrderHeader(uuid=uuid, kind=WATCH) for uuid in untold)]
+    new = {uuid: kind for uuid, kind in work.with_agent(conn, host_id).items() if uuid not in known}
+    kinds = set(new.values())
+    orders = [
+        *(work.checks(conn, host_id) if CHECK in kinds else ()),
+        *(work.orders(conn, host_id) if kinds - {CHECK, WATCH} else ()),
+        *(OrderHeader(uuid=uuid, kind=WATCH) for uuid, kind in new.items() if kind == WATCH),
+    ]
     return [order for order in orders if order.uuid not in known]
 
 
@@ -97,26 +101,31 @@ def hear_from_agent(
                 finish(conn, host_id, uuid, called_off, rules, policy)
             elif attempt.state in WITH_AGENT and progress.begin_for_s is not None:
                 recovery_results.note_begun(conn, attempt)
+            attempt = get(conn, uuid, host_id)
         case WorkKind.PROGRAM | WorkKind.CLEAN | WorkKind.RESHAPE:
             pass
         case _:
             assert_never(attempt.kind)
-    return note_progress(conn, host_id, uuid, progress)
+    return _note_progress(conn, attempt, progress)
 
 
 def note_progress(conn: Connection, host_id: int, uuid: str, progress: Progress) -> ProgressReply:
     """Record an agent's progress, and tell it whether the work is still wanted."""
     hosts.lock(conn, host_id)
-    attempt = get(conn, uuid, host_id)
+    return _note_progress(conn, get(conn, uuid, host_id), progress)
+
+
+def _note_progress(conn: Connection, attempt: Work, progress: Progress) -> ProgressReply:
     if attempt.state not in WITH_AGENT:
         return ProgressReply(wanted=False)
-    work.update(conn, attempt.id, note=progress.note, percent=progress.percent)
+    heard = {"note": progress.note, "percent": progress.percent}
     if progress.begin_for_s is None:
+        work.update(conn, attempt.id, **heard)
         return ProgressReply(wanted=True)
     deadline = utcnow() + timedelta(seconds=progress.begin_for_s)
-    work.update(conn, attempt.id, state=WorkState.RUNNING, deadline=deadline, reason=None)
+    work.update(conn, attempt.id, **heard, state=WorkState.RUNNING, deadline=deadline, reason=None)
     if attempt.state == WorkState.UNKNOWN:
-        hosts.mark_changed(conn, host_id)
+        hosts.mark_changed(conn, attempt.host_id)
     return ProgressReply(wanted=True, alone=_is_alone(conn, attempt))
 
 

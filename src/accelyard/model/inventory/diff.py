@@ -119,6 +119,21 @@ def diff_host(
     return result
 
 
+def may_change_on_release(stored: Mapping[str, StoredDevice], inventory: Inventory) -> bool:
+    """Return whether the report may have to be compared again once a holder has gone.
+
+    What is held outlasts its absence from a report, and storage stays marked while it is held.
+    """
+    reported = {device.address for driver in inventory.drivers for device in driver.devices}
+    return any(
+        address not in reported or handle.missing or part.missing or part.facts.keeps_data
+        for address, device in stored.items()
+        for part in device.deployables.values()
+        for handle in part.handles.values()
+        if handle.held
+    )
+
+
 def _name_taken(device: Device, name_owners: Mapping[str, str]) -> str | None:
     for deployable in device.deployables:
         if owner := name_owners.get(deployable.name):

@@ -127,6 +127,17 @@ class Host(Struct, frozen=True):
         return "stock" if self.cyborg_name else "open"
 
 
+class AgentHost(Host, frozen=True):
+    """A host whose agent calls, with what spares most of its reports any further query."""
+
+    # The boot id of the kernel that the agent runs on.
+    runs_on: str | None
+    watches_programs: bool
+    lends: bool
+    # Set while its agent has yet to hear of a change to its loans.
+    lender_wake_uuid: str | None
+
+
 class DeviceRecord(Struct, frozen=True):
     id: int
     uuid: str

@@ -37,6 +37,7 @@ class Use(NamedTuple):
 
 
 _ON_HOST = sa.select(card_users).join(devices).where(devices.c.host_id == bindparam("host"))
+_DEVICES = sa.select(*devices.c["address", "id"]).where(devices.c.host_id == bindparam("host"))
 # What a silent host last said may no longer hold, and a cluster's card has holders of its own.
 _CURRENT = (
     sa.select(*card_users.c["id", "device_id", "handle_id", "user_name", "pid", "program"])
@@ -57,7 +58,7 @@ _HOLDERS = (
 
 def device_ids(conn: Connection, host_id: int) -> dict[str, int]:
     """Return the ids of a host's devices, by address."""
-    rows = conn.execute(sa.select(*devices.c["address", "id"]).filter_by(host_id=host_id))
+    rows = conn.execute(_DEVICES, {"host": host_id})
     return {row.address: row.id for row in rows}
 
 
