@@ -25,7 +25,7 @@ from accelyard.conductor.work import lifecycle as work_lifecycle
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid, quoted
 from accelyard.model.health.demo_faults import Simulator
-from accelyard.model.inventory.records import Host
+from accelyard.model.inventory.records import AgentHost
 from accelyard.web.errors import UnsupportedMediaType
 from accelyard.web.rates import Rates
 from accelyard.web.request import WebRequest
@@ -121,7 +121,7 @@ class ApiRequest(WebRequest):
     # Set by the dispatcher, according to what the route requires.
     credentials: Credentials
     caller: Caller
-    agent: Host
+    agent: AgentHost
     # The caller's own token, for asking Glance what that user may read.
     token: str
 

@@ -7,13 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
-from accelyard.model.inventory.drains import Drain
 from accelyard.model.inventory.records import AgentHost, Host
 from accelyard.model.inventory.selector import Selector
 from accelyard.model.names import SHARED_HOST
 from accelyard.store.batches.prepared import Lookup, Prepared
 from accelyard.store.database import utcnow
-from accelyard.store.rows import MANY, select_record
+from accelyard.store.rows import MANY, in_chunks, select_record
 from accelyard.store.tables import Time, claims, deployables, devices, hosts, lenders, uptime
 
 # The other rows are Kubernetes nodes, which neither enrol, report nor reach Placement.
@@ -23,6 +22,8 @@ DIGEST_HALF = 32
 
 _ALL = select_record(Host, hosts, cyborg_name=hosts.c.stock_name).where(HAS_AGENT)
 _BY_ID = Prepared(_ALL.where(hosts.c.id == bindparam("host")))
+_WITH_IDS = _ALL.where(hosts.c.id.in_(MANY))
+_BY_NAME = _ALL.where(hosts.c.name_key == bindparam("key"))
 _BY_CREDENTIAL = Prepared(
     select_record(
         AgentHost,
@@ -47,6 +48,11 @@ _LOCK_BY_PROVIDER = Prepared(
 )
 _SINCE = sa.func.coalesce(hosts.c.unpublished_since, bindparam("now", type_=Time))
 _CHANGED = _UPDATE.values(revision=hosts.c.revision + 1, unpublished=True, unpublished_since=_SINCE)
+_PUBLISHED = _UPDATE.values(
+    unpublished=hosts.c.revision != bindparam("published"),
+    unpublished_since=None,
+    publish_problem=None,
+)
 _UNPUBLISHED = (
     sa.select(hosts.c.id, hosts.c.revision)
     .where(hosts.c.unpublished == sa.true())
@@ -78,11 +84,11 @@ def get(conn: Connection, host_id: int) -> Host:
 
 
 def with_ids(conn: Connection, host_ids: Collection[int]) -> list[Host]:
-    return [Host(*row) for row in conn.execute(_ALL.where(hosts.c.id.in_(host_ids)))]
+    return [Host(*row) for row in in_chunks(conn, _WITH_IDS, set(host_ids))]
 
 
 def by_name(conn: Connection, name: str) -> Host | None:
-    row = conn.execute(_ALL.where(hosts.c.name_key == name.lower())).first()
+    row = conn.execute(_BY_NAME, {"key": name.lower()}).first()
     return Host(*row) if row else None
 
 
@@ -95,13 +101,6 @@ def node_ids(conn: Connection, name: str) -> list[int]:
 def by_credential(conn: Connection, credential_hash: str) -> AgentHost | None:
     rows = _BY_CREDENTIAL.rows(conn, {"hash": credential_hash})
     return next((AgentHost(*row) for row in rows), None)
-
-
-def drains(conn: Connection, names: Collection[str]) -> dict[str, Drain]:
-    """Return the drain of each of these hosts that has one, by name."""
-    named = hosts.c.name_key.in_([name.lower() for name in names])
-    rows = conn.execute(_ALL.where(named, hosts.c.drain_since.is_not(None))) if names else ()
-    return {host.name: host.drain for row in rows if (host := Host(*row)).drain}
 
 
 def by_root(conn: Connection, root_uuid: str) -> Host | None:
@@ -210,10 +209,10 @@ def mark_published(conn: Connection, host_id: int, revision: int, problem: str |
     If the host has changed meanwhile, it stays unpublished: what was written may be out of date,
     even if another replica has published it since.
     """
-    again = True if problem else hosts.c.revision != revision
-    since = hosts.c.unpublished_since if problem else None
-    values = {"unpublished": again, "unpublished_since": since, "publish_problem": problem}
-    conn.execute(_UPDATE.values(values), {"host": host_id})
+    if problem:
+        conn.execute(_UPDATE, {"host": host_id, "unpublished": True, "publish_problem": problem})
+    else:
+        conn.execute(_PUBLISHED, {"host": host_id, "published": revision})
 
 
 def oldest_unpublished(conn: Connection) -> datetime | None:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.claims import HOLDING, OPEN
 from accelyard.model.names import SHARED_HOST
 from accelyard.model.programs import MAX_WATCHED, Program
-from accelyard.store.rows import MANY, one_of
+from accelyard.store.rows import one_of
 from accelyard.store.tables import Time, claims, hosts, uptime
 
 _IS_OPEN = one_of(claims.c.state, OPEN)
@@ -30,9 +30,6 @@ UNTOLD = (
     .where(hosts.c.runs_on.is_not(None))
 )
 _UNTOLD_OF_HOST = UNTOLD.where(_OF_HOST)
-_PROGRAMS = sa.select(claims.c.id, claims.c.program).where(
-    claims.c.id.in_(MANY), claims.c.program.is_not(None)
-)
 _ENROLLED = (
     hosts.c.cluster_id.is_(None) & hosts.c.revoked_at.is_(None) & (hosts.c.name != SHARED_HOST)
 )
@@ -66,12 +63,6 @@ def uptime_now(conn: Connection) -> float:
 def of_claim(conn: Connection, uuid: str) -> Program | None:
     stored = conn.scalar(sa.select(claims.c.program).filter_by(uuid=uuid))
     return msgspec.convert(stored, Program) if stored else None
-
-
-def pids(conn: Connection, ids: Collection[int]) -> dict[int, int]:
-    """Return, by the claim's id, the last process that it names. For `run`, that is the program."""
-    rows = conn.execute(_PROGRAMS, {"many": sorted(ids)}) if ids else ()
-    return {key: program["processes"][-1]["pid"] for key, program in rows if program["processes"]}
 
 
 def watched_by(conn: Connection, host_id: int) -> dict[str, Program]:
