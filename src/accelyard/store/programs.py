@@ -28,6 +28,8 @@ UNTOLD = (
     .select_from(claims.join(hosts, hosts.c.id == claims.c.watcher_id))
     .where(claims.c.tell_watcher_at <= bindparam("now", type_=Time), _IS_OPEN)
     .where(hosts.c.runs_on.is_not(None))
+    # Without this, a plan that is made for any time would expect to find a third of all claims.
+    .where(claims.c.tell_watcher_at.is_not(None))
 )
 _UNTOLD_OF_HOST = UNTOLD.where(_OF_HOST)
 _ENROLLED = (

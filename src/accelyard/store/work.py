@@ -35,8 +35,17 @@ from accelyard.store import programs
 from accelyard.store.batches.prepared import Lookup
 from accelyard.store.database import utcnow
 from accelyard.store.lending import lenders
-from accelyard.store.rows import MANY, one_of, select_record
+from accelyard.store.rows import MANY, select_record
 from accelyard.store.tables import deployables, devices, handles, holds, hosts, work
+
+
+def _has_state(states: Iterable[WorkState]) -> sa.ColumnElement[bool]:
+    """The states are written out, so that a plan which is made once knows how few rows have them.
+
+    Nearly all rows are of work that has ended, and polls must not read those.
+    """
+    return work.c.state.in_([sa.literal_column(f"'{state}'") for state in states])
+
 
 # Databases limit the parameters of one statement.
 _CHUNK = 10_000
@@ -51,7 +60,7 @@ _USER = (
     .where(handles.c.deployable_id == sa.bindparam("deployable"), ~holds.c.waiting)
     .limit(1)
 )
-_ACTIVE = _ALL.where(one_of(work.c.state, ACTIVE))
+_ACTIVE = _ALL.where(_has_state(ACTIVE))
 _OVERDUE = _ACTIVE.where(work.c.deadline < sa.bindparam("now"))
 _ACTIVE_ON = _ACTIVE.where(work.c.deployable_id.in_(MANY))
 _ACTIVE_ON_DEVICES = _ACTIVE.where(work.c.device_uuid.in_(MANY))
@@ -67,13 +76,17 @@ _HANDLES = Lookup(
 _HAS_OUR_DRIVER = devices.c.driver != CYBORG_DRIVER
 _HANDLES_AND_HOSTS = handles.join(deployables).join(devices).join(hosts)
 # Unlike IS NOT NULL, the comparison with "" is sure to use the index.
-_TO_CHECK = (handles.c.check_uuid > "") & hosts.c.answers_checks & hosts.c.revoked_at.is_(None)
+_TO_CHECK = (
+    (handles.c.check_uuid > sa.literal_column("''"))
+    & hosts.c.answers_checks
+    & hosts.c.revoked_at.is_(None)
+)
 _WORK_AND_HOSTS = work.join(devices, devices.c.uuid == work.c.device_uuid).join(hosts)
 # Each gives a host's id, an order's UUID and kind, and for work the kinds that the agent can do.
 _DUE = (
     sa.select(work.c.host_id, work.c.uuid, work.c.kind, hosts.c.work_kinds)
     .select_from(_WORK_AND_HOSTS)
-    .where(one_of(work.c.state, WITH_AGENT), _HAS_OUR_DRIVER),
+    .where(_has_state(WITH_AGENT), _HAS_OUR_DRIVER),
     sa.select(devices.c.host_id, handles.c.check_uuid, sa.literal(CHECK), sa.null())
     .select_from(_HANDLES_AND_HOSTS)
     .where(_TO_CHECK),
@@ -87,7 +100,7 @@ _WITH_AGENT = sa.union_all(
 _WITH_REPORTED_KINDS = (
     _ALL.add_columns(hosts.c.work_kinds)
     .select_from(_WORK_AND_HOSTS)
-    .where(one_of(work.c.state, WITH_AGENT), _HAS_OUR_DRIVER, hosts.c.work_kinds.is_not(None))
+    .where(_has_state(WITH_AGENT), _HAS_OUR_DRIVER, hosts.c.work_kinds.is_not(None))
 )
 
 
@@ -140,7 +153,7 @@ _ORDERS = (
         .join(devices)
         .join(hosts)
     )
-    .where(one_of(work.c.state, WITH_AGENT), work.c.host_id == sa.bindparam("host"))
+    .where(_has_state(WITH_AGENT), work.c.host_id == sa.bindparam("host"))
     .where(hosts.c.revoked_at.is_(None), _HAS_OUR_DRIVER)
     .order_by(work.c.id)
 )
