@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Concatenate, ParamSpec, TypeVar
 
-import tenacity
 from sqlalchemy import Connection
 
 from accelyard.model.errors import AccelyardError
@@ -209,31 +208,22 @@ class PeriodicJobs:
     def _run(self, job: Job) -> None:
         """Repeat the job's step until the server stops. A lasting error is logged once."""
         logged: str | None = None
-
-        def step() -> bool | None:
-            nonlocal logged
+        delay = MIN_DELAY_S
+        # After an outage of the database, most jobs cannot go on until the lease is taken again.
+        longest = LEASE_RETRY_S if job.name is JobName.LEASE else MAX_DELAY_S
+        while not self._stopping.is_set():
             job.wake.clear()
-            if self._stopping.is_set() or not (job.every_replica or self._is_leading()):
-                return False
             try:
-                return job.step(False)
+                more = (job.every_replica or self._is_leading()) and job.step(False)
             except Exception as error:
                 if str(error) != logged:
                     expected = isinstance(error, AccelyardError)
                     LOG.warning("%s will try again. %s", job.label, error, exc_info=not expected)
                 logged = str(error)
-                raise
-
-        def pause(seconds: float) -> None:
-            self._stopping.wait(seconds)
-
-        # After an outage of the database, most jobs cannot go on until the lease is taken again.
-        longest = LEASE_RETRY_S if job.name is JobName.LEASE else MAX_DELAY_S
-        retrying = tenacity.Retrying(
-            wait=tenacity.wait_exponential(multiplier=MIN_DELAY_S, max=longest), sleep=pause
-        )
-        while not self._stopping.is_set():
-            more = retrying(step)
+                self._stopping.wait(delay)
+                delay = min(2 * delay, longest)
+                continue
+            delay = MIN_DELAY_S
             if more is not False:  # Finding nothing due is no sign that the trouble has passed.
                 logged = None
             if not more and not self._stopping.is_set():

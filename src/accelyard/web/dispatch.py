@@ -106,7 +106,6 @@ class Dispatcher(ABC, Generic[RequestT, RouteT]):
 
 
 def _add_missing_headers(response: Response, headers: Mapping[str, str]) -> None:
-    present = {name for name, _ in response.raw_headers}
-    for name, value in headers.items():
-        if name.lower().encode() not in present:
-            response.raw_headers.append((name.encode(), value.encode()))
+    present = dict(response.raw_headers)
+    encoded = zip(map(str.encode, headers), map(str.encode, headers.values()), strict=True)
+    response.raw_headers += [header for header in encoded if header[0].lower() not in present]

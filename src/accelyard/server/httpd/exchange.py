@@ -116,10 +116,10 @@ class Exchange:
 
     def _make_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         request, parser = self.request, self._parser
-        lengths = [value for name, value in headers if name.lower() == b"content-length"]
+        length = next((value for name, value in headers if name.lower() == b"content-length"), None)
         self._has_no_body = request.method == "HEAD" or status in (204, 304)
-        self._bytes_due = int(lengths[0]) if lengths else None
-        self._is_chunked = not (lengths or self._has_no_body) and request.version == "1.1"
+        self._bytes_due = None if length is None else int(length)
+        self._is_chunked = not (length or self._has_no_body) and request.version == "1.1"
         if self._is_chunked:
             headers.append((b"transfer-encoding", b"chunked"))
         is_last = parser.has_ended and not parser.refusal and len(parser.requests) == 1

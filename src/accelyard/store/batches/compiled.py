@@ -43,10 +43,11 @@ class _Form:
         self._texts: dict[tuple[int, ...], Text] = {}
 
     def text(self, params: Params) -> "Text | None":
-        lengths = [len(params[name]) for name in self._lists]
-        if max(lengths, default=0) > LONGEST_LIST:
-            return None
-        places = tuple([_PLACES[length] for length in lengths])
+        places: tuple[int, ...] = ()
+        for name in self._lists:
+            if (length := len(params[name])) > LONGEST_LIST:
+                return None
+            places += (_PLACES[length],)
         if (text := self._texts.get(places)) is None:
             lists = dict(zip(self._lists, places, strict=True))
             text = self._texts[places] = Text(self._compiler, params, lists)
@@ -91,7 +92,7 @@ class Text:
             members = list(params[name])
             members += members[-1:] * (len(places) - len(members))
             given.update(zip(places, members, strict=True))
-        values = [given[name] for name in self._names]
+        values = list(map(given.__getitem__, self._names))
         for place, encode in self._encoders:
             values[place] = encode(values[place])
         return values
@@ -108,7 +109,7 @@ class Text:
         rows: Rows = cursor.fetchall()
         if not self._decoders:
             return rows
-        decoded = [list(row) for row in rows]
+        decoded = list(map(list, rows))
         for row in decoded:
             for place, convert in self._decoders:
                 row[place] = convert(row[place])
