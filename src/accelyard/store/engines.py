@@ -13,6 +13,7 @@ from accelyard.store.batches.connection import TAKES_SEVERAL
 from accelyard.store.failures import drop_pool_after_failover
 
 TIMEOUT_S = 5
+MAX_CONNECTIONS = 24
 # The database ends a transaction that stands still this long, or a frozen replica would keep a
 # host locked.
 IDLE_TRANSACTION_S = 30
@@ -57,6 +58,8 @@ def pooled(url: sa.URL) -> sa.Engine:
     if dialect == "mysql":
         flags = int(str(url.query.get("client_flag", 0))) | _SEVERAL_STATEMENTS
         url = url.update_query_dict({"client_flag": str(flags)})
+    # A new connection to PostgreSQL is a new process, which must plan every statement again.
+    kept = 16 if dialect == "postgresql" else 8
     engine = sa.create_engine(
         url,
         paramstyle=_PLACEHOLDERS[dialect],
@@ -64,8 +67,8 @@ def pooled(url: sa.URL) -> sa.Engine:
         isolation_level="AUTOCOMMIT",
         skip_autocommit_rollback=True,
         connect_args=connect_args(url) | _statement_options(dialect),
-        pool_size=8,
-        max_overflow=16,
+        pool_size=kept,
+        max_overflow=MAX_CONNECTIONS - kept,
         pool_use_lifo=True,
         pool_timeout=TIMEOUT_S,
         pool_recycle=1800,
