@@ -37,7 +37,7 @@ def test_each_of_novas_calls_costs_no_more_than_it_did(cloud, database_url):
     # SQLite has one writer, and needs no lock on the instance.
     bind = Cost(12 if kind == "sqlite" else 14, 4, 1)
     assert costs(bind, cloud.bind, arq, host, 2, instance=instance).status_code == 202
-    costs(Cost(4, 4, 1), cloud.service.conductor.periodic_jobs.settle, JobName.NOVA)
+    costs(Cost(4, 3, 1), cloud.service.conductor.periodic_jobs.settle, JobName.NOVA)
     (bound,) = costs(Cost(1, 1, 0), cloud.alpha.get, f"{ARQS}?instance={instance}")["arqs"]
     costs(Cost(6, 3, 1), cloud.release, bound)
     with sent_to_the_driver() as sent:
