@@ -4,6 +4,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from accelyard.model.hardware import Skipped
+from accelyard.model.protocol import DriverResult, Inventory, Report
 from accelyard.model.work import Poll
 from accelyard.simulation import cards, processes
 from accelyard.simulation.machine import T4
@@ -296,3 +298,55 @@ def test_a_handle_that_went_while_held_is_dropped_by_the_same_report_after_its_r
     host.send(halved, guests={})
 
     assert cloud.sql("SELECT count(*) FROM accelyard_handles") == [(1,)]
+
+
+def send_whole(host, *devices, skipped=(), **more):
+    """Send the inventory unasked, as after a release. The second finds nothing new."""
+    seen = Inventory((DriverResult("test_driver", devices, skipped=skipped),), **more)
+    for _ in range(2):
+        host.link.send(Report(seen.digest(), seen))
+
+
+def test_a_moved_card_is_withdrawn_when_it_is_disabled_at_its_old_address(cloud):
+    host, moved = cloud.add_host(), card("a", 2, serial="S1")
+    send_whole(host, card("a", 1, serial="S1"))
+    send_whole(host, moved)
+
+    cloud.set_status(host, "disable", 1)
+    host.send(moved)
+
+    assert cloud.device(host, 2)["state"] == "conflict"
+
+
+def test_virtual_functions_are_withdrawn_once_their_unreadable_card_has_a_holder(cloud):
+    host, function = cloud.add_host(), card("a", 2, kind="VGPU", parent_address=address(1))
+    unread = (Skipped(address(1), "it cannot be read", unreadable=True),)
+    send_whole(host, card(host.name, 1))
+    send_whole(host, function, skipped=unread)
+    cloud.settle()
+
+    cloud.boot(host)
+    send_whole(host, function, skipped=unread)
+
+    assert cloud.device(host, 2)["state"] == "conflict"
+
+
+@pytest.mark.parametrize("at_first", ["on an unknown machine", "revoked"])
+def test_a_machines_newer_name_gives_its_cards_up_when_the_older_comes_back(
+    cloud, commands, at_first
+):
+    old, new, machine = cloud.add_host("old"), cloud.add_host("new"), "a" * 64
+    here = ("--config-file", cloud.config_file, "--state-dir", cloud.folder)
+    send_whole(old, card("old"), machine=machine if at_first == "revoked" else None)
+    if at_first == "revoked":
+        commands.output("enrolment", "revoke", "old", *here)
+    send_whole(new, card("new"), machine=machine)
+    assert cloud.device(new)["state"] != "conflict"
+
+    if at_first == "revoked":
+        commands.output("enrolment", "reset", "old", *here)
+    else:
+        send_whole(old, card("old"), machine=machine)
+    send_whole(new, card("new"), machine=machine)
+
+    assert cloud.device(new)["state"] == "conflict"

@@ -6,7 +6,16 @@ from accelyard.simulation import cards, compute_partitions, faults, mediated, mi
 from accelyard.simulation.machine import A100, H100, L40S, T4
 from tests.support.cloud import CLAIMS
 from tests.support.hardware import VGPU, address
-from tests.support.layouts import CARD, ask, install_nvidia_smi, layout, reboot, refusal, reshape
+from tests.support.layouts import (
+    CARD,
+    ask,
+    install_nvidia_smi,
+    layout,
+    path,
+    reboot,
+    refusal,
+    reshape,
+)
 from tests.support.pages import Visitor
 
 HALF = "3g.40gb"
@@ -198,3 +207,22 @@ def test_mi300_modes_are_set_by_selector_and_from_the_cards_page(make_cloud, com
     waiting.wait_for_line("Could not reshape .* simulated failure; it is whole again")
     assert waiting.process.wait() == 1
     assert "Its last reshape failed" in admin.read(f"devices/b:{CARD}").text
+
+
+def test_a_card_that_has_gone_is_no_longer_listed_once_nothing_is_decided_for_it(make_cloud):
+    cloud = make_cloud("[conductor]\nmissing_device_retention = 0")
+    host = cloud.add_host()
+    install_nvidia_smi(host)
+    cards.nvidia(host.machine, CARD, H100)
+    host.report()
+    reshape(cloud, host, whole=True)
+    host.machine.unplug(CARD)
+    for _ in range(3):
+        host.agent.report(["00000000-0000-4000-8000-000000000000"])
+        cloud.settle()
+    assert (cloud.devices(), len(cloud.admin.get("/api/v1/layouts")["layouts"])) == ([], 1)
+
+    assert cloud.admin.call("DELETE", path(host)).status_code == 200
+    host.report()
+
+    assert cloud.admin.get("/api/v1/layouts")["layouts"] == []

@@ -28,7 +28,8 @@ def test_workers_are_replaced_within_the_unit_and_end_with_it(boot):
     host.wait_for_state(CARD, "available")
     host.api("POST", "/profiles", {"name": "edu", "groups": [{"resources:CUSTOM_PCI": "1"}]})
     claim = host.api("POST", "/claims", {"profile": "edu"})
-    assert len(killed := workers(machine)) == 2
+    killed = workers(machine)
+    assert len(killed) == 2
 
     machine.run(f"kill -KILL {' '.join(killed)}")
     eventually(lambda: len(workers(machine) - killed) == 2)

@@ -33,6 +33,10 @@ def has_hardware(host: Host, hardware: str) -> bool:
     return (host.digest or "")[:DIGEST_HALF] == hardware
 
 
+def has_any_hardware(host: Host) -> bool:
+    return bool(host.digest) and not has_hardware(host, UNSETTLED)
+
+
 def has_inventory(host: Host, digest: str) -> bool:
     return (host.digest or "")[DIGEST_HALF:] == _of_release(digest.encode())
 

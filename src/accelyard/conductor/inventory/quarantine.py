@@ -17,7 +17,7 @@ from accelyard.model.events import Action
 from accelyard.model.hardware import MAX_REASON
 from accelyard.model.inventory.conditions import LIFTABLE, Condition, ConditionKind
 from accelyard.model.inventory.device_state import Platform
-from accelyard.model.inventory.records import DeployableStatus, Host
+from accelyard.model.inventory.records import DeployableStatus, Host, Presence
 from accelyard.model.names import check_prose
 from accelyard.model.protocol import MAX_DEVICES
 from accelyard.store import deployables, devices, events, hosts
@@ -148,6 +148,8 @@ def _take_out(
         return False
     values = {"disabled": True, "quarantine": reason, "quarantined_at": utcnow()}
     devices.update_device(conn, offer.device_id, **values)
+    if offer.presence != Presence.PRESENT:  # The card may be on offer at another address.
+        hosts.update(conn, offer.host_id, digest=None)
     events.record(conn, caller, action, offer.device_uuid, reason)
     return True
 

@@ -29,7 +29,7 @@ from accelyard.model.inventory.changes import (
     StoredDevice,
     UpdateDevice,
 )
-from accelyard.model.inventory.diff import Diff, card_label, diff_host, may_change_on_release
+from accelyard.model.inventory.diff import Diff, card_label, diff_host, may_change_with_holders
 from accelyard.model.inventory.records import Host
 from accelyard.model.inventory.shared_reports import without_shared
 from accelyard.model.protocol import Inventory, Report
@@ -96,7 +96,7 @@ def _apply(
     if not (is_known := digests.has_hardware(host, hardware)):
         stored = inventory.load(conn, host_id)
         diff = _apply_hardware(conn, host, stored, seen)
-        if not _is_settled(stored, seen, diff):
+        if _recheck_other_names(conn, host, seen) or not _is_settled(stored, seen, diff):
             hardware = digests.UNSETTLED
     failures = [f"{driver.name} failed: {driver.error}" for driver in seen.drivers if driver.error]
     failures += _host_driver_problems(seen)
@@ -152,13 +152,24 @@ def _apply_hardware(
     return diff
 
 
+def _recheck_other_names(conn: Connection, host: Host, seen: Inventory) -> bool:
+    """Return whether the machine has another name, which may take its cards back at any time.
+
+    A name that has yet to learn of this one has its cards compared again too.
+    """
+    others = hosts.other_names(conn, host.id, seen.machine) if seen.machine else []
+    for other in filter(digests.has_any_hardware, others):
+        hosts.update(conn, other.id, digest=None)
+    return bool(others)
+
+
 def _is_settled(stored: Mapping[str, StoredDevice], seen: Inventory, diff: Diff) -> bool:
     """Return whether the same hardware, if it is reported again, is sure to change nothing.
 
     A card that its driver calls unhealthy is always looked at, since its fault may have been ended.
     """
     is_ill = any(device.facts.healthy is False for device in stored.values())
-    return not (diff.changes or is_ill or may_change_on_release(stored, seen))
+    return not (diff.changes or is_ill or may_change_with_holders(stored, seen))
 
 
 def apply_cyborg_report(conn: Connection, name: str, seen: Inventory, digest: str) -> Host | None:

@@ -40,6 +40,9 @@ def locked(conn: Connection, record: LayoutRecord) -> Card:
     """Lock the card's host, and return the card as it is under that lock."""
     hosts.lock(conn, record.host_id)
     if latest := layouts.get(conn, record.id):
+        # If the card has gone, the next report drops its record unless a decision still stands.
+        if not latest.is_readable:
+            hosts.update(conn, record.host_id, digest=None)
         return of_record(conn, latest)
     raise Conflict(f"The driver of {record.name} has just stopped reporting layouts for it.")
 

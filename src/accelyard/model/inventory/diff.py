@@ -119,12 +119,15 @@ def diff_host(
     return result
 
 
-def may_change_on_release(stored: Mapping[str, StoredDevice], inventory: Inventory) -> bool:
-    """Return whether the report may have to be compared again once a holder has gone.
+def may_change_with_holders(stored: Mapping[str, StoredDevice], inventory: Inventory) -> bool:
+    """Return whether the report may have to be compared again once a holder has come or gone.
 
-    What is held outlasts its absence from a report, and storage stays marked while it is held.
+    What is held outlasts its absence from a report, and storage stays marked while it is held. A
+    card that cannot be read may still be given out, and its virtual functions then conflict.
     """
     reported = {device.address for driver in inventory.drivers for device in driver.devices}
+    if any(at not in reported and old.presence == Presence.PRESENT for at, old in stored.items()):
+        return True
     return any(
         address not in reported or handle.missing or part.missing or part.facts.keeps_data
         for address, device in stored.items()

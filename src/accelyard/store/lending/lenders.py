@@ -27,7 +27,6 @@ _ALL = (
 _OF_HOST = _ALL.where(lenders.c.host_id == bindparam("host"))
 # Unlike IS NOT NULL, the comparison with "" is sure to use the index.
 UNTOLD = sa.select(*lenders.c["host_id", "wake_uuid"]).where(lenders.c.wake_uuid > "")
-_UNTOLD_OF_HOST = UNTOLD.where(lenders.c.host_id == bindparam("host"))
 _HAS_LENT = sa.exists().where(
     lent_cards.c.host_id == lenders.c.host_id, lent_cards.c.ended_at.is_(None)
 )
@@ -71,10 +70,6 @@ def wake(conn: Connection, *host_ids: int) -> None:
     """Have these hosts' agents ask for their orders at once."""
     for host_id in sorted(set(host_ids)):
         conn.execute(_WAKE, {"host": host_id, "wake_uuid": new_uuid()})
-
-
-def untold(conn: Connection, host_id: int) -> list[str]:
-    return [row.wake_uuid for row in conn.execute(_UNTOLD_OF_HOST, {"host": host_id})]
 
 
 def mark_told(conn: Connection, wake_uuid: str) -> None:
