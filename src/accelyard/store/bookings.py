@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.bookings import Booking
 from accelyard.model.allocation.holds import CLAIMING
 from accelyard.model.reservations.planning import Stay
-from accelyard.store.rows import MANY, in_chunks, one_of
+from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import claims, holds, reservations, reserved_cards
 
 _BOOKINGS = (
@@ -29,7 +29,7 @@ _STAYS = (
 _CLAIMED = sa.exists().where(
     holds.c.device_uuid == reserved_cards.c.device_uuid,
     holds.c.ended_at.is_(None),
-    one_of(holds.c.kind, CLAIMING),
+    holds.c.kind.in_(CLAIMING),
 )
 _SPENT = reserved_cards.c.reservation_id.is_(None) & ~_CLAIMED
 _HOSTS_WITH_SPENT = sa.select(reserved_cards.c.host_id).where(_SPENT)
@@ -39,7 +39,7 @@ _CARDS = sa.select(*reserved_cards.c["device_uuid", "host_id"]).where(
 )
 _LEFT_SINCE = (
     sa.select(holds.c.id)
-    .where(holds.c.project_id == bindparam("project"), one_of(holds.c.kind, CLAIMING))
+    .where(holds.c.project_id == bindparam("project"), holds.c.kind.in_(CLAIMING))
     .where(holds.c.device_uuid.in_(MANY), holds.c.ended_at > bindparam("since"))
     .limit(1)
 )

@@ -10,10 +10,9 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.claims import HOLDING, OPEN
 from accelyard.model.names import SHARED_HOST
 from accelyard.model.programs import MAX_WATCHED, Program
-from accelyard.store.rows import one_of
 from accelyard.store.tables import Time, claims, hosts, uptime
 
-_IS_OPEN = one_of(claims.c.state, OPEN)
+_IS_OPEN = claims.c.state.in_(OPEN)
 _OF_HOST = claims.c.watcher_id == bindparam("host")
 _UPTIME = sa.select(uptime.c.seconds).scalar_subquery()
 _WATCHED = (
@@ -36,7 +35,7 @@ _ENROLLED = (
     hosts.c.cluster_id.is_(None) & hosts.c.revoked_at.is_(None) & (hosts.c.name != SHARED_HOST)
 )
 _SILENT = sa.select(claims.c.uuid).where(
-    claims.c.heard_uptime < _UPTIME - bindparam("seconds"), one_of(claims.c.state, HOLDING)
+    claims.c.heard_uptime < _UPTIME - bindparam("seconds"), claims.c.state.in_(HOLDING)
 )
 _ON_MACHINE = (
     sa.select(hosts.c.name, hosts.c.id)

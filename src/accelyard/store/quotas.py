@@ -13,7 +13,6 @@ from accelyard.model.hardware.vendors import vendor_name
 from accelyard.model.quotas.ledger import Ledger
 from accelyard.model.quotas.limits import UNLIMITED, Quota, Quotas, model_key
 from accelyard.store.database import Replay
-from accelyard.store.rows import one_of
 from accelyard.store.tables import claims, deployables, devices, holds, quotas
 
 _LIMITS = ("cards", "cards_per_user", "longest_s")
@@ -31,7 +30,7 @@ _HELD = (
     sa.select(*holds.c["project_id", "user_id", "vendor", "model", "fraction"])
     .add_columns(holds.c.instance_uuid, devices.c.memory_mib)
     .outerjoin_from(holds, devices, devices.c.uuid == holds.c.device_uuid)
-    .where(holds.c.ended_at.is_(None), one_of(holds.c.kind, CLAIMING))
+    .where(holds.c.ended_at.is_(None), holds.c.kind.in_(CLAIMING))
 )
 _HELD_BY_PROJECT = _HELD.where(holds.c.project_id == bindparam("project"))
 _HELD_UNTIL = _HELD_BY_PROJECT.add_columns(holds.c.device_uuid, claims.c.expires_at).join(

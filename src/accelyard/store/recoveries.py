@@ -14,7 +14,7 @@ from accelyard.model.health.recovery import Cause, RecoveryAttempt
 from accelyard.model.health.rules import Recovery
 from accelyard.model.work import WorkState
 from accelyard.store.database import utcnow
-from accelyard.store.rows import one_of, select_record
+from accelyard.store.rows import select_record
 from accelyard.store.tables import cards, devices, faults, hosts, recoveries, work
 
 _ALL = (
@@ -29,7 +29,7 @@ _ALL = (
 _RECOVERABLE = (
     sa.select(faults.c.card_id)
     .where(faults.c.ended_at.is_(None), faults.c.effect == Effect.WITHDRAWN)
-    .where(one_of(faults.c.recovery, (Recovery.CHECK, Recovery.RESET, Recovery.REBOOT)))
+    .where(faults.c.recovery.in_((Recovery.CHECK, Recovery.RESET, Recovery.REBOOT)))
     .distinct()
 )
 

@@ -10,11 +10,11 @@ from sqlalchemy import Connection, bindparam
 from accelyard.model.allocation.needs import Need
 from accelyard.model.reservations.records import OPEN, Reservation
 from accelyard.store.database import Replay
-from accelyard.store.rows import as_type, one_of, select_record
+from accelyard.store.rows import as_type, select_record
 from accelyard.store.tables import reservations
 
 _ALL = select_record(Reservation, reservations, need=as_type(reservations.c.need, Need))
-_IS_OPEN = one_of(reservations.c.state, OPEN)
+_IS_OPEN = reservations.c.state.in_(OPEN)
 _OF_PROJECT = reservations.c.project_id == bindparam("project")
 _BY_UUID = _ALL.where(reservations.c.uuid == bindparam("uuid"))
 _OPEN = _ALL.where(_IS_OPEN).order_by(reservations.c.starts_at, reservations.c.id)

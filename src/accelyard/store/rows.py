@@ -21,11 +21,6 @@ def in_chunks(conn: sa.Connection, statement: sa.Executable, values: Iterable[An
     return [row for chunk in chunks for row in conn.execute(statement, {"many": chunk})]
 
 
-def one_of(column: sa.Column[Any], values: Iterable[object]) -> sa.ColumnElement[bool]:
-    """Like `column.in_(values)`, but SQLAlchemy writes out its text only once."""
-    return column.in_([sa.literal(value, column.type) for value in values])
-
-
 class _Decoded(sa.TypeDecorator[Any]):
     impl = sa.JSON
     cache_ok = True

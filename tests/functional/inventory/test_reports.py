@@ -1,9 +1,11 @@
 import json
 import random
+import time
 
 import pytest
 from msgspec.structs import replace
 
+from accelyard.conductor.inventory.digests import TRUSTED_S
 from accelyard.model.hardware import Skipped
 from accelyard.model.protocol import DriverResult, Inventory, Report
 from accelyard.model.work import Poll
@@ -261,7 +263,8 @@ def statements_of(call):
     return [sql for trip in sent for sql in trip if not sql.startswith("BEGIN")]
 
 
-def test_reports_and_polls_cost_only_what_is_new(cloud):
+def test_reports_and_polls_cost_only_what_is_new(cloud, clock):
+    clock.skip(seconds=TRUSTED_S - time.time() % TRUSTED_S)
     host = cloud.add_host()
     cards.nvidia(host.machine, address(1), T4)
     for _ in range(2):  # The second release finds the hardware as the first has left it.
@@ -280,6 +283,10 @@ def test_reports_and_polls_cost_only_what_is_new(cloud):
     assert len(answer) <= 15
     assert len(statements_of(host.report)) == 1
     assert len(statements_of(lambda: host.link.poll(Poll([])))) == 2
+
+    clock.skip(seconds=TRUSTED_S)
+    answer = statements_of(lambda: host.agent.report([check.uuid]))
+    assert [sql for sql in answer if "accelyard_attributes" in sql]
 
 
 def test_a_handle_that_went_while_held_is_dropped_by_the_same_report_after_its_release(cloud):

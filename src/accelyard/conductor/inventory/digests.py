@@ -6,6 +6,7 @@ that, the agent need not send it. Whatever sets the digest to None has both done
 """
 
 import hashlib
+import time
 
 import msgspec
 
@@ -17,11 +18,14 @@ from accelyard.store.hosts import DIGEST_HALF
 
 # A first half that no hardware matches.
 UNSETTLED = "-" * DIGEST_HALF
+# The hardware's digest changes this often, so a change on the server's side that did not clear it,
+# such as an older replica's, is not missed for long.
+TRUSTED_S = 300
 
 
 def of_hardware(seen: Inventory) -> str:
     """Return the digest of all that a host's devices, links and layouts follow from."""
-    parts = (seen.drivers, seen.occupants, seen.machine, seen.topology)
+    parts = (seen.drivers, seen.occupants, seen.machine, seen.topology, time.time() // TRUSTED_S)
     return _of_release(msgspec.json.encode(parts, order="deterministic"))
 
 

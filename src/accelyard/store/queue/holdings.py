@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from accelyard.model.allocation.holds import CLAIMING
-from accelyard.store.rows import MANY, in_chunks, one_of
+from accelyard.store.rows import MANY, in_chunks
 from accelyard.store.tables import claims, handles, holds
 
 
@@ -41,7 +41,7 @@ _SPAN = holds.c["project_id", "user_id", "started_at", "ended_at"]
 _PAST = (
     sa.select(*holds.c["project_id", "user_id"], sa.func.sum(_SHARE))
     .add_columns(*holds.c["started_at", "ended_at"])
-    .where(one_of(holds.c.kind, CLAIMING))
+    .where(holds.c.kind.in_(CLAIMING))
     .where(holds.c.ended_at > sa.bindparam("since"), holds.c.ended_at <= sa.bindparam("until"))
     .group_by(*_SPAN)
 )

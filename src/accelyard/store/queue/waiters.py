@@ -13,7 +13,7 @@ from accelyard.model.allocation.claims import OPEN, Claim, ClaimState
 from accelyard.model.allocation.profiles import BitstreamRequest
 from accelyard.model.work import Source
 from accelyard.store.claims import SELECT
-from accelyard.store.rows import MANY, in_chunks, one_of, select_record
+from accelyard.store.rows import MANY, in_chunks, select_record
 from accelyard.store.tables import claims, uptime, waiters
 
 
@@ -56,7 +56,7 @@ _ROW = select_record(WaiterRow, waiters).where(waiters.c.claim_id == sa.bindpara
 _ANY = sa.select(waiters.c.id).limit(1)
 # One that is being placed still waits, until it holds cards.
 _WAITS = sa.and_(
-    one_of(claims.c.state, (ClaimState.QUEUED, ClaimState.PLACING)),
+    claims.c.state.in_((ClaimState.QUEUED, ClaimState.PLACING)),
     claims.c.host_name.is_(None),
     ~waiters.c.told,
 )
@@ -77,7 +77,7 @@ _PASSED = claims.alias()
 _STILL_PASSING = sa.exists().where(
     _PASSED.c.id == waiters.c.passed_id, _PASSED.c.state == ClaimState.QUEUED
 )
-_SPENT = ~one_of(claims.c.state, OPEN) | (waiters.c.told & ~_STILL_PASSING)
+_SPENT = ~claims.c.state.in_(OPEN) | (waiters.c.told & ~_STILL_PASSING)
 _DUE = (
     sa.select(claims.c.id)
     .select_from(_JOINED)
