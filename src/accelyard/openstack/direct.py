@@ -39,14 +39,14 @@ class DirectSession(requests.Session):
         self._origins: dict[str, _Origin | None] = {}
 
     def request(  # type: ignore[override]
-        self, method: str, url: str, *, direct: bool = False, **options: Any
+        self, method: str, url: str, *, direct: bool = False, **given: Any
     ) -> requests.Response:
         parts = _URL.match(url) if direct else None
-        if not (parts and (origin := self._origin(parts[1], options))):
-            return super().request(method, url, **options)
+        if not (parts and (origin := self._origin(parts[1], given))):
+            return super().request(method, url, **given)
         try:
-            body = options.get("data", "").encode()
-            answer = origin.call(method, parts[2], options["headers"], body, options["timeout"])
+            body = given.get("data", "").encode()
+            answer = origin.call(method, parts[2], given["headers"], body, given["timeout"])
         except (ssl.SSLError, urllib3.exceptions.SSLError) as error:
             raise requests.exceptions.SSLError(error) from None
         except TimeoutError as error:

@@ -22,7 +22,9 @@ def unbind(machine: Machine, address: str) -> None:
         return
     driver = link.readlink().name
     (machine.root / "sys/bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
-    link.unlink()
+    # sysfs gives the next link another inode number, while a disk would reuse one that is free.
+    (former := machine.root / OWN_FOLDER / "former-links").mkdir(parents=True, exist_ok=True)
+    link.rename(former / str(link.lstat().st_ino))
     if driver != "vfio-pci":
         write(_kept(machine, address) / "driver", driver)
         _move_nodes(machine.folder(address), _kept(machine, address))
