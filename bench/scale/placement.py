@@ -13,7 +13,7 @@ from accelyard.conductor.openstack_sync.publisher import FEW_HOSTS
 from accelyard.model.names import new_uuid
 from accelyard.openstack.placement import inventory
 from accelyard.store import current_holds, deployables, devices, hosts, tables
-from accelyard.store.database import Database
+from accelyard.store.database import Database, utcnow
 from cybench.client import Client
 from oslab import LabError, configs, database, processes
 from oslab.client import answers
@@ -118,6 +118,7 @@ def _ids(conn: sa.Connection, table: str) -> dict[str, int]:
 def _insert(
     conn: sa.Connection, table: str, columns: str, rows: Iterable[Sequence[object]]
 ) -> None:
-    names = columns.split()
+    # Placement fails to list providers of which only some have a time.
+    names, now = [*columns.split(), "created_at"], utcnow()
     statement = sa.table(table, *map(sa.column, names)).insert()
-    conn.execute(statement, [dict(zip(names, row, strict=True)) for row in rows])
+    conn.execute(statement, [dict(zip(names, (*row, now), strict=True)) for row in rows])

@@ -60,10 +60,12 @@ class FakePlacement:
     def _list(self, query):
         tree = query.pop("in_tree", None)
         aggregate = query.pop("member_of", None)
+        forbidden = query.pop("required", "").removeprefix("!")
         providers = [
             self._view(provider)
             for provider in self.providers.values()
             if query.items() <= provider.items()
+            and forbidden not in provider["traits"]
             and (aggregate is None or aggregate in provider["aggregates"])
             and (tree is None or self._root(provider["uuid"]) == self._root(tree))
         ]

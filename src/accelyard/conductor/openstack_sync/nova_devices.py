@@ -48,8 +48,8 @@ class NovaDevices:
         """
         listed = {
             provider.uuid: (provider, place)
-            for provider in self._placement.providers()
-            # Ours, and Cyborg's, have a UUID that is made of the name.
+            for provider in self._placement.providers(required=f"!{OWNER_TRAIT}")
+            # Those of ours and Cyborg's that lack the trait have a UUID that is made of the name.
             if provider.parent_uuid and provider.uuid != provider_uuid(provider.name)
             if (place := place_of(provider.name))
         }
