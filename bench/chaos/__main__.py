@@ -87,20 +87,25 @@ def _run(args: argparse.Namespace) -> bool:
     tally = Tally(args.tally or (TALLY if has_goal else None))
     deadline = time.monotonic() + 60 * (args.minutes or math.inf)
     most = args.rounds or (None if has_goal else 2)
-    with tally.alone():
-        for _ in itertools.islice(itertools.count(), most):
-            done = tally.totals()
-            enough = done["operations"] >= args.until_operations
-            if has_goal and enough and done["faults"] >= args.until_faults:
-                break
-            if time.monotonic() > deadline:
-                break
-            _in_new_folder(partial(_round, args, tally), keep=args.keep)
+    for _ in itertools.islice(itertools.count(), most):
+        done = tally.totals()
+        enough = done["operations"] >= args.until_operations
+        if has_goal and enough and done["faults"] >= args.until_faults:
+            break
+        if time.monotonic() > deadline:
+            break
+        _in_new_folder(partial(_next_round, args, tally), keep=args.keep)
     return _report(tally.totals())
 
 
-def _round(args: argparse.Namespace, tally: Tally, folder: Path) -> Result:
-    number, began, own_cpu = tally.next_number, time.monotonic(), time.process_time()
+def _next_round(args: argparse.Namespace, tally: Tally, folder: Path) -> Result:
+    with tally.next_round(folder) as number:
+        tally.add(result := _round(args, number, folder))
+    return result
+
+
+def _round(args: argparse.Namespace, number: int, folder: Path) -> Result:
+    began, own_cpu = time.monotonic(), time.process_time()
     kind = args.database or DATABASES[(number - 1) % len(DATABASES)]
     placement = PLACEMENTS[number % 5 == 2] if args.placement == "mixed" else args.placement
     plan = run.Plan(
@@ -108,10 +113,7 @@ def _round(args: argparse.Namespace, tally: Tally, folder: Path) -> Result:
     )
     result = {"round": number, "seed": plan.seed, "database": kind, "placement": placement}
     result["commit"], timeout, real = _commit(), args.convergence + 60, placement == "real"
-    with (
-        tally.running_in(folder),
-        run.cloud_in(folder, kind, args.port_base, timeout, real_placement=real) as cloud,
-    ):
+    with run.cloud_in(folder, kind, args.port_base, timeout, real_placement=real) as cloud:
         run.run(cloud, plan)
         cpu = {**cloud.stack.cpu_seconds(), "runner": round(time.process_time() - own_cpu, 1)}
     own_cpu = time.process_time()
@@ -119,7 +121,6 @@ def _round(args: argparse.Namespace, tally: Tally, folder: Path) -> Result:
     result["cpu_s"] = {**cpu, "checker": round(time.process_time() - own_cpu, 1)}
     result["seconds"] = round(time.monotonic() - began)
     result["kept_in"] = str(folder) if args.keep or result["violations"] else None
-    tally.add(result)
     return result
 
 
