@@ -132,10 +132,12 @@ def _work(
         broken: list[Future[None]] = []
         try:
             clients = [pool.submit(client) for client in _clients(cloud, plan, rng, pool, stop)]
-            for number in range(1, plan.faults + 1):
-                while progress() < number / plan.faults:
+            while (left := plan.faults - len(broken)) > 0:
+                # Spread evenly, the faults of a long round would hardly ever overlap.
+                together = min(rng.randint(1, FAULTS_AT_ONCE), left)
+                while progress() < (len(broken) + together) / plan.faults:
                     time.sleep(0.05)
-                broken.append(fault_pool.submit(next(faults)))
+                broken += [fault_pool.submit(next(faults)) for _ in range(together)]
             for fault in broken:
                 fault.result()
         finally:

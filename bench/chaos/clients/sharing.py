@@ -202,7 +202,7 @@ class Sharer:
 
 # One client for each.
 STEPS = (
-    *[Sharer.claim] * 4,
+    *[Sharer.claim] * 6,
     *[Sharer.queue] * 2,
     Sharer.reserve,
     Sharer.lend,
