@@ -22,7 +22,7 @@ WATCH_S = 0.1
 
 
 def _card(host: str, address: str, kind: str, parts: dict[str, tuple[int, ...]]) -> Card:
-    return Card(f"{host}_{address}", host, address, kind, 1, opens=True, parts=parts)
+    return Card(f"{host}_{address}", host, address, kind, 1, parts=parts)
 
 
 def _nic(host: str) -> Card:

@@ -38,8 +38,6 @@ class Card(Struct, frozen=True):
     address: str
     resource_class: str
     slots: int
-    # A program can open it, so a holder may have to wait for its host's check, and may then fail.
-    opens: bool = False
     # If it can be reshaped: each handle that it can have -> the slots of the card that this takes.
     parts: dict[str, tuple[int, ...]] = {}
 

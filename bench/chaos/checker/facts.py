@@ -44,8 +44,6 @@ class Life:
     created: RecordedCall | None = None
     # "vm", "claim", "reservation" or "loan".
     kind: Kind = "vm"
-    # It was bound to a card that a program may have had open.
-    may_wait: bool = False
     # The calls that may have given it cards, and whatever ends a hold. None was refused.
     takes: list[RecordedCall] = field(default_factory=list)
     releases: list[RecordedCall] = field(default_factory=list)
@@ -69,11 +67,11 @@ class Life:
     def held_by(self) -> float:
         """Return the time by which it had certainly got its cards, to keep them until a release.
 
-        A bind takes its cards at once, but loses them if it waits for a check that then fails.
+        A bind takes its cards at once, but loses them if it waits for a check that then fails. Any
+        card waits for one after a claim, so only a read can show that a bind has ended.
         """
-        waited = self.may_wait or "BindStarted" in self.states
         # After a failure, a call that came late may have bound it again.
-        if "BindFailed" in self.states or (waited and self.ready_by == inf):
+        if "BindFailed" in self.states or self.ready_by == inf:
             return self.ready_by
         binds = [call.end for call in self.takes if call.action == "bind" and call.acknowledged]
         return min([*binds, self.ready_by])
@@ -153,7 +151,6 @@ class Facts:
             life = self.lives[holder]
             if call.action == "bind":
                 life.takes.append(call)
-                life.may_wait |= any(self.cards[card].opens for card in call.cards)
             elif call.action in ("unbind", "delete", "release", "recall"):
                 life.releases.append(call)
 

@@ -123,6 +123,7 @@ def shaped(layout="whole", handles=HANDLE, state="applied", **more):
 
 AN_HOUR = [*boot("a", 0), delete("a", 3602)]
 SOUND = [Fleet([CARD]), *AN_HOUR, snapshot(), Probe({"gpu": 1}), ledger(hold())]
+ON_ONE_VM = [bind(arq, 0, instance="vm") for arq in "ab"]
 CLAIMED = take("claim", held("c"), 10)
 QUARANTINED = replace(FREE, state="quarantined", offered=False)
 ALLOCATED = replace(PROVIDER, allocations={"c": 1})
@@ -132,7 +133,6 @@ HALF, QUARTER, OTHER_HALF = (f"{HANDLE[0]}/{part}" for part in ("3g/0", "2g/2", 
 PARTS = {HANDLE[0]: (*range(8),), HALF: (0, 1, 2, 3), QUARTER: (2, 3), OTHER_HALF: (4, 5, 6, 7)}
 CUT = Fleet([replace(CARD, parts=PARTS)], {"alpha": 0.5})
 WHOLE = "host_0000:1a:00.0"
-OPENS = Fleet([replace(CARD, opens=True)])
 LENT = take("loan", held("l"), 0)
 RETURNED = [LENT, end("loan", "l", 10), see("loan", held("l", "ended", ()), 20)]
 QUEUED = take("queue", held("w", "queued", ()), 0)
@@ -148,7 +148,7 @@ WRONG = [
     ("one_holder", "held by both a and b", [*boot("a", 0), *boot("b", 10)]),
     ("one_holder", "held by both a and c", [*boot("a", 0), CLAIMED]),
     ("one_holder", "both a and b", [*boot("a", 0), delete("a", 6, 403), *boot("b", 10)]),
-    ("one_bind", "both a and b", [bind("a", 0, instance="vm"), bind("b", 0, instance="vm")]),
+    ("one_bind", "both a and b", [*ON_ONE_VM, read(bound("a"), 5), read(bound("b"), 5)]),
     ("nothing_lost", "was Initial", [*boot("a", 0), read(HolderState("a", "Initial"), 9)]),
     ("nothing_lost", "was gone", [*boot("a", 0), snapshot()]),
     ("nothing_lost", "was gone", [CLAIMED, snapshot()]),
@@ -179,7 +179,7 @@ WRONG = [
     ("nothing_stuck", "still stale", [PROBED, snapshot(replace(QUARANTINED, state="stale"))]),
     ("nothing_stuck", "its host shows", [PROBED, snapshot(unplugged=["gpu"])]),
     ("nothing_stuck", "not listed", [PROBED, snapshot(devices={})]),
-    ("events", "never heard", [bind("a", 0)]),
+    ("events", "never heard", [bind("a", 0), read(bound("a"), 9)]),
     ("events", "never heard", [bind("a", 0, 0), read(bound("a"), 9)]),
     ("events", "had failed", [read(HolderState("a", "BindFailed", (), "vm"), 9)]),
     ("events", "was refused", [bind("a", 0, 409), Event(5, "a", "vm-a", "completed")]),
@@ -257,9 +257,9 @@ RIGHT = [
     ("one_holder", [*reserve("r", -9), LENT, Pod(HANDLE[0], "l", 5, 9)]),
     ("one_holder", [*reserve("r", 0), Notice(9, "m", "reservation.moved", "r"), *boot("a", 10)]),
     ("nothing_lost", [LENT, end("loan", "l", 5), see("loan", held("l", "recalling"), 9)]),
-    ("nothing_lost", [OPENS, bind("a", 0), read(HolderState("a", "BindFailed"), 9)]),
+    ("nothing_lost", [bind("a", 0), read(HolderState("a", "BindFailed"), 9)]),
     ("nothing_lost", [bind("a", 0), read(HolderState("a", "BindStarted"), 5), read(bound("a"), 9)]),
-    ("events", [OPENS, bind("a", 0), delete("a", 5)]),
+    ("events", [bind("a", 0), delete("a", 5)]),
     ("placement", [snapshot(provider=replace(PROVIDER, allocations={"hidden": 1}), **IS_LENT)]),
     ("placement", [snapshot(provider=RESERVED, **IS_LENT)]),
     ("quotas", [CUT, piece("b", HALF, 0), end("claim", "b", 5, 0), piece("c", HALF, 9)]),
