@@ -275,6 +275,28 @@ def test_an_agent_is_told_only_of_checked_cards_and_a_drain_recalls_them(make_cl
     assert [each["kind"] for each in left] == ["unmanaged"]
 
 
+def test_a_card_that_fails_its_check_leaves_the_loan_before_any_job_has_run(make_cloud):
+    cloud = make_cloud(alone=True)
+    a = lending_host(cloud, "a", 1)
+    held = made(claim(cloud.admin))
+    a.host.machine.start_guest(new_uuid(), address(1))
+    cloud.agents_listen = False
+    made(cloud.admin.call("DELETE", f"{CLAIMS}/{held['uuid']}"))
+    loan = made(lend(cloud))
+    a.host.start_work()
+    wait_for(lambda: states(cloud, loan) != {"a1": "waiting"})
+
+    def summary(view):
+        cards = [(card["state"], card["problem"]) for card in view["cards"]]
+        return view["state"], view["reason"], view["held"], cards
+
+    state, reason, count, cards = at_once = summary(shown(cloud, loan))
+    assert (state, count, cards) == ("failed", 0, [("failed", reason)]) and reason
+    assert summary(recalled(cloud, loan)) == at_once
+    cloud.settle()
+    assert summary(shown(cloud, loan)) == at_once
+
+
 def test_a_fault_recalls_its_card_and_a_quarantine_only_withholds_one(make_cloud):
     cloud = make_cloud(alone=True)
     a = lending_host(cloud, "a", 3)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -10,9 +11,10 @@ from accelyard.conductor.claims.lifecycle import MIN_PREFIX
 from accelyard.model.caller import Caller
 from accelyard.model.errors import Invalid, NotFound, quoted
 from accelyard.model.loans import states
-from accelyard.model.loans.records import CardState, Lender, LentCardView, Loan, LoanState, LoanView
+from accelyard.model.loans.records import CardState, Lender, LentCard, Loan, LoanState, LoanView
 from accelyard.model.names import as_uuid
-from accelyard.store import clusters
+from accelyard.store import claims, clusters
+from accelyard.store.database import utcnow
 from accelyard.store.lending import lenders, lent_cards, loans
 
 LATELY = 20
@@ -66,13 +68,22 @@ def on_demand(conn: Connection, caller: Caller) -> dict[str, list[str]]:
 
 
 def views(conn: Connection, rows: Sequence[Loan]) -> list[LoanView]:
-    clusters = {loan.uuid: loan.cluster for loan in rows}
-    lending = lenders.every(conn) if rows else {}
-    cards: dict[str, list[LentCardView]] = defaultdict(list)
-    for card in lent_cards.of_loans(conn, clusters):
-        view = states.card_view(card, clusters[card.loan_uuid], lending.get(card.host_id))
-        cards[card.loan_uuid].append(view)
-    return [states.view(loan, cards[loan.uuid]) for loan in rows]
+    """A card is gone as soon as its hold has ended, though the loans' job stores that later."""
+    lending, now = lenders.every(conn) if rows else {}, utcnow()
+    cards: dict[str, list[LentCard]] = defaultdict(list)
+    for card in lent_cards.of_loans(conn, [loan.uuid for loan in rows]):
+        if not (card.ended_at or card.deployable_id):
+            claim = claims.get(conn, card.claim_uuid)
+            card = states.lost(card, claim.reason if claim else None, now)
+        cards[card.loan_uuid].append(card)
+    return [_view(loan, cards[loan.uuid], lending, now) for loan in rows]
+
+
+def _view(loan: Loan, cards: list[LentCard], lending: dict[int, Lender], now: datetime) -> LoanView:
+    if cards and not loan.ended_at and all(card.ended_at for card in cards):
+        loan = states.emptied(loan, cards, now)
+    shown = [states.card_view(card, loan.cluster, lending.get(card.host_id)) for card in cards]
+    return states.view(loan, shown)
 
 
 def lately_ended(conn: Connection, caller: Caller) -> list[LoanView]:
@@ -94,7 +105,8 @@ def counts(conn: Connection) -> Counts:
         result.cards.update({(cluster, each): 0 for each in CardState if each not in states.GONE})
         result.loans.update({(cluster, each): 0 for each in LoanState if each not in states.OVER})
     for loan in views(conn, loans.page(conn, 0, None, ended_too=False)):
-        result.loans[loan.cluster, loan.state] += 1
+        if loan.state not in states.OVER:
+            result.loans[loan.cluster, loan.state] += 1
         held = (card for card in loan.cards if card.state not in states.GONE)
         result.cards.update((loan.cluster, card.state) for card in held)
     return result

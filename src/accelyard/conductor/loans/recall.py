@@ -83,16 +83,14 @@ def mark_gone(conn: Connection, card: LentCard, **values: object) -> None:
 
 
 def end_if_empty(conn: Connection, uuid: str) -> None:
-    """End a loan that has no card left. It has failed if none of them was ever recalled."""
     loans.lock(conn, uuid)
     loan, cards = loans.get(conn, uuid), lent_cards.of_loans(conn, [uuid])
     if not loan or loan.ended_at or not all(card.ended_at for card in cards):
         return
-    failed = cards and not any(card.recalled_at for card in cards)
-    reason = cards[0].failure if failed else None
-    loans.update(conn, uuid, ended_at=utcnow(), reason=reason)
-    events.record(conn, None, Action.LOAN_END, uuid, reason, loan.project_id)
-    if loan.created_by and not failed:  # Those on demand come and go all day.
+    loan = states.emptied(loan, cards, utcnow())
+    loans.update(conn, uuid, ended_at=loan.ended_at, reason=loan.reason)
+    events.record(conn, None, Action.LOAN_END, uuid, loan.reason, loan.project_id)
+    if loan.created_by and not loan.reason:  # Those on demand come and go all day.
         tell(conn, NoticeKind.LOAN_ENDED, f"All cards of loan {uuid} are back from {loan.cluster}.")
 
 

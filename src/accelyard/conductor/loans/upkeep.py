@@ -8,6 +8,7 @@ from accelyard.conductor.claims.lifecycle import ABANDONED_AFTER
 from accelyard.conductor.loans import create, recall
 from accelyard.conductor.notify.outbox import tell
 from accelyard.model.events import Action
+from accelyard.model.loans import states
 from accelyard.model.loans.records import Recall
 from accelyard.model.notices import NoticeKind
 from accelyard.store import claims, events, hosts
@@ -58,7 +59,7 @@ def _drop_lost_cards(conn: Connection, host_id: int) -> None:
         loan, claim = loans.get(conn, cards[0].loan_uuid), claims.get(conn, cards[0].claim_uuid)
         failure = claim.reason if claim else None
         for card in cards:
-            recalled_at = None if failure else card.recalled_at or utcnow()
+            recalled_at = states.lost(card, failure, utcnow()).recalled_at
             recall.mark_gone(conn, card, failure=failure, recalled_at=recalled_at)
         if loan and failure:
             text = f"{recall.named(cards)} could not be lent to {loan.cluster}: {failure}"

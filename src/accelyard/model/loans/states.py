@@ -1,7 +1,10 @@
 """What a loan's stored rows say of it."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from accelyard.model.lending.protocol import Step, device_name
 from accelyard.model.loans.records import (
@@ -53,6 +56,18 @@ def loan_state(loan: Loan, cards: Collection[CardState]) -> LoanState:
         return LoanState.RECALLING
     on_the_way = CardState.WAITING in cards or CardState.LENDING in cards
     return LoanState.LENDING if on_the_way else LoanState.ACTIVE
+
+
+def lost(card: LentCard, failure: str | None, now: datetime) -> LentCard:
+    """Return a card whose hold has ended: for this failure, or else because it had come back."""
+    recalled_at = None if failure else card.recalled_at or now
+    return replace(card, ended_at=now, failure=failure, recalled_at=recalled_at, pod_claims=())
+
+
+def emptied(loan: Loan, cards: Sequence[LentCard], now: datetime) -> Loan:
+    """Return a loan that has no card left. It has failed if none of them was ever recalled."""
+    failed = cards and not any(card.recalled_at for card in cards)
+    return replace(loan, ended_at=now, reason=cards[0].failure if failed else None)
 
 
 def why_unheard(cluster: str, lender: Lender | None) -> str | None:
