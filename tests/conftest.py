@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 import zlib
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -68,6 +69,16 @@ def _bare_environment(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config-home")))
         patch.setenv("ACCELYARD_SOCKET", "")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_home(_bare_environment, tmp_path_factory):
+    """A client would find the state folder or the login that an earlier test had left."""
+    home = tmp_path_factory.getbasetemp() / "homes" / uuid.uuid4().hex
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         yield
 
 
