@@ -184,6 +184,22 @@ def test_novas_own_devices_are_shown_with_their_holders_and_never_written(cloud)
     assert cloud.admin.get("/api/v1/holds?all=true")["holds"][0]["fraction"] == 0.25
 
 
+def test_novas_own_devices_are_read_from_a_placement_that_lacks_the_owners_trait(cloud):
+    usual = cloud.placement.answer
+
+    def as_an_older_one(method, path, query, body, version):
+        if "OWNER_CYBORG" in query.get("required", ""):
+            return 400, {"errors": [{"detail": "No such trait(s): OWNER_CYBORG"}]}
+        return usual(method, path, query, body, version)
+
+    cloud.placement.answer = as_an_older_one
+    add_novas(cloud)
+    cloud.settle()
+    assert [(each["platform"], each["state"]) for each in cloud.devices()] == [
+        ("nova", "available")
+    ]
+
+
 def test_a_card_that_nova_and_an_agent_both_have_counts_once(cloud):
     add_novas(cloud)
     cloud.add_host("n1", root=False).send(card("n1", 0xAF))

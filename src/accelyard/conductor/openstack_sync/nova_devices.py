@@ -48,7 +48,7 @@ class NovaDevices:
         """
         listed = {
             provider.uuid: (provider, place)
-            for provider in self._placement.providers(required=f"!{OWNER_TRAIT}")
+            for provider in self._without_our_trait()
             # Those of ours and Cyborg's that lack the trait have a UUID that is made of the name.
             if provider.parent_uuid and provider.uuid != provider_uuid(provider.name)
             if (place := place_of(provider.name))
@@ -67,6 +67,14 @@ class NovaDevices:
             for provider, place in listed.values()
             if (provider.uuid, provider.generation) not in unchanged
         )
+
+    def _without_our_trait(self) -> list[Provider]:
+        try:
+            return self._placement.providers(required=f"!{OWNER_TRAIT}")
+        except Refused as error:
+            if error.status != 400:
+                raise
+            return self._placement.providers()  # This Placement is older than the trait.
 
     def _read(self, provider: Provider, place: Place) -> None:
         placement, uuid = self._placement, provider.uuid
