@@ -19,7 +19,7 @@ from accelyard.store.hosts import DIGEST_HALF
 # A first half that no hardware matches.
 UNSETTLED = "-" * DIGEST_HALF
 # The hardware's digest changes this often, so a change on the server's side that did not clear it,
-# such as an older replica's, is not missed for long.
+# such as an older replica's, is found by the first inventory that comes after that.
 TRUSTED_S = 300
 
 
