@@ -17,6 +17,9 @@ from accelyard.server.httpd.server import Server
 LOG = logging.getLogger(__name__)
 # File descriptors that are kept for the database, the peers and the log.
 SPARE_FILES = 256
+# Connections that may wait to be accepted. After a restart every agent connects at once, and in a
+# longer line each would give up just as its turn came. The kernel has the others try again.
+BACKLOG = 512
 _WILDCARDS = ("0.0.0.0", "::")
 
 
@@ -35,7 +38,7 @@ def listen(address: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         return socket.create_server(
-            (address, port), family=family, backlog=2048, dualstack_ipv6=both
+            (address, port), family=family, backlog=BACKLOG, dualstack_ipv6=both
         )
     except OSError as error:
         why = str(error.strerror).partition(" (")[0]

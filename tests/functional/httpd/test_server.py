@@ -6,7 +6,7 @@ import itertools
 import socket
 import ssl
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 import trustme
@@ -222,6 +222,25 @@ def test_a_client_that_does_not_read_holds_up_nobody_and_one_that_leaves_is_noti
 
     assert wait_for(lambda: site.left) == [{"type": "http.disconnect"}]
     assert answer(deaf)[1] == b"a" + LARGE
+
+
+@pytest.mark.parametrize("site", ["tls"], indirect=True)
+@pytest.mark.parametrize("has_left", [False, True])
+def test_no_handshake_is_spent_on_a_client_that_has_left(site, has_left):
+    hello, answered = ssl.MemoryBIO(), b""
+    client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), hello, server_hostname="a")
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    with socket.create_connection(site.address, 60) as sock:
+        # The cork makes the hello and the end arrive together, as after a wait to be accepted.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, has_left)
+        sock.sendall(hello.read())
+        if has_left:
+            sock.shutdown(socket.SHUT_WR)
+        with suppress(ConnectionResetError):
+            answered = sock.recv(1)
+    assert bool(answered) != has_left
+    assert answer(send(site.connect(), "/"))[0] == 200
 
 
 def test_a_client_that_stops_sending_or_reading_or_asking_is_dropped(plain, monkeypatch):

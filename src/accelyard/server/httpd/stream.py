@@ -42,6 +42,10 @@ class Stream:
 
     async def shake_hands(self) -> None:
         if self._tls:
+            # After a restart many clients give up while they wait, and a handshake is costly.
+            (poll := select.poll()).register(self.fd, select.POLLRDHUP)
+            if poll.poll(0):
+                raise ConnectionAbortedError("The client left before the handshake.")
             await self._when_ready(self._tls.do_handshake)
 
     def read_at_once(self, size: int) -> bytes | None:
