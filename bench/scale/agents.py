@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import socket
 import ssl
 import threading
 import time
@@ -131,9 +132,18 @@ class Agent:
             return stream
         if stream:
             stream[1].close()
-        async with asyncio.timeout(link.TIMEOUT_S[0]):
+        # As in the real agent, connecting and the handshake each have this long.
+        patience, tls, sock = link.TIMEOUT_S[0], self._group.tls, socket.socket()
+        sock.setblocking(False)
+        try:
+            async with asyncio.timeout(patience):
+                await asyncio.get_running_loop().sock_connect(sock, (ADDRESS, self._group.port))
+        except BaseException:
+            sock.close()
+            raise
+        async with asyncio.timeout(patience):
             self._streams[path] = await asyncio.open_connection(
-                ADDRESS, self._group.port, ssl=self._group.tls
+                sock=sock, ssl=tls, server_hostname=ADDRESS if tls else None
             )
         return self._streams[path]
 
@@ -161,6 +171,10 @@ class AgentGroup:
         stop = threading.Event()
 
         async def run() -> None:
+            # The loop would print a traceback for each handshake that is cut short.
+            asyncio.get_running_loop().set_exception_handler(
+                lambda _, context: self.causes.update([context["message"]])
+            )
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(agent.run()) for agent in self.agents]
                 await asyncio.to_thread(stop.wait)
