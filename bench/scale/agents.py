@@ -117,15 +117,18 @@ class Agent:
                 head = await reader.readuntil(b"\r\n\r\n")
                 length = re.search(rb"(?i)content-length: *(\d+)", head)
                 answer = await reader.readexactly(int(length[1]) if length else 0)
-            if head.split()[1] != b"200":
-                raise OSError(head.partition(b"\r")[0].decode())
         except (OSError, EOFError) as error:
-            self._counts["failures"] += 1
-            self._group.causes[f"{path}: {error!r}"[:150]] += 1
             if stream := self._streams.pop(path, None):
                 stream[1].close()
-            raise OSError(error) from None
+            raise self._failure(f"{path}: {error!r}") from None
+        if head.split()[1] != b"200":  # The real agent keeps its connection after a refusal.
+            raise self._failure(f"{path}: {head.splitlines()[0].decode()}")
         return answer
+
+    def _failure(self, cause: str) -> OSError:
+        self._counts["failures"] += 1
+        self._group.causes[cause[:150]] += 1
+        return OSError(cause)
 
     async def _connection(self, path: str) -> _Stream:
         if (stream := self._streams.get(path)) and not stream[0].at_eof():

@@ -64,6 +64,7 @@ def restart(deployment: Deployment, agents: AgentGroup) -> Figures:
         "failed_cycles_after": sum(start > ready and took is None for start, took in cycles),
         "slowest_cycle_ms": round(1000 * max(after, default=0), 1),
         **latency_summary(after),
+        "agents_failures": dict(agents.causes.most_common(8)),
     }
 
 
